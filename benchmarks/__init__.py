@@ -1,0 +1,1 @@
+"""Measurements, each run as `python -m benchmarks.NAME`. They write JSON to benchmarks/results."""

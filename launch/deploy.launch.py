@@ -1,0 +1,9 @@
+"""The policy node."""
+
+from launch import LaunchDescription
+
+from ros_offpolicy.cli.launch_description import describe
+
+
+def generate_launch_description() -> LaunchDescription:
+    return describe("deploy", ["policy", "robot", "topic_namespace", "autostart", "dry_run", "use_sim_time"])

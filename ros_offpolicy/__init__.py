@@ -1,0 +1,37 @@
+"""Asynchronous off-policy reinforcement learning for robots on ROS 2."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# ONNX Runtime's Linux builds send telemetry unless this is set before they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import gymnasium
+
+if TYPE_CHECKING:
+    from ros_offpolicy.envs.horizon import VariableHorizon
+    from ros_offpolicy.learner.dataset import read_transitions
+    from ros_offpolicy.robot.policy import Policy
+    from ros_offpolicy.ros.env import RosEnv
+
+__version__ = "0.1.0"
+__all__ = ["Policy", "RosEnv", "VariableHorizon", "read_transitions"]
+
+_MODULES = {
+    "Policy": "robot.policy",
+    "RosEnv": "ros.env",
+    "VariableHorizon": "envs.horizon",
+    "read_transitions": "learner.dataset",
+}
+
+gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.topic_env:TopicEnv", disable_env_checker=True)
+gymnasium.register("ros_offpolicy/SparseReach-v0", "ros_offpolicy.envs.reach:SparseReach", max_episode_steps=30)
+gymnasium.register("ros_offpolicy/PixelReach-v0", "ros_offpolicy.envs.reach:PixelReach", max_episode_steps=30)
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that acting from a file needs no ROS and reading a run needs no torch.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

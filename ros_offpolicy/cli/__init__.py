@@ -1,0 +1,1 @@
+"""The commands, the processes that they start, and the terminal display."""

@@ -1,0 +1,116 @@
+"""A run's status in the terminal: a live table, or plain lines where the output is no terminal."""
+
+import contextlib
+import math
+import sys
+import time
+
+from rich import box
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ros_offpolicy.core.wire import RobotStatus, Status
+
+_PLAIN_SECONDS = 5.0
+_COLUMNS = ("transitions", "per s", "return", "duration", "policy age", "backlog", "dropped", "rejected")
+
+
+def _cells(robot: RobotStatus) -> dict[str, str]:
+    values = (
+        str(robot.transitions),
+        f"{robot.rate:.1f}",
+        "-" if robot.mean_return is None else f"{robot.mean_return:.4g}",
+        "-" if robot.mean_duration is None else f"{robot.mean_duration:.3g} ({robot.mean_seconds:.2f} s)",
+        "-" if robot.policy_age is None else f"{robot.policy_age:.1f} s",
+        *map(str, (robot.backlog, robot.dropped, robot.rejected)),
+    )
+    return dict(zip(_COLUMNS, values, strict=True))
+
+
+def headline(status: Status) -> str:
+    parts = [
+        f"{status.state}: {status.transitions}/{status.total_transitions} transitions",
+        f"{status.updates} updates ({status.update_rate:.0f}/s, {status.updates_owed} owed)",
+        f"policy {status.policy}",
+    ]
+    if status.pinned_policy:
+        parts.append(f"pinned to {status.pinned_policy}")
+    if status.best_policy:
+        parts.append(f"best {status.best_policy} ({status.best_return:.4g})")
+    if status.malformed:
+        parts.append(f"{status.malformed} malformed messages")
+    return ", ".join(parts)
+
+
+def plain(status: Status) -> str:
+    lines = [headline(status)]
+    for name, robot in status.robots.items():
+        cells = _cells(robot)
+        facts = [f"{cells.pop('transitions')} transitions", f"{cells.pop('per s')}/s"]
+        facts += [f"{key} {value}" for key, value in cells.items() if value not in ("-", "0")]
+        lines.append(f"  {name}: {', '.join(facts)}{f'; waiting for {robot.waiting_for}' if robot.waiting_for else ''}")
+    return "\n".join(lines)
+
+
+def table(status: Status, every_column: bool = False) -> RenderableType:
+    rows = {name: _cells(robot) for name, robot in status.robots.items()}
+    columns = [
+        c
+        for c in _COLUMNS
+        if every_column or c in _COLUMNS[:5] or (c != "backlog" and any(r[c] != "0" for r in rows.values()))
+    ]
+    robots = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    robots.add_column("robot", no_wrap=True)
+    for column in columns:
+        robots.add_column(column, justify="right", no_wrap=True)
+    robots.add_column("waiting for")
+    for name, robot in status.robots.items():
+        cells = (name, *(rows[name][column] for column in columns), robot.waiting_for)
+        robots.add_row(*map(Text, cells), style=None if robot.connected else "dim")
+    progress = ProgressBar(status.total_transitions, status.transitions, width=72)
+    return Group(
+        Text(headline(status)), progress, Text(), robots, *(Text(warning, "yellow") for warning in status.warnings)
+    )
+
+
+class Display:
+    def __init__(self, table: bool) -> None:
+        self.live = Live(auto_refresh=False, redirect_stderr=False) if table and sys.stdout.isatty() else None
+        self._printed_at = -math.inf
+
+    def __enter__(self) -> "Display":
+        if self.live:
+            self.live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.live:
+            with contextlib.suppress(OSError):
+                self.live.stop()
+
+    def show(self, status: Status) -> None:
+        with contextlib.suppress(OSError):  # a closed terminal or pipe must not cost the run
+            if self.live:
+                self.live.update(table(status), refresh=True)
+            elif status.state != "starting" and (
+                time.monotonic() - self._printed_at >= _PLAIN_SECONDS or status.state in ("finished", "stopped")
+            ):
+                self._printed_at = time.monotonic()
+                print(plain(status), flush=True)
+
+    def say(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            if self.live:
+                self.live.console.print(Text.from_ansi(line), soft_wrap=True)
+            else:
+                print(line, file=sys.stderr, flush=True)
+
+
+def print_status(status: Status) -> None:
+    if sys.stdout.isatty():
+        Console().print(table(status, every_column=True))
+    else:
+        print("\n".join([plain(status), *status.warnings]))

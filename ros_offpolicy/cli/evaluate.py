@@ -1,0 +1,46 @@
+"""`ros-offpolicy evaluate`."""
+
+import argparse
+import contextlib
+import json
+import sys
+from pathlib import Path
+
+from ros_offpolicy.cli.plan import beside
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.signals import Signals
+from ros_offpolicy.robot.evaluation import evaluate
+from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.policy import Policy
+from ros_offpolicy.robot.safety import Interrupted, Safety
+
+
+def main(arguments: argparse.Namespace) -> None:
+    overrides = arguments.overrides
+    episodes = overrides.pop("episodes", arguments.episodes)
+    targets = arguments.words or [overrides.get("policy") or overrides.get("run_dir")]
+    if len(targets) != 1 or not targets[0]:
+        raise SettingsError("say what to evaluate: one run's folder, or one policy file")
+    if not isinstance(episodes, int) or episodes < 1:
+        raise SettingsError(f"episodes must be a whole number above 0, not {episodes}")
+    path = Path(targets[0]).expanduser()
+    path = path / "policy.onnx" if path.is_dir() else path
+    policy, settings = Policy.load(path), load_settings(overrides, beside(str(path)))
+    robot = settings.robot or next(iter(settings.groups()))
+
+    safety = Safety()
+    place = Placement(safety, f"/{settings.namespace}/{robot}", serve_under=f"/{settings.namespace}")
+    # Whatever the environment prints must not get into the JSON.
+    with contextlib.redirect_stdout(sys.stderr):
+        agents = make_agents(settings, robot, place)
+        with contextlib.closing(agents.env):
+            if place.talks_to_ros:
+                Signals().on_stop(safety.close)
+            agents.seed = settings.robot_seed("/evaluate")  # no robot's name, so no episode that was trained on
+            try:
+                result = evaluate(policy, agents, episodes)
+            except Interrupted:
+                return
+    print(json.dumps({"policy": str(path), **result}, indent=2))

@@ -1,0 +1,161 @@
+"""Running a plan: start its processes, show their news, restart crashed simulators, and leave none behind."""
+
+import argparse
+import contextlib
+import math
+import os
+import selectors
+import signal
+import socket
+import subprocess
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import partial
+
+from ros_offpolicy.cli.display import Display
+from ros_offpolicy.cli.nodes import ERROR, REAL_TIME, STATUS
+from ros_offpolicy.cli.plan import LEARNER, OUTER_LAUNCHER, Plan, Process, make_plan
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
+
+_KILL_SECONDS = {"learner_node": 60.0, "environment_node": 15.0, "policy_node": 15.0}
+
+
+@dataclass
+class Child:
+    popen: subprocess.Popen[bytes]
+    simulator: bool = False
+    """Known only once the node has made its environment."""
+    error: str = ""
+    unfinished_line: bytes = field(default=b"", repr=False)
+
+
+class Launcher:
+    def __init__(self, plan: Plan, display: Display, signals: Signals) -> None:
+        self._plan, self._display, self._signals = plan, display, signals
+        self._selector = selectors.DefaultSelector()
+        self._children: dict[Process, Child] = {}
+        self._unstarted = list(plan.processes)
+        self._restarts: Counter[Process] = Counter()
+        self._stopped_at, self._status = math.inf, 0
+        self._learner: wire.Status | None = None
+
+    def run(self) -> int:
+        """Returns the exit status."""
+        self._start(self._unstarted.pop(0))
+        while self._children:
+            self._listen(0.1)
+            if self._signals.stopped.is_set():
+                self._stop()
+            # The others wait for the learner's first status: by then it has the namespace and the run's folder.
+            while self._unstarted and self._learner and self._stopped_at == math.inf:
+                self._start(self._unstarted.pop(0))
+            for process, child in list(self._children.items()):
+                if child.popen.poll() is not None:
+                    self._listen(0)
+                    self._ended(process, self._children.pop(process))
+                elif time.monotonic() > self._stopped_at + _KILL_SECONDS[process.node]:
+                    child.popen.kill()
+        return self._status
+
+    def _start(self, process: Process, simulator: bool = False) -> None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        piped = subprocess.PIPE if self._display.live else None  # so that their lines go above the table
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        with theirs:
+            environment = self._plan.environment(process, theirs.fileno())
+            popen = subprocess.Popen(
+                process.command(),
+                env=environment,
+                pass_fds=[theirs.fileno()],
+                stdout=piped,
+                stderr=piped and subprocess.STDOUT,
+            )
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        child = self._children[process] = Child(popen, simulator)
+        self._selector.register(ours, selectors.EVENT_READ, partial(self._on_news, child))
+        if popen.stdout:
+            self._selector.register(popen.stdout, selectors.EVENT_READ, partial(self._on_output, child))
+
+    def _listen(self, seconds: float) -> None:
+        for _ in range(100):  # until all is read, unless a child never stops printing
+            ready = self._selector.select(seconds)
+            for key, _ in ready:
+                if data := os.read(key.fd, 2**20):
+                    key.data(data)
+                else:
+                    self._selector.unregister(key.fileobj).fileobj.close()  # type: ignore[union-attr]
+            if not ready:
+                return
+            seconds = 0
+
+    def _on_news(self, child: Child, news: bytes) -> None:
+        kind, body = news[:1], news[1:]
+        if kind == STATUS:
+            self._learner = wire.decode(wire.Status, body)
+            self._display.show(self._learner)
+        elif kind == ERROR:
+            child.error = body.decode()
+        elif kind == REAL_TIME:
+            child.simulator = body == b"0"
+
+    def _on_output(self, child: Child, output: bytes) -> None:
+        *lines, child.unfinished_line = (child.unfinished_line + output).split(b"\n")
+        for line in lines:
+            self._display.say(line.decode(errors="replace"))
+
+    def _ended(self, process: Process, child: Child) -> None:
+        code, name, settings = child.popen.returncode, process.robot or process.node, self._plan.settings
+        if self._stopped_at < math.inf and (
+            self._status or process != self._plan.processes[0] or -code in STOP_SIGNALS
+        ):
+            return
+        cause = child.error or (f"{name} was killed by {signal.Signals(-code).name}" if code < 0 else f"{name} crashed")
+        ending = self._learner is not None and self._learner.state == "finishing"
+        if code == 0:
+            if process == self._plan.processes[0]:
+                self._stop()
+        elif process == LEARNER or (code == SettingsError.status and not self._restarts[process]):
+            self._fail(cause, SettingsError.status if code == SettingsError.status else 1)
+        elif child.simulator and self._restarts[process] < settings.restarts and not ending:
+            self._restarts[process] += 1
+            self._display.say(f"{cause}; starting {name} again ({self._restarts[process]} of {settings.restarts})")
+            self._start(process, simulator=True)
+        elif LEARNER not in self._plan.processes:
+            self._fail(cause, 1)
+        else:
+            self._display.say(
+                f"{cause}; {name} stays down. To bring it back: ros-offpolicy robot robot:={name} config:=..."
+            )
+            if not (ending or self._has_robots()):
+                self._fail("no robots are left; mend the cause, then go on with resume:=true", 1)
+
+    def _has_robots(self) -> bool:
+        """Whether transitions can still come: from our own robots, from remote ones, or from one that joined by itself."""
+        settings, known = self._plan.settings, self._learner.robots if self._learner else {}
+        joined = {name for name, robot in known.items() if robot.connected}
+        robots = (joined | set(settings.groups())) - set(settings.local_robots()) | {
+            p.robot for p in self._children if p.robot
+        }
+        return any(settings.options(name).role != "evaluator" for name in robots)
+
+    def _fail(self, message: str, status: int) -> None:
+        self._display.say(f"error: {message}")
+        self._status = status
+        self._stop()
+
+    def _stop(self) -> None:
+        if self._stopped_at == math.inf:
+            self._stopped_at = time.monotonic()
+            for child in self._children.values():
+                with contextlib.suppress(ProcessLookupError):
+                    child.popen.send_signal(signal.SIGINT)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    signals = Signals(int(os.environ.pop(OUTER_LAUNCHER, 0)) or None)
+    plan = make_plan(arguments.command, arguments.overrides)
+    with Display(table=LEARNER in plan.processes) as display:
+        return Launcher(plan, display, signals).run()

@@ -1,0 +1,82 @@
+"""The `ros-offpolicy` command."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+
+from ros_offpolicy import __version__
+from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.loading import parse_arguments
+from ros_offpolicy.core.log import log
+
+_CONTROLS = """\
+  arm | disarm | stop | release | confirm-reset [NAME...]
+  pause | resume [NAME...]        robots, or `learner`
+  discard | discard-last NAME     a robot's current episode, or its last finished one
+  checkpoint                      save a checkpoint now
+  pin VERSION | unpin             have robots act on a kept policy, or on the newest again
+  set KEY:=VALUE                  updates_per_transition, or a replay_share
+  load FILE                       give the policy node another policy file
+With no NAME, the action goes to every node in the namespace that offers it."""
+
+# Each command's module, its positional words, and what it does.
+_COMMANDS = {
+    "train": ("launcher", "", "start the learner and all local robots"),
+    "learner": ("launcher", "", "start the learner alone"),
+    "robot": ("launcher", "robot:=NAME", "start one robot"),
+    "deploy": ("launcher", "policy:=FILE", "start the policy node"),
+    "evaluate": ("evaluate", "RUN_OR_POLICY", "score a policy, and print JSON"),
+    "check": ("check", "", "try the settings without commanding a robot"),
+    "status": ("control", "", "show a running fleet"),
+    "control": ("control", "ACTION [NAME...]", "control a running fleet"),
+    "report": ("report", "RUN...", "draw runs as a picture"),
+    "export": ("export", "RUN", "write a zip that Stable-Baselines3 loads"),
+}
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="ros-offpolicy", description="Off-policy reinforcement learning for robots on ROS 2."
+    )
+    top.add_argument("--version", action="version", version=__version__)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, (_, words, about) in _COMMANDS.items():
+        settings = "" if name in ("report", "export") else " [key:=value...]"
+        commands.add_parser(
+            name,
+            prog=f"ros-offpolicy {name}",
+            help=about,
+            description=f"{about[0].upper()}{about[1:]}.",
+            usage=f"%(prog)s {words}".rstrip() + f"{settings} [options]",
+            epilog=f"actions:\n{_CONTROLS}"
+            if name == "control"
+            else settings and "docs/settings.md lists config:=FILE and the keys.",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+    commands.choices["evaluate"].add_argument("--episodes", type=int, default=20, help="how many to play (default: 20)")
+    commands.choices["status"].add_argument("--json", action="store_true", help="print JSON")
+    commands.choices["report"].add_argument("--output", default="report.png", help="the picture (default: report.png)")
+    commands.choices["export"].add_argument("--output", default="model.zip", help="the zip (default: model.zip)")
+    return top
+
+
+def main() -> int:
+    top = parser()
+    arguments, words = top.parse_known_args()
+    if unknown := [word for word in words if word.startswith("--")]:
+        top.error(f"unknown option {unknown[0]}; settings are given as key:=value")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    sys.path.insert(0, os.getcwd())  # `env:=my_module:MyEnv` finds a module in the current folder
+    try:
+        module, positional, _ = _COMMANDS[arguments.command]
+        arguments.words = [word for word in words if ":=" not in word] if positional[:1].isupper() else []
+        arguments.overrides = parse_arguments(word for word in words if word not in arguments.words)
+        return importlib.import_module(f"ros_offpolicy.cli.{module}").main(arguments) or 0
+    except Failure as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.status
+    except KeyboardInterrupt:
+        return 0

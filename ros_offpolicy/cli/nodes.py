@@ -1,0 +1,124 @@
+"""The executables `learner_node`, `environment_node` and `policy_node`."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, robot_name
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.loading import load_settings, parse_arguments, with_overrides
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
+
+# What a node tells its launcher: one of these bytes, then the body.
+STATUS, ERROR, REAL_TIME = b"s", b"e", b"r"
+
+
+class Start:
+    """What a node starts from: its launcher's plan, or else its arguments and ROS parameters."""
+
+    def __init__(self) -> None:
+        self.plan = json.loads(os.environ.pop(HANDOVER, "{}"))
+        self.signals = Signals(self.plan.get("launcher"))
+        self._channel = socket.socket(fileno=self.plan["channel"]) if self.plan else None
+        sys.path.insert(0, os.getcwd())  # `env:=my_module:MyEnv` finds a module in the current folder
+
+    def settings(self, node: str, load: Callable[[dict[str, Any]], Settings]) -> Settings:
+        from rclpy.utilities import remove_ros_args
+
+        from ros_offpolicy.ros.distributions import start_ros
+        from ros_offpolicy.ros.parameters import read_overrides
+
+        words = sys.argv[1:]
+        ros_words = words[words.index("--ros-args") :] if "--ros-args" in words else []
+        own_words = words[: len(words) - len(ros_words)]
+        try:
+            own_words += remove_ros_args(ros_words)
+            start_ros([word for word in ros_words if word not in own_words])
+        except RuntimeError as error:
+            raise (SettingsError if ros_words else Failure)(f"cannot start ROS: {error}") from error
+        overrides = parse_arguments(own_words)
+        if ros_words:
+            default = overrides.get("robot") or node if node == "robot" else node
+            name, parameters = read_overrides(
+                default, overrides.get("namespace") or Settings.model_fields["namespace"].default
+            )
+            overrides = ({"robot": name} if node == "robot" != name else {}) | parameters | overrides
+        return with_overrides(self.plan["settings"], overrides) if self.plan else load(overrides)
+
+    def tell(self, kind: bytes, body: bytes) -> bool:
+        """Whether the launcher got it. Never waits for it."""
+        with contextlib.suppress(OSError):
+            return bool(self._channel and self._channel.send(kind + body, socket.MSG_DONTWAIT))
+        return False
+
+
+def _learner(start: Start) -> None:
+    require("learner")
+    from ros_offpolicy.cli.display import Display
+    from ros_offpolicy.ros.learner_node import LearnerNode
+
+    settings = start.settings("learner", lambda overrides: make_plan("learner", overrides).settings)
+    with Display(table=False) as display:
+
+        def show(status: wire.Status) -> None:
+            if not start.tell(STATUS, wire.encode(status)):
+                display.show(status)
+
+        LearnerNode(settings, start.plan.get("run", ""), show).run(start.signals)
+
+
+def _environment(start: Start) -> None:
+    from ros_offpolicy.ros.environment_node import run_robot
+
+    def announce(real_time: bool) -> None:
+        start.tell(REAL_TIME, b"%d" % real_time)
+
+    settings = start.settings("robot", load_settings)
+    run_robot(settings, robot_name(settings), start.plan.get("run", ""), start.signals, announce)
+
+
+def _policy(start: Start) -> None:
+    from ros_offpolicy.ros.policy_node import PolicyNode
+
+    PolicyNode(start.settings("policy", deployment_settings)).run(start.signals)
+
+
+def _run(node: Callable[[Start], None]) -> int:
+    start = Start()
+    try:
+        require("ros")
+        node(start)
+    except Failure as error:
+        if not start.tell(ERROR, str(error).encode()):
+            print(f"error: {error}", file=sys.stderr)
+        return error.status
+    finally:
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)  # Python would restore the deadly default while it exits
+        if "rclpy" in sys.modules:
+            sys.modules["rclpy"].try_shutdown()
+    return 0
+
+
+def learner_node() -> int:
+    return _run(_learner)
+
+
+def environment_node() -> int:
+    return _run(_environment)
+
+
+def policy_node() -> int:
+    return _run(_policy)
+
+
+if __name__ == "__main__":
+    sys.exit({main.__name__: main for main in (learner_node, environment_node, policy_node)}[sys.argv.pop(1)]())

@@ -1,0 +1,103 @@
+"""Which processes each job starts. The commands and the launch files both come through here."""
+
+import json
+import os
+import sys
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.learner.folder import RunFolder
+
+HANDOVER = "ROS_OFFPOLICY_PLAN"
+"""The environment variable in which a node gets its settings, so that all nodes agree even if the file changes."""
+OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
+"""Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
+DEMO = "pendulum"
+FOLLOW = "learner"
+
+
+@dataclass(frozen=True)
+class Process:
+    node: str
+    robot: str | None = None
+
+    def command(self) -> list[str]:
+        return [
+            sys.executable,
+            "-m",
+            "ros_offpolicy.cli.nodes",
+            self.node,
+            *([f"robot:={self.robot}"] if self.robot else []),
+        ]
+
+
+LEARNER = Process("learner_node")
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    processes: list[Process]
+    run: str = ""
+    """Robots that are started with a learner join that run and no other."""
+
+    def environment(self, process: Process, channel: int) -> dict[str, str]:
+        handover = {"settings": self.settings.dump(), "run": self.run, "launcher": os.getpid(), "channel": channel}
+        defaults = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{severity}] [{name}]: {message}", "OPENBLAS_NUM_THREADS": "1"}
+        if process != LEARNER:
+            defaults["OMP_NUM_THREADS"] = (
+                "1"  # many robots, each with a thread for every core, would crowd the learner out
+            )
+        return {**defaults, **os.environ, HANDOVER: json.dumps(handover), "PYTHONUNBUFFERED": "1"}
+
+
+def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
+    if job == "deploy":
+        return Plan(deployment_settings(overrides), [Process("policy_node")])
+    settings = load_settings(overrides, DEMO if job == "train" else None)
+    if job == "robot":
+        return Plan(settings, [Process("environment_node", robot_name(settings))])
+    robots = settings.local_robots() if job == "train" else []
+    for robot in robots or list(settings.groups())[:1]:
+        settings.require_env(robot)
+    options = [settings.options(name) for name in settings.groups()]
+    if any(robot.gated for robot in options) and all(robot.role != "evaluator" for robot in options):
+        raise SettingsError("a gated robot would wait for ever: add a robot with role: evaluator")
+    if any(robot.gated for robot in options) and settings.evaluation.pass_return is None:
+        raise SettingsError("a gated robot needs evaluation.pass_return, the mean return that a policy must reach")
+    run = RunFolder(settings).stored_run or uuid.uuid4().hex
+    return Plan(settings, [LEARNER, *(Process("environment_node", robot) for robot in robots)], run)
+
+
+def robot_name(settings: Settings) -> str:
+    if not settings.robot:
+        raise SettingsError("say which robot this is: add robot:=NAME")
+    settings.require_env(settings.robot)
+    return settings.robot
+
+
+def beside(policy: str) -> str | None:
+    """The config of the run that a policy file lies in, if it does."""
+    folder = Path(policy).expanduser().parent
+    config = (folder.parent if folder.name == "policies" else folder) / "config.yaml"
+    return str(config) if config.is_file() else None
+
+
+def deployment_settings(overrides: dict[str, Any]) -> Settings:
+    policy = overrides.get("policy")
+    inherited = beside(policy) if policy and policy != FOLLOW and not {"config", "env"} & set(overrides) else None
+    settings = load_settings(overrides, inherited)
+    if not settings.policy:
+        raise SettingsError(f"say what to deploy: add policy:=FILE, or policy:={FOLLOW} to follow a live learner")
+    if inherited and "autostart" not in overrides:
+        # That the simulator of a training run armed itself says nothing about the robot which is there now.
+        for block in (settings, *settings.robots.values()):
+            block.autostart = None
+            block.env_kwargs.pop("autostart", None)
+    settings.require_env(settings.robot)
+    return settings

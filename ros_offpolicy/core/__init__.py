@@ -1,0 +1,1 @@
+"""What robots and the learner agree on: settings, spaces, transitions and the wire format."""

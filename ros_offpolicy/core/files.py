@@ -1,0 +1,27 @@
+"""Where a host's own files go, and writing a file so that no crash leaves half of it."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from ros_offpolicy.core.errors import Failure
+
+
+def ros_home() -> Path:
+    return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "ros_offpolicy"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whoever reads `path`, after whatever crash, finds the old content or the new."""
+    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise Failure(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,144 @@
+"""Settings from a YAML file and `key:=value` arguments."""
+
+import copy
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.literals import parse_literal
+from ros_offpolicy.core.model import validate
+from ros_offpolicy.core.settings import Settings
+
+# On the command line these are taken as typed: `run_dir:=007` and `run_dir:="try #2"` name folders.
+_TEXT = ("config", "env", "run_dir", "policy", "robot", "namespace", "outbox_dir", "initial_policy")
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML's safe loader, except that a repeated key is an error and `3e-4` is a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"the key '{key.value}' is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the strings that `_Loader` would read as numbers."""
+
+
+for _side in (_Loader, _Dumper):
+    _side.add_implicit_resolver(
+        "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+    )
+    _side.yaml_implicit_resolvers = {
+        first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith("timestamp")]
+        for first, resolvers in _side.yaml_implicit_resolvers.items()
+    }
+
+
+def _parse(text: bytes | str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        problem = "a tab; YAML takes only spaces" if "'\\t'" in str(error.problem) else error.problem
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SettingsError(f"{source}, line {line}: {problem}") from error
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{source} is not UTF-8 text; save it as UTF-8 ({' '.join(str(error).split())})") from error
+
+
+def to_yaml(settings: Settings) -> str:
+    return yaml.dump(settings.dump(), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def parse_arguments(arguments: Iterable[str]) -> dict[str, Any]:
+    """`key:=value` words as a mapping from dotted names to values."""
+    values = {}
+    for argument in arguments:
+        key, separator, text = argument.partition(":=")
+        if not separator or not key:
+            raise SettingsError(f"cannot read '{argument}': settings are given as key:=value")
+        values[key] = (text or None) if key in _TEXT else _parse(text, f"the value of {key}")
+    return values
+
+
+def shipped(name: str = "") -> Path:
+    """A file of `config/`: beside the package in a checkout, else under the prefix that it is installed in."""
+    package = Path(__file__).resolve().parents[1]
+    if (package.parent / "package.xml").is_file():
+        return package.parent / "config" / name
+    folders = [parent / "share/ros_offpolicy/config" for parent in package.parents]
+    return next((folder for folder in folders if folder.is_dir()), folders[0]) / name
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """The values in the file at the path `name`, or in the shipped config of that name."""
+    candidates = (Path(name).expanduser(), shipped(name), shipped(f"{name}.yaml"))
+    path = next((path for path in candidates if path.is_file()), None)
+    if path is None:
+        names = sorted(path.stem for path in shipped().glob("*.yaml"))
+        raise SettingsError(f"config: '{name}' is neither a file nor one of {', '.join(names)}{suggest(name, names)}")
+    values = _parse(path.read_bytes(), str(path))
+    if not isinstance(values, dict):
+        raise SettingsError(f"{path} must hold `key: value` lines, such as `env: Pendulum-v1`")
+    return values
+
+
+def with_overrides(values: dict[str, Any], overrides: dict[str, Any]) -> Settings:
+    """Settings from `values`, with each dotted name of `overrides` set."""
+    values = copy.deepcopy(values)
+    if "total_transitions" in overrides and isinstance(values.get("hyperparameters"), dict):
+        values["hyperparameters"].pop("n_timesteps", None)
+    for name, value in sorted(overrides.items()):
+        *path, last = name.split(".")
+        place: Any = values
+        for key in path:
+            place = _enter(place, key, name)
+        place[_index(place, last, name)] = copy.deepcopy(value)
+    return validate(Settings, values)
+
+
+def _index(place: Any, key: str, name: str) -> Any:
+    if isinstance(place, dict):
+        return key
+    if isinstance(place, list) and key.isdigit() and int(key) < len(place):
+        return int(key)
+    raise SettingsError(f"cannot set {name}: there is no '{key}' inside {place!r}")
+
+
+def _enter(place: Any, key: str, name: str) -> Any:
+    index = _index(place, key, name)
+    inner = place.get(index) if isinstance(place, dict) else place[index]
+    if inner is None or isinstance(inner, bool):
+        inner = {}
+    elif key == "robots" and isinstance(inner, int):
+        inner = {"robot": {"count": inner}}
+    elif isinstance(inner, str) and inner.startswith(("dict(", "{")):
+        try:
+            inner = parse_literal(inner)
+        except ValueError as error:
+            raise SettingsError(f"{key}: {error}") from error
+    place[index] = inner
+    return inner
+
+
+def load_settings(overrides: dict[str, Any], default_config: str | None = None) -> Settings:
+    """Settings from `config` (else a resumed run's own, else `default_config`), with the other overrides on top."""
+    overrides = dict(overrides)
+    config = overrides.pop("config", None)
+    if config is None and overrides.get("resume") and overrides.get("run_dir"):
+        stored = Path(overrides["run_dir"]).expanduser() / "config.yaml"
+        config = str(stored) if stored.is_file() else None
+    if config is None and "env" not in overrides:
+        config = default_config
+    return with_overrides(read_config(config) if config else {}, overrides)

@@ -1,0 +1,258 @@
+"""The settings of a run: one model for the file, the command line and ROS parameters."""
+
+import hashlib
+import math
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.hyperparameters import ALGORITHMS, Count, Hyperparameters
+from ros_offpolicy.core.literals import with_numbers
+from ros_offpolicy.core.model import Model
+
+MAX_ROBOTS = 1000
+DEMONSTRATIONS = "demonstrations"
+_RESERVED = ("learner", "policy", DEMONSTRATIONS)
+_ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
+_RATIOS = {"dqn": 0.25, "droq": 20.0}
+
+
+def _robot_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name) or len(name) > 64:
+        raise ValueError(
+            f"{name[:80]!r} is no robot name: use up to 64 letters, digits and single underscores, a letter first"
+        )
+    if name in _RESERVED:
+        raise ValueError(f"the name '{name}' is reserved; call the robot something else")
+    return name
+
+
+def _ros_namespace(name: str) -> str:
+    if not re.fullmatch(r"/|/?[A-Za-z](_?[A-Za-z0-9]|/[A-Za-z])*/?", name):
+        raise ValueError(f"{name!r} is no ROS namespace: use letters, digits and single underscores, a letter first")
+    return name.strip("/")
+
+
+RobotName = Annotated[str, AfterValidator(_robot_name)]
+Namespace = Annotated[str, AfterValidator(_ros_namespace)]
+Role = Literal["collector", "evaluator", "demonstrator"]
+
+
+class RobotOptions(Model):
+    """What can be set for all robots, and again for one group."""
+
+    env: str | None = Field(
+        None, description="A Gymnasium id, or `module:name`: a callable there, or an id it registers."
+    )
+    env_kwargs: dict[str, Any] = Field(
+        default_factory=dict, description="Its arguments. A robot's merge over the shared."
+    )
+    real_time: bool | None = Field(None, description="Never pause this robot. By default, true for ROS environments.")
+    role: Role = Field("collector", description="An evaluator scores policies; a demonstrator records teleoperation.")
+    gated: bool = Field(False, description="Act only on policies that passed evaluation.")
+    autostart: bool | None = Field(None, description="Let a ROS environment move without being armed.")
+    topic_namespace: Namespace | None = Field(
+        None, description="Of relative topics: `/<namespace>/<robot>`; `/` in `deploy`."
+    )
+    use_sim_time: bool | None = Field(None, description="ROS environments follow the clock topic.")
+
+
+class Group(RobotOptions):
+    count: Count | None = Field(None, ge=1, le=MAX_ROBOTS, description="Makes `<name>_0`, `<name>_1` and so on.")
+    remote: bool = Field(False, description="Started on its own host, not by `train`.")
+    replay_share: float | None = Field(None, ge=0, le=1, description="The group's fraction of each batch. Live.")
+
+
+class Demonstrations(Model):
+    runs: list[str] = Field(
+        default_factory=list, description="Folders of earlier runs whose transitions to start with."
+    )
+    replay_share: float = Field(
+        0.5, ge=0, le=1, description="Their fraction of each batch, with human overrides. Live."
+    )
+
+    @field_validator("runs", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+
+class Evaluation(Model):
+    episodes: Count = Field(10, ge=1, description="Episodes in one evaluation.")
+    interval: Count = Field(1000, ge=0, description="Transitions from one evaluation's start to the next.")
+    pass_return: float | None = Field(None, description="The mean return that passes. By default, the best so far.")
+
+
+class Settings(RobotOptions):
+    algorithm: str = Field("sac", description=f"One of {', '.join(ALGORITHMS)}.")
+    hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters, description="See below.")
+    robots: dict[RobotName, Group] = Field(
+        {"robot": Group(count=1)}, description="A number, or names with their options."
+    )
+    total_transitions: Count = Field(100_000, ge=1, description="The run's length, over all robots.")
+    updates_per_transition: float = Field(1.0, ge=0, description="Critic updates. DQN: 0.25. DroQ: 20. Live.")
+    target_return: float | None = Field(
+        None, description="Stop at this evaluation; with no evaluator, mean of 20 episodes."
+    )
+    time_limit: float | None = Field(None, gt=0, description="Stop after this many seconds, counted anew on resume.")
+    seed: Count = Field(0, ge=0, lt=2**32, description="Seeds the learner and, with its name, each robot.")
+    run_dir: str | None = Field(None, description="The run's folder. By default, a new one under `runs/`.")
+    resume: bool = Field(False, description="Go on with the run in `run_dir`.")
+    namespace: Namespace = Field("offpolicy", description="The ROS namespace of this run's nodes and topics.")
+    device: str = Field("auto", description="The learner's torch device.")
+    threads: Count | None = Field(
+        None, ge=1, description="Torch threads. By default the cores left by local robots, 1 to 4."
+    )
+    tuned_update: bool = Field(
+        True, description="Use the faster update where it applies. False forces SB3's `train()`."
+    )
+    initial_policy: str | None = Field(None, description="An SB3 zip whose weights to start from.")
+    demonstrations: Demonstrations = Field(default_factory=Demonstrations, description="See below.")
+    evaluation: Evaluation = Field(default_factory=Evaluation, description="See below.")
+    pinned_policy: Count = Field(
+        0, ge=0, description="A kept version that robots use in place of the newest; 0 is none. Live."
+    )
+    policy_interval: float = Field(0.25, gt=0, description="The least seconds between published policies.")
+    checkpoint_interval: float = Field(60.0, gt=0, description="Seconds between checkpoints.")
+    journal_limit_mb: float | None = Field(None, gt=0, description="Stop the run when the journal reaches this size.")
+    learner_timeout: float = Field(300.0, gt=0, description="Seconds that a real-time robot goes on with no learner.")
+    outbox_dir: str | None = Field(None, description="On the robot's host. By default `~/.ros/ros_offpolicy/outbox`.")
+    outbox_limit_mb: float = Field(
+        1024.0, gt=0, description="Undelivered data that a robot keeps before it drops new data."
+    )
+    restarts: Count = Field(3, ge=0, description="Times that a crashed simulator is started again.")
+    robot: RobotName | None = Field(None, description="The robot to run, deploy on, evaluate or check.")
+    policy: str | None = Field(
+        None, description="For `deploy`: a policy file, or `learner` to follow a live one. Live."
+    )
+    dry_run: bool = Field(False, description="For `deploy`: compute actions but command nothing.")
+    log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes.")
+
+    @classmethod
+    def explain_unknown(cls, key: str) -> str:
+        if key in Hyperparameters.model_fields:
+            return f"unknown setting '{key}'; did you mean 'hyperparameters.{key}'?"
+        return super().explain_unknown(key)
+
+    @field_validator("algorithm")
+    @classmethod
+    def _off_policy(cls, name: str) -> str:
+        name = name.strip().lower()
+        if name in _ON_POLICY:
+            raise ValueError(
+                f"{name} is on-policy: it cannot learn from the older policies that asynchronous robots act on. "
+                "Use sac for continuous actions or dqn for discrete ones"
+            )
+        if name not in ALGORITHMS:
+            raise ValueError(f"'{name}' is not one of {', '.join(ALGORITHMS)}{suggest(name, ALGORITHMS)}")
+        return name
+
+    @field_validator("robots", mode="before")
+    @classmethod
+    def _groups(cls, robots: Any) -> Any:
+        if isinstance(robots, dict) and robots:
+            return {name: group or {} for name, group in robots.items()}
+        count = with_numbers(robots)
+        if isinstance(count, bool) or not isinstance(count, int | float) or not 1 <= count <= MAX_ROBOTS:
+            raise ValueError(f"expected a number from 1 to {MAX_ROBOTS}, or a mapping of names (got {robots!r})")
+        return {"robot": {"count": count}}
+
+    @model_validator(mode="after")
+    def _settle(self) -> "Settings":
+        self.hyperparameters.check_for(self.algorithm)
+        self._settle_length()
+        self._settle_ratio()
+        if not self.namespace:
+            raise ValueError("namespace cannot be the root")
+        if len(self.groups()) > MAX_ROBOTS:
+            raise ValueError(f"robots: a run takes at most {MAX_ROBOTS}")
+        shares = sum(group.replay_share or 0 for group in self.robots.values())
+        if shares + (self.demonstrations.replay_share if self.demonstrations.runs else 0) > 1 + 1e-9:
+            raise ValueError("the values of replay_share add up to more than 1")
+        return self
+
+    def _settle_length(self) -> None:
+        steps, self.hyperparameters.n_timesteps = self.hyperparameters.n_timesteps, None
+        if steps and "total_transitions" in self.model_fields_set and steps != self.total_transitions:
+            raise ValueError(
+                f"total_transitions is {self.total_transitions} but hyperparameters.n_timesteps is {steps}"
+            )
+        self.total_transitions = steps or self.total_transitions
+
+    def _settle_ratio(self) -> None:
+        given = self.hyperparameters
+        steps, given.gradient_steps = given.gradient_steps, None
+        explicit = "updates_per_transition" in self.model_fields_set
+        if steps is None and (explicit or given.train_freq is None):
+            self.updates_per_transition = self.updates_per_transition if explicit else _RATIOS.get(self.algorithm, 1.0)
+            return
+        rollout = given.steps_per_rollout(self.algorithm)
+        if rollout is None and steps not in (-1, None):
+            raise ValueError("a train_freq in episodes gives no ratio; set updates_per_transition, not gradient_steps")
+        ratio = 1.0 if steps == -1 or rollout is None else (1 if steps is None else steps) / rollout
+        if explicit and not math.isclose(ratio, self.updates_per_transition):
+            raise ValueError(
+                f"updates_per_transition is {self.updates_per_transition:g} but gradient_steps / train_freq is {ratio:g}; "
+                "give one of them"
+            )
+        self.updates_per_transition = ratio
+
+    def groups(self) -> dict[str, str]:
+        """Each robot's name, and the name of its group."""
+        groups: dict[str, str] = {}
+        for key, group in self.robots.items():
+            for name in [key] if group.count is None else [f"{key}_{i}" for i in range(group.count)]:
+                if groups.setdefault(name, key) != key:
+                    raise ValueError(f"robots: two groups both make a robot called '{name}'")
+        return groups
+
+    def options(self, robot: str | None) -> Group:
+        """The shared options with those of the robot's group over them. Any other name gets the shared ones."""
+        own = self.robots.get(self.groups().get(robot or "", ""), Group()).model_dump(
+            exclude_unset=True, exclude_none=True
+        )
+        shared = {key: getattr(self, key) for key in RobotOptions.model_fields}
+        return Group.model_construct(
+            **{**shared, **own, "env_kwargs": merge(self.env_kwargs, own.get("env_kwargs", {}))}
+        )
+
+    def local_robots(self) -> list[str]:
+        return [name for name, group in self.groups().items() if not self.robots[group].remote]
+
+    def require_env(self, robot: str | None) -> str:
+        env = self.options(robot).env
+        if not env:
+            raise SettingsError("env is required: give env:=ID, or config:=FILE with an `env` in it")
+        return env
+
+    def robot_seed(self, robot: str, starts: int = 0) -> int:
+        """A seed of the robot's own, new each time that it starts again in a run."""
+        return int.from_bytes(hashlib.sha256(f"{self.seed}/{robot}/{starts}".encode()).digest()[:4], "little") >> 1
+
+    def dump(self) -> dict[str, Any]:
+        """Plain values that validate to these settings again."""
+        values = self.model_dump(exclude_none=True)
+        values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
+        values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
+        for block in (values, *values["robots"].values()):
+            if block.get("topic_namespace") is not None:
+                block["topic_namespace"] = f"/{block['topic_namespace']}"
+        return values
+
+
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = merge(base[key], value) if both else value
+    return merged
+
+
+def flatten(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted names."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat.update(flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value})
+    return flat

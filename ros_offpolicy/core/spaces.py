@@ -1,0 +1,150 @@
+"""What a robot observes and does, in a form that can be sent, stored and compared."""
+
+import json
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from ros_offpolicy.core.errors import SettingsError
+
+MAX_VALUES = 16_000_000
+Arrays = dict[str, np.ndarray]
+"""Observations by input name: the keys of a Dict space, else just `observation`."""
+
+
+def _bound(values: np.ndarray) -> Any:
+    flat = values.ravel()[:1] if (values == values.flat[0]).all() else values.ravel()
+    listed = [value if math.isfinite(value) else str(value) for value in flat.astype(float).tolist()]
+    return listed[0] if len(listed) == 1 else listed
+
+
+def _describe(space: Space, nested: bool = False) -> dict[str, Any]:
+    if isinstance(space, spaces.Box):
+        with np.errstate(over="ignore"):
+            low, high = _bound(space.low.astype(np.float32)), _bound(space.high.astype(np.float32))
+        dtype = "uint8" if space.dtype == np.uint8 else "float32"
+        return {"type": "Box", "shape": list(space.shape), "dtype": dtype, "low": low, "high": high}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiBinary):
+        return _describe(spaces.Box(0, 1, space.shape))
+    if isinstance(space, spaces.Dict) and not nested:
+        return {"type": "Dict", "spaces": [[str(key), _describe(inner, True)] for key, inner in space.spaces.items()]}
+    raise SettingsError(
+        f"the space {space} is not supported: use Box, Discrete, MultiBinary or one Dict of them, "
+        "or wrap the environment in gymnasium.wrappers.FlattenObservation"
+    )
+
+
+def _build(description: Any, nested: bool = False) -> Space:
+    kind = description["type"]
+    if kind == "Dict" and not nested and 0 < len(description["spaces"]) <= 256:
+        return spaces.Dict([(str(key), _build(inner, True)) for key, inner in description["spaces"]])
+    if kind == "Discrete" and description["n"] <= MAX_VALUES:
+        return spaces.Discrete(description["n"], start=description["start"])
+    if kind != "Box":
+        raise ValueError(f"unsupported space {str(description)[:80]}")
+    shape = tuple(int(size) for size in description["shape"])
+    if not 0 < math.prod(shape) <= MAX_VALUES:
+        raise ValueError(f"a Box must hold from 1 to {MAX_VALUES} values, not {shape}")
+    dtype: Any = {"uint8": np.uint8, "float32": np.float32}[description["dtype"]]
+    low, high = (np.asarray(description[side], np.float32).astype(dtype) for side in ("low", "high"))
+    return spaces.Box(np.resize(low, shape), np.resize(high, shape), dtype=dtype)
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """A robot's spaces. `interface` says what their entries mean, where the environment knows."""
+
+    observation: Any
+    action: Any
+    interface: dict[str, Any]
+
+    @classmethod
+    def of(cls, observation: Space, action: Space, interface: dict[str, Any] | None = None) -> "Spaces":
+        bounded = isinstance(action, spaces.Box) and action.is_bounded() and bool((action.low < action.high).all())
+        if not (isinstance(action, spaces.Discrete) or (bounded and np.issubdtype(action.dtype, np.floating))):
+            raise SettingsError(
+                f"the action space must be Discrete, or a Box of floats with finite low < high, not {action}"
+            )
+        description = {"observation": _describe(observation), "action": _describe(action), "interface": interface or {}}
+        try:
+            return cls.parse(description)
+        except ValueError as error:
+            raise SettingsError(str(error)) from error
+
+    @classmethod
+    def parse(cls, description: Any) -> "Spaces":
+        """The inverse of `describe`. Raises ValueError for anything else."""
+        try:
+            interface = dict(json.loads(json.dumps(description["interface"])))
+            return cls(_build(description["observation"]), _build(description["action"], True), interface)
+        except (KeyError, TypeError, ValueError, AssertionError, OverflowError) as error:
+            raise ValueError(f"unusable spaces: {error}") from error
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "observation": _describe(self.observation),
+            "action": _describe(self.action),
+            "interface": self.interface,
+        }
+
+    @cached_property
+    def keyed(self) -> bool:
+        return isinstance(self.observation, spaces.Dict)
+
+    @cached_property
+    def discrete(self) -> bool:
+        return isinstance(self.action, spaces.Discrete)
+
+    @cached_property
+    def inputs(self) -> dict[str, Any]:
+        """The space of each network input."""
+        return dict(self.observation.spaces) if self.keyed else {"observation": self.observation}
+
+    def copy_observation(self, observation: Any, batch: int | None = None) -> Arrays:
+        """An observation (or `batch` of them) as new arrays, batch first: environments may reuse their own."""
+        arrays = {}
+        for key, space in self.inputs.items():
+            value = np.array(observation[key] if self.keyed else observation, space.dtype, order="C")
+            shape = value.shape if batch is None else value.shape[1:]
+            if shape != space.shape:
+                raise ValueError(f"'{key}' has the shape {shape}, but its space says {space.shape}")
+            arrays[key] = value[None] if batch is None else value
+        return arrays
+
+    def to_unit(self, actions: np.ndarray) -> np.ndarray:
+        """Actions as the networks see them: in [-1, 1], or counted from 0."""
+        if self.discrete:
+            return actions - self.action.start
+        return np.clip(2 * (actions - self.action.low) / (self.action.high - self.action.low) - 1, -1, 1)
+
+    def mismatch(self, other: "Spaces", mine: str, theirs: str) -> str | None:
+        """Why a policy for these spaces cannot serve `other`, or None if it can."""
+        ours, others = self.describe(), other.describe()
+        for key in sorted({*self.interface, *other.interface}):
+            a, b = self.interface.get(key), other.interface.get(key)
+            if self.interface and other.interface and a != b:
+                return f"{key} is {a} for {mine} but {b} for {theirs}{self._shapes(other)}"
+        for key in ("observation", "action"):
+            if ours[key] != others[key]:
+                return f"the {key} space is {getattr(self, key)} for {mine} but {getattr(other, key)} for {theirs}"
+        return None
+
+    def _shapes(self, other: "Spaces") -> str:
+        pairs = [(self.observation.shape, other.observation.shape), (self.action.shape, other.action.shape)]
+        return "".join(f" (shapes {a} and {b})" for a, b in pairs if a != b)
+
+
+def is_image(space: Any) -> bool:
+    """Whether Stable-Baselines3 takes the space for an image."""
+    return len(space.shape) == 3 and space.dtype == np.uint8 and space.low.max() == 0 and space.high.min() == 255
+
+
+def channel_axis(space: Any) -> int:
+    """Stable-Baselines3's rule: an image has its channels first if that is its shortest side, else last."""
+    return 0 if is_image(space) and np.argmin(space.shape) == 0 else -1

@@ -1,0 +1,115 @@
+"""A transition as it is sent and stored: a packed little-endian record, then the reward of each tick."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ros_offpolicy.core.spaces import Spaces
+
+TERMINATED = 1
+TRUNCATED = 2
+OVERRIDE = 4  # a person chose the action
+EVALUATION = 8  # from an evaluator: never in replay
+INTERRUPTED = 16  # the next observation is not the action's result: never in replay
+SUCCESS = 32
+JUDGED = 64  # the environment said whether the episode was a success
+DISCARD = 128  # no transition, but the request to discard the episode that the header names
+ENDED = TERMINATED | TRUNCATED
+
+_HEADER_FIELDS = [
+    ("agent", "I"),
+    ("episode", "I"),
+    ("step", "I"),
+    ("policy", "I"),
+    ("flags", "I"),
+    ("seconds", "f"),
+    ("ended_at", "d"),
+    ("duration", "d"),
+    ("reward", "d"),
+    ("episode_return", "d"),
+]
+HEADER = struct.Struct("<" + "".join(code for _, code in _HEADER_FIELDS))
+
+
+def record_type(spaces: Spaces) -> np.dtype:
+    observation = [(key, space.dtype, space.shape) for key, space in spaces.inputs.items()]
+    return np.dtype(
+        [
+            *((name, f"<{code}") for name, code in _HEADER_FIELDS),
+            ("observation", observation),
+            ("action", spaces.action.dtype, spaces.action.shape),
+            ("next_observation", observation),
+        ]
+    )
+
+
+def well_formed(record: bytes, dtype: np.dtype) -> bool:
+    return len(record) >= dtype.itemsize and (len(record) - dtype.itemsize) % 8 == 0
+
+
+@dataclass
+class Transitions:
+    """Records side by side. `ticks` holds the tick rewards of those that have them, by row."""
+
+    rows: np.ndarray
+    ticks: dict[int, np.ndarray]
+
+    @classmethod
+    def unpack(cls, records: Sequence[bytes], dtype: np.dtype) -> "Transitions":
+        size = dtype.itemsize
+        ticks = {i: np.frombuffer(record, "<f8", offset=size) for i, record in enumerate(records) if len(record) > size}
+        return cls(np.frombuffer(b"".join([record[:size] for record in records] if ticks else records), dtype), ticks)
+
+    def select(self, mask: np.ndarray) -> "Transitions":
+        if mask.all():
+            return self
+        places = np.cumsum(mask) - 1
+        return Transitions(self.rows[mask], {int(places[i]): ticks for i, ticks in self.ticks.items() if mask[i]})
+
+    def flagged(self, flags: int) -> np.ndarray:
+        return (self.rows["flags"] & flags) != 0
+
+    def discounted_rewards(self, gamma: float) -> np.ndarray:
+        rewards = self.rows["reward"].copy()
+        for i, ticks in self.ticks.items():
+            rewards[i] = ticks @ gamma ** np.arange(len(ticks))
+        return rewards
+
+    def faults(self, spaces: Spaces) -> dict[int, str]:
+        """The rows that must not be learned from, each with the reason."""
+        rows = self.rows
+        checks = {
+            "the reward is not finite": _finite(rows["reward"]),
+            "the duration is not a finite number above 0": _finite(rows["duration"]) & (rows["duration"] > 0),
+            "the action is not finite or not in its space": _usable(rows["action"], spaces.action),
+            "its times or its episode's return are not finite": _finite(
+                rows["ended_at"] + rows["seconds"] + rows["episode_return"]
+            ),
+        }
+        for key, space in spaces.inputs.items():
+            both = _usable(rows["observation"][key], space) & _usable(rows["next_observation"][key], space)
+            checks[f"'{key}' is not finite or not in its space"] = both
+        faults = {
+            i: "the tick rewards are not finite, or disagree with the duration"
+            for i, ticks in self.ticks.items()
+            if len(ticks) != rows["duration"][i] or not _finite(ticks).all()
+        }
+        for reason, fine in reversed(checks.items()):
+            faults.update(dict.fromkeys(np.flatnonzero(~fine).tolist(), reason))
+        return faults
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    """Finite as float32, which is what the networks compute in."""
+    return (np.abs(values) <= np.finfo(np.float32).max).reshape(len(values), -1).all(axis=1)
+
+
+def _usable(values: np.ndarray, space: Any) -> np.ndarray:
+    if values.dtype == np.uint8:
+        return np.ones(len(values), bool)
+    if values.dtype == np.int64:
+        return (values >= space.start) & (values < space.start + space.n)
+    return _finite(values)

@@ -1,0 +1,168 @@
+"""The messages between robots and the learner, as versioned MessagePack maps. docs/formats.md describes them."""
+
+from typing import Annotated, Any, Literal, TypeVar, get_args
+
+import msgpack
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from ros_offpolicy.core.model import explain
+from ros_offpolicy.core.settings import RobotName, Role
+
+FORMAT = 1
+MAX_BYTES = 256 * 2**20
+MAX_DEPTH = 16
+HEARTBEAT = 0.5
+"""Seconds between the reports of a robot with nothing to send."""
+SILENCE = 3.0
+"""Seconds without a message after which the other side counts as gone."""
+
+Number = Annotated[int, Field(ge=0, lt=2**48)]
+Id = Annotated[str, Field(max_length=64)]
+Channel = Literal["newest", "candidate", "passed"]
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
+
+
+class WireError(ValueError):
+    """The bytes are no message that this release can read."""
+
+
+class Message(BaseModel):
+    """Unknown keys are ignored, so that a later release can add some within one format."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class Hello(Message):
+    spaces: dict[str, Any]
+    real_time: bool = False
+    role: Role = "collector"
+    gated: bool = False
+
+
+class Batch(Message):
+    """Consecutive records of one process start, which may be an earlier one than the sender's."""
+
+    session: Id
+    first: Number
+    oldest: Number = 0
+    records: list[bytes]
+
+
+class Report(Message):
+    """From a robot: a heartbeat, which may carry its spaces and its transitions."""
+
+    robot: RobotName
+    session: Id
+    run: Id = ""
+    clock: float = 0.0
+    phase: Literal["running", "stopping", "left"] = "running"
+    waiting_for: Annotated[str, Field(max_length=1000)] = ""
+    policy: Number = 0
+    backlog: Number = 0
+    dropped: dict[Id, Number] = Field(default_factory=dict)
+    hello: Hello | None = None
+    batch: Batch | None = None
+
+
+class Exploration(Message):
+    warm_up: bool = False
+    epsilon: float = 0.0
+    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None
+    noise_std: float = 0.0
+    sde_steps: Number = 1
+
+
+class Reply(Message):
+    """From the learner, to one process start of one robot."""
+
+    run: Id
+    session: Id
+    refusal: str = ""
+    acknowledged: dict[Id, Number] = Field(default_factory=dict)
+    limit: Number | None = None
+    starts: Number = 0
+    finished: bool = False
+    exploration: Exploration = Exploration()
+
+
+class PolicyMessage(Message):
+    run: Id
+    version: Number
+    model: bytes
+
+
+class RobotStatus(Message):
+    role: Role = "collector"
+    real_time: bool = False
+    connected: bool = False
+    waiting_for: str = "its first start"
+    transitions: int = 0
+    episodes: int = 0
+    dropped: int = 0
+    rejected: int = 0
+    backlog: int = 0
+    rate: float = 0.0
+    mean_return: float | None = None
+    mean_duration: float | None = None
+    mean_seconds: float | None = None
+    policy: int = 0
+    policy_age: float | None = None
+
+
+class Status(Message):
+    """From the learner, to whoever watches."""
+
+    run: Id
+    learner: Id
+    uptime: float
+    run_dir: str
+    state: str
+    transitions: int
+    total_transitions: int
+    updates: int
+    updates_owed: int
+    update_rate: float
+    policy: int
+    pinned_policy: int
+    best_policy: int
+    best_return: float | None
+    malformed: int
+    warnings: list[str]
+    robots: dict[str, RobotStatus]
+
+
+M = TypeVar("M", bound=Message)
+
+
+def encode(message: Message) -> bytes:
+    return msgpack.packb({"format": FORMAT, **message.model_dump()})
+
+
+def decode(kind: type[M], payload: bytes) -> M:
+    """The message in `payload`. Whatever the bytes are, the only error is WireError."""
+    if len(payload) > MAX_BYTES:
+        raise WireError(f"{len(payload)} bytes is over the limit of {MAX_BYTES}")
+    try:
+        values = msgpack.unpackb(payload, max_array_len=2**24, max_map_len=2**16, max_ext_len=0)
+    except (ValueError, TypeError, msgpack.UnpackException) as error:
+        raise WireError(f"not MessagePack ({type(error).__name__})") from error
+    if not isinstance(values, dict) or "format" not in values:
+        raise WireError("not a map with a `format`")
+    if _too_deep(values):
+        raise WireError(f"nested deeper than {MAX_DEPTH}")
+    if values["format"] != FORMAT:
+        raise WireError(f"format {str(values['format'])[:20]}, but this release reads format {FORMAT}")
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise WireError(explain(error)[:300]) from error
+
+
+def _too_deep(values: Any) -> bool:
+    level = [values]
+    for _ in range(MAX_DEPTH):
+        inner = (item for outer in level for item in (outer.values() if type(outer) is dict else outer))
+        level = [item for item in inner if type(item) in (dict, list)]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Gymnasium wrappers and example tasks."""

@@ -1,0 +1,1 @@
+"""The learner side, free of ROS: intake, journal, replay, pacing and the algorithms."""

@@ -1,0 +1,51 @@
+"""What a person can change while the learner runs. Called on the intake thread; the learner's loop reads the flags."""
+
+from typing import Any
+
+from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.learner.folder import RunFolder
+from ros_offpolicy.learner.intake import Intake
+
+
+class Controls:
+    def __init__(self, intake: Intake, folder: RunFolder) -> None:
+        self.state = "starting"
+        self.stopping = self.paused = self.checkpoint_wanted = self.shares_changed = False
+        self._intake, self._folder = intake, folder
+
+    def stop(self) -> None:
+        self.stopping = True
+
+    def pause(self) -> None:
+        self.paused = True
+
+    def resume(self) -> None:
+        self.paused = False
+
+    def checkpoint(self) -> None:
+        self.checkpoint_wanted = True
+
+    def live(self) -> dict[str, Any]:
+        """The settings that can change, with their values now."""
+        settings = self._intake.settings
+        shares = {f"robots.{name}.replay_share": group.replay_share for name, group in settings.robots.items()}
+        return {
+            "updates_per_transition": settings.updates_per_transition,
+            "pinned_policy": settings.pinned_policy,
+            "demonstrations.replay_share": settings.demonstrations.replay_share,
+            **{name: -1.0 if share is None else share for name, share in shares.items()},
+        }
+
+    def change(self, name: str, value: Any) -> None:
+        """Set a live setting, which a resumed run keeps. A negative `replay_share` removes a robot's share."""
+        settings = self._intake.settings
+        if name.startswith("robots.") and isinstance(value, int | float) and value < 0:
+            value = None
+        changed = with_overrides(settings.dump(), {name: value})
+        if name == "pinned_policy":
+            self._intake.releases.pin(changed.pinned_policy)
+        self._intake.change_ratio(changed.updates_per_transition)
+        for key in ("updates_per_transition", "pinned_policy", "robots", "demonstrations"):
+            setattr(settings, key, getattr(changed, key))
+        self.shares_changed = True
+        self._folder.write_config()

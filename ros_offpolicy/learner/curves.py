@@ -1,0 +1,38 @@
+"""TensorBoard curves, against the run's transitions."""
+
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.learner.journal import Arrival
+from ros_offpolicy.learner.pacing import Pacing
+
+
+class Curves:
+    def __init__(self, run_dir: Path) -> None:
+        self._writer = SummaryWriter(str(run_dir / "tensorboard"), max_queue=1000, flush_secs=5)
+
+    def episodes(self, arrival: Arrival, transitions: int) -> None:
+        """One point for the episodes that arrived together."""
+        rows = arrival.transitions.rows
+        ended = rows[arrival.transitions.flagged(t.ENDED)]
+        if len(ended):
+            values = {
+                "return": ended["episode_return"],
+                "episode_steps": ended["step"] + 1,
+                "duration": rows["duration"],
+            }
+            if (ended["flags"] & t.JUDGED).any():
+                values["success"] = ended["flags"] & t.SUCCESS > 0
+            for name, column in values.items():
+                self._writer.add_scalar(f"{name}/{arrival.robot}", column.mean(), transitions)
+
+    def training(self, model: Any, pacing: Pacing) -> None:
+        values = {**model.logger.name_to_value, "train/n_updates": pacing.updates, "train/updates_owed": pacing.owed()}
+        for name, value in values.items():
+            self._writer.add_scalar(name, value, pacing.transitions)
+
+    def close(self) -> None:
+        self._writer.close()

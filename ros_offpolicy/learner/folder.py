@@ -1,0 +1,120 @@
+"""A run's folder: whether it may be used, and the small files in it."""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+import uuid
+from pathlib import Path
+from typing import Any
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.files import write_atomically
+from ros_offpolicy.core.loading import to_yaml
+from ros_offpolicy.core.settings import Settings, flatten
+from ros_offpolicy.learner.journal import Journal
+
+FORMAT = 1
+# The stored networks and values mean something else once one of these changes.
+_FIXED = (
+    "env",
+    "algorithm",
+    *(
+        f"hyperparameters.{key}"
+        for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
+    ),
+)
+
+
+class RunFolder:
+    def __init__(self, settings: Settings) -> None:
+        """Check that the run may use its folder, without changing anything. Names the folder if the user did not."""
+        if settings.run_dir is None:
+            if settings.resume:
+                raise SettingsError("resume:=true needs the run's folder: add run_dir:=FOLDER")
+            settings.run_dir = f"runs/{time.strftime('%Y%m%d_%H%M%S')}_{settings.algorithm}_{uuid.uuid4().hex[:4]}"
+        self.path = Path(settings.run_dir).expanduser()
+        self.journal_path = self.path / "journal.db"
+        self.stored_run = ""
+        self._settings = settings
+        if self.path.exists() and not self.path.is_dir():
+            raise SettingsError(f"run_dir: {self.path} is a file, not a folder")
+        if settings.resume or self.journal_path.exists():
+            with contextlib.closing(Journal(self.journal_path)) as journal:
+                # Robots act only on a published policy, so a start that never got that far has nothing to keep.
+                if journal.last_policy() or journal.last_id():
+                    self._check_resume(journal)
+                    self.stored_run = journal.get("run")
+
+    def open(self, run: str = "") -> Journal:
+        """Take the folder for this process, and open its journal for writing."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = os.open(self.path, os.O_RDONLY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise SettingsError(f"another learner is using {self.path}") from error
+        except OSError as error:
+            raise SettingsError(f"run_dir: cannot use {self.path}: {error.strerror}") from error
+        for partial in (*self.path.glob("*.[0-9]*.partial"), *self.path.glob("checkpoints/*.partial")):
+            partial.unlink()  # of a learner that was killed while writing
+        limit = self._settings.journal_limit_mb
+        journal = Journal(self.journal_path, writable=True, limit_bytes=limit and limit * 1e6)
+        with journal.transaction():
+            if not self.stored_run:
+                journal.query("DELETE FROM meta")
+                journal.query("DELETE FROM sessions")
+                journal.set("run", run or uuid.uuid4().hex)
+            journal.set("fixed_settings", _fixed(self._settings))
+        self.write_config()
+        return journal
+
+    def write_config(self) -> None:
+        stored = self._settings.model_copy(update={"resume": False})
+        write_atomically(
+            self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored)}".encode()
+        )
+
+    def write_summary(self, journal: Journal, updates: int, seconds: float, outcome: str) -> dict[str, Any]:
+        blank = {"transitions": 0, "episodes": 0, "dropped": 0, "rejected": 0}
+        robots = {name: dict(blank) for name in self._settings.local_robots()}
+        for session in journal.sessions():
+            counts = robots.setdefault(session.robot, dict(blank))
+            for key in blank:
+                counts[key] += getattr(session, key)
+            counts["dropped"] += session.lost
+        summary = {
+            "format": FORMAT,
+            "outcome": outcome,
+            "transitions": journal.get("transitions", 0),
+            "updates": updates,
+            "wall_seconds": round(seconds, 2),
+            "robots": robots,
+        }
+        write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+        return summary
+
+    def _check_resume(self, journal: Journal) -> None:
+        if not self._settings.resume:
+            raise SettingsError(
+                f"{self.path} already holds a run; add resume:=true to go on with it, or choose another run_dir"
+            )
+        stored, now = journal.get("fixed_settings"), _fixed(self._settings)
+        changes = [
+            f"{key} was {stored.get(key, 'not set')} and is now {now.get(key, 'not set')}"
+            for key in sorted({*stored, *now})
+            if stored.get(key) != now.get(key)
+        ]
+        if changes:
+            raise SettingsError(
+                f"cannot resume {self.path}: {'; '.join(changes)}. "
+                "Leave it as it was, or start a new run with this one under demonstrations.runs"
+            )
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    flat = flatten(settings.model_dump(mode="json", exclude_none=True))
+    fixed = {key: value for key, value in flat.items() if any(f"{key}.".startswith(f"{name}.") for name in _FIXED)}
+    learned = str(settings.hyperparameters.ent_coef).startswith(("auto", "None"))
+    return fixed | {"hyperparameters.ent_coef": "auto" if learned else "a fixed number"}

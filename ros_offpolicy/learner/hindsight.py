@@ -1,0 +1,53 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): pretend that a goal which was reached was the one wanted."""
+
+import numpy as np
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.hyperparameters import Hindsight
+from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.learner.replay import Replay, Samples
+
+
+class Relabeller:
+    def __init__(self, options: Hindsight, replay: Replay) -> None:
+        self._options, self._replay = options, replay
+        self._reward = resolve(options.reward_function, "replay_buffer_kwargs.reward_function")
+
+    def relabel(self, slots: np.ndarray, samples: Samples, random: np.random.Generator) -> None:
+        replay, wanted = self._replay, self._options.n_sampled_goal
+        rows = np.flatnonzero(random.random(len(slots)) < wanted / (wanted + 1))
+        if not len(rows):
+            return
+        sources = [
+            self._source(slot, u)
+            for slot, u in zip(slots[rows].tolist(), random.random(len(rows)).tolist(), strict=True)
+        ]
+        goals = replay.frames["achieved_goal"][replay.next_frame[sources]]
+        samples.observations["desired_goal"][rows] = samples.next_observations["desired_goal"][rows] = goals
+        rewards = self._rewards(samples.next_observations["achieved_goal"][rows], goals)
+        # Where the robot was between the ends of an action is not known, so until its last tick it counts as unmoved.
+        earlier = np.maximum(replay.ticks[slots[rows]] - 1, 0)
+        if earlier.any():
+            gamma = replay.gamma
+            waiting = earlier if gamma == 1 else (1 - gamma**earlier) / (1 - gamma)
+            rewards = (
+                waiting * self._rewards(samples.observations["achieved_goal"][rows], goals) + gamma**earlier * rewards
+            )
+        samples.rewards[rows] = rewards
+
+    def _source(self, slot: int, u: float) -> int:
+        """A slot of the same unbroken stretch, whose next observation gives the goal."""
+        stretch, place = self._replay.stretches[slot]
+        first = {"future": place, "final": len(stretch) - 1, "episode": 0}[self._options.goal_selection_strategy]
+        source = stretch[first + int(u * (len(stretch) - first))]
+        return source if self._replay.stretches[source][0] is stretch else slot  # it may have been evicted
+
+    def _rewards(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        name = f"the reward_function {self._options.reward_function}"
+        try:
+            rewards = np.asarray(self._reward(achieved, goals, np.full(len(goals), {})), np.float32)
+        except Exception as error:
+            raise SettingsError(f"{name} failed on (achieved_goal, desired_goal, info): {error!r}") from error
+        if rewards.size != len(goals):
+            raise SettingsError(f"{name} gave {rewards.size} rewards for a batch of {len(goals)} goals")
+        return rewards.ravel()

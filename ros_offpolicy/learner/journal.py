@@ -1,0 +1,159 @@
+"""`journal.db`: every transition, episode, policy and evaluation of a run."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.transition import Transitions, record_type
+
+FORMAT = 1
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE sessions (id INTEGER PRIMARY KEY, robot TEXT, key TEXT, clock_offset REAL, next_sequence INTEGER,
+                       transitions INTEGER, episodes INTEGER, dropped INTEGER, lost INTEGER, rejected INTEGER);
+CREATE TABLE transitions (id INTEGER PRIMARY KEY, session INTEGER, sequence INTEGER, time REAL, record BLOB,
+                          UNIQUE (session, sequence));
+CREATE TABLE episodes (session INTEGER, agent INTEGER, episode INTEGER, time REAL, transitions INTEGER, steps INTEGER,
+                       total_reward REAL, success INTEGER, policy INTEGER, evaluation INTEGER);
+CREATE TABLE policies (version INTEGER PRIMARY KEY, time REAL, transitions INTEGER, updates INTEGER);
+CREATE TABLE evaluations (policy INTEGER, time REAL, transitions INTEGER, mean_return REAL, passed INTEGER);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_CHUNK_BYTES = 8 * 2**20
+
+
+@dataclass
+class Session:
+    """One process start of one robot. The robot counts `dropped`; `lost` is what it no longer had when asked."""
+
+    id: int
+    robot: str
+    key: str
+    clock_offset: float = 0.0
+    next_sequence: int = 0
+    transitions: int = 0
+    episodes: int = 0
+    dropped: int = 0
+    lost: int = 0
+    rejected: int = 0
+
+
+class Arrival(NamedTuple):
+    """Stored transitions of one session, in order, with their row ids and the run's time at which each ended."""
+
+    robot: str
+    session: int
+    transitions: Transitions
+    ids: np.ndarray
+    times: np.ndarray
+
+
+class Journal:
+    """A connection to a journal, for one thread at a time."""
+
+    def __init__(self, path: Path, writable: bool = False, limit_bytes: float | None = None) -> None:
+        self.path, self._writable, self._limited = path, writable, limit_bytes is not None
+        if not writable and not path.is_file():
+            raise SettingsError(f"{path.parent} holds no run: there is no {path.name} in it")
+        with self._errors():
+            uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+            self._db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT:
+                raise SettingsError(
+                    f"{path} has format {version}, and this release reads {FORMAT}; upgrade ros_offpolicy"
+                )
+            if writable:
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+                if version == 0:
+                    self._db.executescript(_SCHEMA)
+                if limit_bytes is not None:
+                    page = self._db.execute("PRAGMA page_size").fetchone()[0]
+                    self._db.execute(f"PRAGMA max_page_count = {int(limit_bytes // page) + 1}")
+        self._blank = version == 0 and not writable
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """What is written inside is on disk afterwards, or none of it is."""
+        with self._errors(), self._db:
+            yield
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        with self._errors():
+            return [] if self._blank else self._db.execute(sql, values).fetchall()
+
+    def insert(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        if rows := list(rows):
+            self._db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        rows = self.query("SELECT value FROM meta WHERE key = ?", key)
+        return json.loads(rows[0][0]) if rows else default
+
+    def set(self, key: str, value: Any) -> None:
+        self._db.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
+
+    def spaces(self) -> Spaces | None:
+        description = self.get("spaces")
+        return Spaces.parse(description) if description else None
+
+    def sessions(self) -> list[Session]:
+        return [Session(*row) for row in self.query("SELECT * FROM sessions ORDER BY id")]
+
+    def save_sessions(self, sessions: Iterable[Session]) -> None:
+        self._db.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(astuple, sessions))
+
+    def last_id(self) -> int:
+        return self._largest("SELECT max(id) FROM transitions")
+
+    def last_policy(self) -> int:
+        return self._largest("SELECT max(version) FROM policies")
+
+    def read(self, until: int | None = None) -> Iterator[Arrival]:
+        """The stored transitions up to the id `until`, in the order in which they were stored."""
+        spaces = self.spaces()
+        if spaces is None:
+            return
+        dtype, until = record_type(spaces), self.last_id() if until is None else until
+        robots = {session.id: session.robot for session in self.sessions()}
+        step = _CHUNK_BYTES // dtype.itemsize + 1
+        for start in range(0, until, step):
+            sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
+            if not (rows := self.query(sql, start, min(start + step, until))):
+                continue
+            ids, sessions, times, records = zip(*rows, strict=True)
+            edges = [0, *(np.flatnonzero(np.diff(sessions)) + 1).tolist(), len(rows)]
+            for a, b in zip(edges, edges[1:], strict=False):
+                transitions = Transitions.unpack(records[a:b], dtype)
+                yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
+
+    def close(self) -> None:
+        if self._writable:
+            # Back to a single file, which opens in a read-only folder too. A reader or a full disk may prevent that.
+            with contextlib.suppress(sqlite3.Error):
+                self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+        self._db.close()
+
+    def _largest(self, sql: str) -> int:
+        return next((row[0] for row in self.query(sql)), 0) or 0
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            remedy = ""
+            if self._writable and isinstance(error, sqlite3.OperationalError):
+                room = "Raise journal_limit_mb or free some space" if self._limited else "Free some space"
+                remedy = f". Robots keep what was not stored. {room}, then go on with resume:=true"
+            raise Failure(f"cannot {'write' if self._writable else 'read'} {self.path}: {error}{remedy}") from error

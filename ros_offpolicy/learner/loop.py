@@ -1,0 +1,107 @@
+"""The learner's loop: absorb what intake has stored, do the updates that are owed, publish, checkpoint."""
+
+import contextlib
+import time
+
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.checkpoints import load_checkpoint, save_checkpoint
+from ros_offpolicy.learner.controls import Controls
+from ros_offpolicy.learner.curves import Curves
+from ros_offpolicy.learner.export import Exporter
+from ros_offpolicy.core.files import write_atomically
+from ros_offpolicy.learner.intake import Intake
+from ros_offpolicy.learner.journal import Journal
+from ros_offpolicy.learner.releases import Release
+from ros_offpolicy.learner.training import Training, configure_torch
+
+_TURN_SECONDS = 0.05
+_FILE_SECONDS = 2.0
+
+
+class LearningLoop:
+    def __init__(self, intake: Intake, spaces: Spaces, controls: Controls, last_version: int) -> None:
+        self._intake, self._controls, self._settings = intake, controls, intake.settings
+        self._folder, self._pacing = intake.journal.path.parent, intake.pacing
+        configure_torch(self._settings)
+        self._training = training = Training(self._settings, spaces, load_checkpoint(self._folder))
+        self._pacing.updates = training.updates
+        how = f"the general update, because {training.obstacle}" if training.obstacle else "the tuned update"
+        log.info(f"{self._settings.algorithm} on {training.model.device}, with {how}")
+        self._exporter = Exporter(training.model, training.normalizer, spaces)
+        self._version, self._published_updates = last_version, -1
+        self._count = 1
+        self._saved_at = self._written_at = time.monotonic()
+
+    def run(self) -> None:
+        """Learn until the run ends or is stopped. Either way, leave a checkpoint and the newest policy."""
+        intake, controls, pacing, training = self._intake, self._controls, self._pacing, self._training
+        if not self._rebuild_replay():
+            return
+        self._publish(write=True)
+        with contextlib.closing(Curves(self._folder)) as curves:
+            while not controls.stopping:
+                controls.state = "paused" if controls.paused else "finishing" if intake.ending else "training"
+                intake.news.clear()
+                collected, owed = intake.collected, pacing.owed()  # read first, so that their transitions are absorbed
+                while intake.arrivals:
+                    arrival = intake.arrivals.popleft()
+                    training.absorb(arrival)
+                    curves.episodes(arrival, pacing.transitions)
+                if controls.shares_changed:
+                    controls.shares_changed = False
+                    training.apply_shares()
+                pacing.starved = owed > 0 and not training.feed.ready()
+                if collected and (not owed or pacing.starved or intake.ending != "total_transitions"):
+                    break
+                if owed and not (pacing.starved or controls.paused):
+                    self._update(owed)
+                else:
+                    intake.news.wait(0.1)
+                now = time.monotonic()
+                changed = training.updates != self._published_updates
+                if controls.checkpoint_wanted or (now - self._saved_at >= self._settings.checkpoint_interval and owed):
+                    self._checkpoint()
+                elif intake.releases.wanted and changed and not intake.releases.offers:
+                    write = now - self._written_at >= _FILE_SECONDS
+                    self._publish(write)
+                    if write:
+                        curves.training(training.model, pacing)
+            curves.training(training.model, pacing)
+        self._checkpoint()
+
+    def _rebuild_replay(self) -> bool:
+        self._training.load_demonstrations()
+        with contextlib.closing(Journal(self._intake.journal.path)) as journal:
+            for arrival in journal.read(self._intake.resumed_until):
+                self._training.absorb(arrival)
+                if self._controls.stopping:
+                    return False
+        if self._intake.resumed_until:
+            log.info(
+                f"resumed at {self._training.updates} updates, with {len(self._training.replay)} transitions in replay"
+            )
+        return True
+
+    def _update(self, owed: int) -> None:
+        """As many updates as fill one turn, so that new data and a stop are never kept waiting."""
+        count, started = min(owed, self._count), time.monotonic()
+        self._training.update(count, self._pacing)
+        self._count = max(1, min(64, int(count * _TURN_SECONDS / (time.monotonic() - started))))
+
+    def _publish(self, write: bool, keep: bool = False) -> None:
+        self._training.require_finite()
+        self._version += 1
+        self._published_updates = self._training.updates
+        model = self._exporter.export(self._version)
+        self._intake.releases.offers.append(Release(self._version, model, self._training.updates, keep))
+        if write:
+            write_atomically(self._folder / "policy.onnx", model)
+            self._written_at = time.monotonic()
+
+    def _checkpoint(self) -> None:
+        self._controls.checkpoint_wanted = False
+        self._training.require_finite()
+        save_checkpoint(self._folder, self._training.state())
+        self._publish(write=True, keep=True)
+        self._saved_at = time.monotonic()

@@ -1,0 +1,86 @@
+"""From stored observations to network inputs. The same module runs in training and inside the policy file."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Discrete
+
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.hyperparameters import Normalize
+from ros_offpolicy.core.spaces import Spaces, channel_axis, is_image
+
+EPSILON = 1e-8
+
+
+class Moments(torch.nn.Module):
+    """A running mean and variance, started as SB3's RunningMeanStd starts."""
+
+    mean: torch.Tensor
+    var: torch.Tensor
+    count: torch.Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        for name, value in (("mean", torch.zeros(shape)), ("var", torch.ones(shape)), ("count", torch.tensor(1e-4))):
+            self.register_buffer(name, value.double())
+
+    def update(self, batch: np.ndarray) -> None:
+        values = torch.tensor(np.array(batch, np.float64), device=self.mean.device)
+        total = self.count + len(values)
+        shift, weight = values.mean(0) - self.mean, len(values) / total
+        self.var.copy_((1 - weight) * (self.var + weight * shift**2) + weight * values.var(0, unbiased=False))
+        self.mean += weight * shift
+        self.count.copy_(total)
+
+
+class Normalizer(torch.nn.Module):
+    def __init__(self, spaces: Spaces, options: Normalize | None, gamma: float) -> None:
+        super().__init__()
+        self.options = options or Normalize(norm_obs=False, norm_reward=False)
+        self.keys = [
+            key
+            for key, space in spaces.inputs.items()
+            if self.options.norm_obs and not (is_image(space) or isinstance(space, Discrete))
+        ]
+        self.moments: Any = torch.nn.ModuleList(Moments(spaces.inputs[key].shape) for key in self.keys)
+        self.returns = Moments(())
+        self._inputs, self._keyed, self._gamma = spaces.inputs, spaces.keyed, gamma
+        self._transposed = [key for key, space in spaces.inputs.items() if is_image(space) and channel_axis(space)]
+        self._running: dict[tuple[Hashable, int], float] = {}
+
+    def forward(self, observations: dict[str, torch.Tensor]) -> Any:
+        """The observations in the form that SB3's networks take."""
+        inputs = dict(observations)
+        for key, moments in zip(self.keys, self.moments, strict=True):
+            scaled = (inputs[key].float() - moments.mean.float()) / torch.sqrt(moments.var.float() + EPSILON)
+            inputs[key] = scaled.clamp(-self.options.clip_obs, self.options.clip_obs)
+        for key in self._transposed:
+            inputs[key] = inputs[key].permute(0, 3, 1, 2)
+        for key, space in self._inputs.items():
+            if isinstance(space, Discrete):
+                inputs[key] = inputs[key] - int(space.start)
+        return inputs if self._keyed else inputs["observation"]
+
+    def rewards(self, rewards: torch.Tensor) -> torch.Tensor:
+        if not self.options.norm_reward:
+            return rewards
+        bound = self.options.clip_reward
+        return (rewards / torch.sqrt(self.returns.var + EPSILON).float()).clamp(-bound, bound)
+
+    def update(self, session: Hashable, transitions: t.Transitions) -> None:
+        if not (self.keys or self.options.norm_reward):
+            return
+        transitions = transitions.select(~transitions.flagged(t.EVALUATION | t.INTERRUPTED | t.DISCARD))
+        rows = transitions.rows
+        if not len(rows):
+            return
+        for key, moments in zip(self.keys, self.moments, strict=True):
+            moments.update(rows["observation"][key])
+        if self.options.norm_reward:
+            returns = transitions.discounted_rewards(self._gamma)
+            for i, (agent, step, duration) in enumerate(rows[["agent", "step", "duration"]].tolist()):
+                returns[i] += self._gamma**duration * self._running.get((session, agent), 0.0) if step else 0.0
+                self._running[session, agent] = returns[i]
+            self.returns.update(returns)

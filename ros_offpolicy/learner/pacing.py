@@ -1,0 +1,54 @@
+"""Updates are tied to the transitions stored, and simulators to the updates done."""
+
+import math
+
+_LEAD_UPDATES = 128
+_LEAST_WINDOW, _MOST_LEAD = 8, 4096
+
+
+class Pacing:
+    """Intake counts `transitions`, and the training thread counts `updates`."""
+
+    def __init__(self, ratio: float, learning_starts: int, total: int) -> None:
+        self.learning_starts, self.total = learning_starts, total
+        self.transitions = 0
+        self.updates = 0
+        self.starved = False
+        """Updates are owed but replay has nothing to sample, so pausing robots would never end."""
+        self.terms = (ratio, 0, 0)
+        """The ratio, and the transitions and the budget at which it came into force."""
+
+    @property
+    def ratio(self) -> float:
+        return self.terms[0]
+
+    def change_ratio(self, ratio: float) -> None:
+        """Transitions already stored keep the ratio at which they came."""
+        self.terms = (ratio, self.transitions, self.budget())
+
+    def budget(self) -> int:
+        ratio, since, earned = self.terms
+        return earned + int(ratio * max(0, self.transitions - max(since, self.learning_starts)) + 1e-9)
+
+    def owed(self) -> int:
+        return max(0, self.budget() - self.updates)
+
+    def learned_from(self) -> float:
+        """The transitions that a learner in lock-step would have seen at this many updates: the clock of schedules."""
+        ratio, since, earned = self.terms
+        if ratio == 0:
+            return self.transitions
+        return max(0, max(since, self.learning_starts) + (self.updates - earned) / ratio)
+
+    def window(self, simulators: int) -> int:
+        """How many transitions each simulator may make beyond those it has delivered. 0 pauses them.
+
+        All get the same window at the same moments, and unused credit takes nothing from the others:
+        fast robots share the learner evenly, and a slow one neither waits nor holds anyone back.
+        """
+        if self.owed() > _LEAD_UPDATES and not self.starved:
+            return 0
+        lead = min(_MOST_LEAD, _LEAD_UPDATES / self.ratio) if self.ratio else _MOST_LEAD
+        end = self.learning_starts if self.transitions < self.learning_starts else self.total
+        to_go = math.ceil((min(end, self.total) - self.transitions) / simulators)
+        return max(0, min(to_go, max(_LEAST_WINDOW, int(lead / simulators))))

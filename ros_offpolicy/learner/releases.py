@@ -1,0 +1,134 @@
+"""Which policy goes to whom: the newest, the one under evaluation, those that passed, and a pinned one."""
+
+import math
+import statistics
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.files import write_atomically
+from ros_offpolicy.learner.journal import Journal
+from ros_offpolicy.learner.roster import Member
+
+_KEPT = 20
+_SECONDS_PER_ROBOT = 0.02
+_SLOWEST_LINK = 100_000  # bytes a second
+
+
+class Release(NamedTuple):
+    version: int
+    model: bytes
+    updates: int = 0
+    keep: bool = False
+
+
+class Releases:
+    """The training thread reads `wanted` and appends to `offers`. All else runs on the intake thread."""
+
+    def __init__(
+        self, settings: Settings, folder: Path, journal: Journal, publish: Callable[[wire.Channel, bytes], None]
+    ) -> None:
+        self.offers: deque[Release] = deque()
+        self.wanted = False
+        self.newest: Release | None = None
+        self.candidate: Release | None = None
+        self.pinned = 0
+        self._settings, self._folder, self._journal, self._publish = settings, folder, journal, publish
+        self._run = journal.get("run")
+        self._offered_at = -math.inf
+        self._scores: list[float] = []
+        history = journal.query("SELECT policy, transitions, mean_return, passed FROM evaluations")
+        self.best: tuple[float, int] | None = max(((row[2], row[0]) for row in history), default=None)
+        self._passed = [row[0] for row in history if row[3] and self._path(row[0]).exists()]
+        self._judged, self._judged_from = history[-1][:2] if history else (0, 0)
+        self.pin(settings.pinned_policy)
+
+    def pin(self, version: int) -> None:
+        """Have robots act on a kept version, or on the newest again with 0. Gated robots take it only if it passed."""
+        if version and not self._path(version).exists():
+            raise SettingsError(f"pinned_policy: version {version} is not kept; these are: {self._kept()}")
+        self.pinned = version
+        if newest := self._load(version) if version else self.newest:
+            self._send("newest", newest)
+        if self._passed:
+            self._send("passed", self._load(version if version in self._passed else self._passed[-1]))
+
+    def poll(self, now: float, transitions: int, robots: list[Member], final: bool) -> None:
+        while self.offers:
+            self._release(self.offers.popleft(), now, transitions)
+        if self.newest is None:
+            return
+        # A newer policy replaces one that is still on its way, so on a poor link none would ever arrive whole.
+        followers = [robot for robot in robots if robot.hello.role != "evaluator" and not robot.hello.gated]
+        on_its_way = not self.pinned and any(robot.report.policy < self.newest.version for robot in followers)
+        interval = max(self._settings.policy_interval, _SECONDS_PER_ROBOT * len(robots))
+        self.wanted = now - self._offered_at >= max(interval, on_its_way * len(self.newest.model) / _SLOWEST_LINK)
+        due = final or transitions >= self._judged_from + self._settings.evaluation.interval
+        if due and self.unjudged() and self.candidate is None and any(r.hello.role == "evaluator" for r in robots):
+            self.candidate, self._judged_from, self._scores = self.newest, transitions, []
+            self._send("candidate", self.candidate)
+
+    def unjudged(self) -> bool:
+        return bool(self.offers or (self.newest and self.newest.updates and self.newest.version > self._judged))
+
+    def score(self, version: int, episode_return: float, now: float) -> None:
+        """Count one of an evaluator's episodes."""
+        if self.candidate is None or version != self.candidate.version:
+            return
+        self._scores.append(episode_return)
+        if len(self._scores) < self._settings.evaluation.episodes:
+            return
+        judged, mean, bar = self.candidate, statistics.fmean(self._scores), self._settings.evaluation.pass_return
+        self.candidate, self._judged = None, version
+        best = self.best is None or mean >= self.best[0]
+        passed = best if bar is None else mean >= bar
+        log.info(
+            f"policy {version} scored {mean:.4g}: {'passed' if passed else 'not passed'}{', the best so far' * best}"
+        )
+        if best:
+            self.best = (mean, version)
+            write_atomically(self._folder / "best.onnx", judged.model)
+        if passed or best:
+            self._keep(judged)
+        with self._journal.transaction():
+            self._journal.insert("evaluations", [(version, now, self._judged_from, mean, passed)])
+        if passed:
+            self._passed.append(version)
+            if self.pinned not in self._passed:
+                self._send("passed", judged)
+
+    def _release(self, release: Release, now: float, transitions: int) -> None:
+        # Stored before it is published, so that no restart gives the number to another policy.
+        with self._journal.transaction():
+            self._journal.insert("policies", [(release.version, now, transitions, release.updates)])
+        self.newest, self._offered_at, self.wanted = release, now, False
+        if release.keep:
+            self._keep(release)
+        if not self.pinned:
+            self._send("newest", release)
+
+    def _send(self, channel: wire.Channel, release: Release) -> None:
+        self._publish(
+            channel, wire.encode(wire.PolicyMessage(run=self._run, version=release.version, model=release.model))
+        )
+
+    def _path(self, version: int) -> Path:
+        return self._folder / "policies" / f"{version}.onnx"
+
+    def _load(self, version: int) -> Release:
+        return Release(version, self._path(version).read_bytes())
+
+    def _kept(self) -> list[int]:
+        return sorted(int(path.stem) for path in (self._folder / "policies").glob("*.onnx") if path.stem.isdigit())
+
+    def _keep(self, release: Release) -> None:
+        write_atomically(self._path(release.version), release.model)
+        needed = {release.version, self.pinned, self.best and self.best[1], *self._passed[-1:]}
+        for version in self._kept()[:-_KEPT]:
+            if version not in needed:
+                self._path(version).unlink()

@@ -1,0 +1,101 @@
+"""Who belongs to the run: joining, returning and being refused."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from gymnasium.spaces import Dict
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.transition import record_type
+
+_IN_FLIGHT_SECONDS = 1.0
+_GOAL_KEYS = {"achieved_goal", "desired_goal"}
+
+
+class Refusal(Exception):
+    """Why a robot may not join. Both sides show it."""
+
+
+@dataclass
+class Member:
+    """The process that holds a robot's name."""
+
+    hello: wire.Hello
+    report: wire.Report
+    heard_at: float
+    limit: int = 0
+    rivals: dict[str, float] = field(default_factory=dict)
+    returns: deque[float] = field(default_factory=lambda: deque(maxlen=20))
+    durations: deque[tuple[float, float, int]] = field(default_factory=lambda: deque(maxlen=100))
+    """Ticks, seconds and transitions of the latest batches."""
+
+    def connected(self, now: float) -> bool:
+        return self.report.phase != "left" and now - self.heard_at < wire.SILENCE
+
+
+def misfit(settings: Settings, spaces: Spaces) -> str | None:
+    """Why these settings cannot train a robot with these spaces, or None."""
+    given = settings.hyperparameters
+    if spaces.discrete != (settings.algorithm == "dqn"):
+        return (
+            f"{settings.algorithm} cannot act in {spaces.action}; use algorithm:={'dqn' if spaces.discrete else 'sac'}"
+        )
+    if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
+        return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"
+    if given.policy and (given.policy == "MultiInputPolicy") != isinstance(spaces.observation, Dict):
+        return f"hyperparameters.policy {given.policy} does not fit the observation space {spaces.observation}; leave it out"
+    if (size := record_type(spaces).itemsize) > wire.MAX_BYTES // 2:
+        return f"one transition takes {size} bytes, over the limit of {wire.MAX_BYTES // 2}"
+    return None
+
+
+class Roster:
+    def __init__(self, settings: Settings, run: str, spaces: Spaces | None) -> None:
+        self.spaces = spaces
+        self.members: dict[str, Member] = {}
+        self._settings, self._run = settings, run
+
+    def connected(self, now: float) -> dict[str, Member]:
+        return {name: member for name, member in self.members.items() if member.connected(now)}
+
+    def admit(self, report: wire.Report, now: float) -> Member | None:
+        """The member who sent this report, or None while that is undecided. Raises Refusal."""
+        if report.run not in ("", self._run):
+            raise Refusal("it belongs to another run; restart it to join this one")
+        member = self.members.get(report.robot)
+        if member and member.report.session == report.session:
+            member.heard_at = now
+            if report.clock >= member.report.clock:
+                member.report = report
+            return member
+        if report.hello is None or report.phase == "left":
+            return None
+        if member and member.connected(now):
+            # The ROS graph shows a killed node for 20 s, so only a later sign of life proves that the name is taken.
+            if member.heard_at > member.rivals.setdefault(report.session, now) + _IN_FLIGHT_SECONDS:
+                raise Refusal(f"the name '{report.robot}' is already in use by a running robot")
+            return None
+        if member is None and len(self.members) >= MAX_ROBOTS:
+            raise Refusal(f"a run takes at most {MAX_ROBOTS} robots")
+        if report.hello.gated and self._settings.evaluation.pass_return is None:
+            raise Refusal("a gated robot needs evaluation.pass_return on the learner")
+        self._check_spaces(report.hello)
+        log.info(f"{report.robot} {'returned' if member else 'joined'}")
+        member = self.members[report.robot] = Member(report.hello, report, now)
+        return member
+
+    def _check_spaces(self, hello: wire.Hello) -> None:
+        try:
+            spaces = Spaces.parse(hello.spaces)
+        except ValueError as error:
+            raise Refusal(str(error)) from error
+        if (
+            reason := self.spaces.mismatch(spaces, "the run", "this robot")
+            if self.spaces
+            else misfit(self._settings, spaces)
+        ):
+            raise Refusal(reason)
+        self.spaces = self.spaces or spaces

@@ -1,0 +1,69 @@
+"""A run's newest checkpoint as a zip that plain Stable-Baselines3 loads."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.learner.checkpoints import load_checkpoint
+from ros_offpolicy.learner.journal import Journal
+from ros_offpolicy.learner.models import CLASSES, SpacesOnly, build_model
+from ros_offpolicy.learner.normalizer import Moments
+from ros_offpolicy.learner.training import Training
+
+# SB3 has no class for these critics, but their actors are those of the plain algorithm.
+_PLAIN = {"droq": "sac", "d4pg": "ddpg"}
+
+
+def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
+    with contextlib.closing(Journal(run_dir / "journal.db")) as journal:
+        spaces, checkpoint = journal.spaces(), load_checkpoint(run_dir)
+    if spaces is None or checkpoint is None:
+        raise SettingsError(f"{run_dir} has no checkpoint yet; ask for one with: ros-offpolicy control checkpoint")
+    given, algorithm = settings.hyperparameters, _PLAIN.get(settings.algorithm, settings.algorithm)
+    trained = given.model_copy(update={"buffer_size": 1, "prioritized_replay": False, "replay_buffer_kwargs": None})
+    settings = settings.model_copy(update={"hyperparameters": trained, "device": "cpu", "tuned_update": False})
+    training = Training(settings, spaces, checkpoint)
+    model = training.model
+    if algorithm != settings.algorithm:
+        network = {
+            key: value for key, value in (given.policy_kwargs or {}).items() if key not in ("dropout_rate", "n_atoms")
+        }
+        plain = trained.model_copy(
+            update={"policy_kwargs": network, "policy_delay": None, "v_min": None, "v_max": None}
+        )
+        model = build_model(settings.model_copy(update={"algorithm": algorithm, "hyperparameters": plain}), spaces)
+        for actor in filter(None, (model.actor, getattr(model, "actor_target", None))):
+            actor.load_state_dict(training.model.actor.state_dict())
+        log.info(f"SB3 has no {settings.algorithm}: the zip holds the trained actor, with untrained critics")
+    model.buffer_size = given.buffer_size
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with output.open("wb") as file:
+        model.save(file)
+    log.info(f"wrote {output}; load it with {CLASSES[algorithm].__name__}.load")
+    if given.normalize:
+        beside = output.with_name(f"{output.stem}_vecnormalize.pkl")
+        _vec_normalize(training).save(str(beside))
+        log.info(f"wrote {beside}; load it with VecNormalize.load")
+
+
+def _vec_normalize(training: Training) -> VecNormalize:
+    normalizer, spaces = training.normalizer, training.spaces
+    options = normalizer.options.model_dump() | {"norm_obs": bool(normalizer.keys)}
+    keys = normalizer.keys if spaces.keyed else None
+    wrapper: Any = VecNormalize(
+        DummyVecEnv([lambda: SpacesOnly(spaces)]), gamma=training.model.gamma, norm_obs_keys=keys, **options
+    )
+    for key, moments in zip(normalizer.keys, normalizer.moments, strict=True):
+        _copy(moments, wrapper.obs_rms[key] if spaces.keyed else wrapper.obs_rms)
+    _copy(normalizer.returns, wrapper.ret_rms)
+    return wrapper
+
+
+def _copy(moments: Moments, into: RunningMeanStd) -> None:
+    into.mean, into.var, into.count = moments.mean.numpy(), moments.var.numpy(), float(moments.count)

@@ -1,0 +1,104 @@
+"""The state of the fleet, with the reason for whatever is not moving."""
+
+import statistics
+import uuid
+from collections import deque
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.learner.intake import Intake
+from ros_offpolicy.learner.roster import Member
+
+_RATE_SECONDS = 5.0
+_BEHIND_SECONDS = 5.0
+
+
+class Watch:
+    """Makes a status from the intake's counters, and keeps enough history for rates. Runs on the intake thread."""
+
+    def __init__(self, intake: Intake) -> None:
+        self.learner = uuid.uuid4().hex[:16]
+        self._intake = intake
+        self._started = intake.now()
+        self._history: deque[tuple[float, int | None, dict[str, int]]] = deque()
+
+    def uptime(self) -> float:
+        return self._intake.now() - self._started
+
+    def status(self, state: str) -> wire.Status:
+        intake, pacing, now = self._intake, self._intake.pacing, self._intake.now()
+        robots = {name: wire.RobotStatus() for name in intake.settings.groups()}
+        for session in intake.ledger.sessions.values():
+            robot = robots.setdefault(session.robot, wire.RobotStatus())
+            robot.waiting_for = "a restart"
+            robot.transitions += session.transitions
+            robot.episodes += session.episodes
+            robot.dropped += session.dropped + session.lost
+            robot.rejected += session.rejected
+        updates = None if state == "starting" else pacing.updates  # a checkpoint's count is no progress
+        self._history.append((now, updates, {name: robot.transitions for name, robot in robots.items()}))
+        while len(self._history) > 2 and now - self._history[1][0] >= _RATE_SECONDS:
+            self._history.popleft()
+        then, _, counts = self._history[0]
+        for name, member in intake.roster.members.items():
+            self._describe(robots[name], member, now)
+            robots[name].rate = (robots[name].transitions - counts.get(name, 0)) / (now - then) if now > then else 0.0
+        since, before = next(((at, count) for at, count, _ in self._history if count is not None), (now, 0))
+        update_rate = (pacing.updates - before) / (now - since) if now > since else 0.0
+        releases = intake.releases
+        return wire.Status(
+            run=intake.run,
+            learner=self.learner,
+            uptime=self.uptime(),
+            run_dir=str(intake.journal.path.parent),
+            state=state,
+            transitions=pacing.transitions,
+            total_transitions=pacing.total,
+            updates=pacing.updates,
+            updates_owed=pacing.owed(),
+            update_rate=update_rate,
+            policy=releases.newest.version if releases.newest else 0,
+            pinned_policy=releases.pinned,
+            best_policy=releases.best[1] if releases.best else 0,
+            best_return=releases.best[0] if releases.best else None,
+            malformed=intake.malformed,
+            warnings=self._warnings(robots, update_rate) if state in ("starting", "training") else [],
+            robots=robots,
+        )
+
+    def _describe(self, robot: wire.RobotStatus, member: Member, now: float) -> None:
+        robot.role, robot.real_time, robot.connected = member.hello.role, member.hello.real_time, member.connected(now)
+        robot.backlog, robot.policy = member.report.backlog, member.report.policy
+        if robot.connected:
+            robot.waiting_for = member.report.waiting_for
+        elif member.report.phase != "left":
+            robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
+        elif self._intake.ending:
+            robot.waiting_for = ""
+        if member.returns:
+            robot.mean_return = statistics.fmean(member.returns)
+        if member.durations:
+            ticks, seconds, count = map(sum, zip(*member.durations, strict=True))
+            robot.mean_duration, robot.mean_seconds = ticks / count, seconds / count
+        for (published,) in self._intake.journal.query("SELECT time FROM policies WHERE version = ?", robot.policy):
+            robot.policy_age = now - published
+
+    def _warnings(self, robots: dict[str, wire.RobotStatus], update_rate: float) -> list[str]:
+        pacing, warnings = self._intake.pacing, []
+        if not any(robot.connected for robot in robots.values()):
+            if self._intake.roster.members:
+                warnings.append("no robots are left; waiting for one to join (ros-offpolicy robot robot:=NAME)")
+            elif self.uptime() > 15:
+                warnings.append(
+                    "no robot has joined; check that each has the same namespace, ROS_DOMAIN_ID and discovery"
+                )
+        inflow = sum(robot.rate for robot in robots.values() if robot.real_time and robot.role != "evaluator")
+        if 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:
+            warnings.append(
+                f"the learner is {pacing.owed()} updates behind its real-time robots; "
+                f"lower updates_per_transition to {update_rate / inflow:.2g}, or use smaller networks or a faster device"
+            )
+        if pacing.starved:
+            warnings.append(
+                "replay has nothing to sample yet: HER needs a finished episode, and a replay_share above 0"
+            )
+        return warnings

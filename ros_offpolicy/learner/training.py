@@ -1,0 +1,149 @@
+"""Replay, networks and optimisers: everything that an update reads or changes."""
+
+import contextlib
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.utils import polyak_update
+
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.transition import Transitions
+from ros_offpolicy.learner.feed import Feed
+from ros_offpolicy.learner.journal import Arrival, Journal
+from ros_offpolicy.learner.models import build_model, load_initial_policy
+from ros_offpolicy.learner.normalizer import Normalizer
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.replay import OVERRIDES, Replay
+from ros_offpolicy.learner.tuned import obstacle, tune
+
+
+def configure_torch(settings: Settings) -> None:
+    spare = len(os.sched_getaffinity(0)) - len(settings.local_robots())
+    torch.set_num_threads(settings.threads or max(1, min(4, spare)))
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into them, and they are slow
+    torch.distributions.Distribution.set_default_validate_args(False)
+
+
+class Training:
+    def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
+        given = settings.hyperparameters
+        self.settings, self.spaces = settings, spaces
+        self.replay = Replay(
+            spaces, given.buffer_size, given.gamma, given.prioritized_replay, bool(given.replay_buffer_class)
+        )
+        self.model = model = build_model(settings, spaces)
+        self.normalizer = Normalizer(spaces, given.normalize, given.gamma).to(model.device)
+        self.updates = 0
+        self._normalized_until = -1
+        self._target_clock: float | None = None
+        if checkpoint:
+            self._restore(checkpoint)
+        elif settings.initial_policy:
+            load_initial_policy(model, settings.initial_policy)
+        self._fresh = checkpoint is None
+        self.feed = model.replay_buffer = Feed(
+            self.replay, self.normalizer, given, model.device, settings.seed + self.updates
+        )
+        torch.manual_seed(settings.seed + self.updates)
+        self.obstacle = obstacle(settings, model)
+        """Why the tuned update is not in use, or None."""
+        self._tuned = None if self.obstacle else tune(model)
+        self.apply_shares()
+
+    def apply_shares(self) -> None:
+        self._groups = self.settings.groups()
+        self.replay.lanes.share(self._share_of)
+
+    def load_demonstrations(self) -> None:
+        for run in self.settings.demonstrations.runs:
+            with contextlib.closing(Journal(Path(run).expanduser() / "journal.db")) as journal:
+                spaces = journal.spaces()
+                if reason := self.spaces.mismatch(spaces, "this run", run) if spaces else f"{run} holds no transitions":
+                    raise SettingsError(f"demonstrations.runs: {reason}")
+                for arrival in journal.read():
+                    self._add(DEMONSTRATIONS, (run, arrival.session), arrival.transitions, np.array(self._fresh))
+            log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
+
+    def absorb(self, arrival: Arrival) -> None:
+        self._add(arrival.robot, arrival.session, arrival.transitions, arrival.ids > self._normalized_until)
+        self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
+
+    def update(self, count: int, pacing: Pacing) -> None:
+        """Do `count` critic updates, and what SB3's collection loop would do between them."""
+        model, given = self.model, self.settings.hyperparameters
+        train = self._tuned.train if self._tuned else model.train
+        # SAC and TQC count their target interval within one call, and DQN updates its target outside `train`.
+        interval = 1 if self.spaces.discrete else given.target_update_interval or 1
+        singly, tau = self.spaces.discrete or interval > 1, model.tau
+        if interval > 1:
+            model.target_update_interval = 1
+        for steps in [1] * count if singly else [count]:
+            model._current_progress_remaining = max(0.0, 1 - pacing.learned_from() / pacing.total)
+            if self.spaces.discrete:
+                self._follow_dqn_target(pacing.learned_from())
+            model.tau = tau if self.updates % interval == 0 else 0.0
+            train(steps, model.batch_size)
+            model.tau = tau
+            self.updates = pacing.updates = self.updates + steps
+
+    def require_finite(self) -> None:
+        if not all(torch.isfinite(tensor.sum()) for tensor in self._tensors()):
+            raise Failure(
+                f"the networks' weights are no longer finite after {self.updates} updates, and were neither published nor saved. "
+                "Lower hyperparameters.learning_rate, or scale the rewards and observations"
+            )
+
+    def state(self) -> dict[str, Any]:
+        if self._tuned:
+            self._tuned.share_optimizer_steps()
+        log_alpha = getattr(self.model, "log_ent_coef", None)
+        return {
+            "updates": self.updates,
+            "parameters": self.model.get_parameters(),
+            "log_ent_coef": None if log_alpha is None else log_alpha.detach(),
+            "normalizer": self.normalizer.state_dict(),
+            "normalized_until": self._normalized_until,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.model.set_parameters(state["parameters"])
+        if state["log_ent_coef"] is not None:
+            self.model.log_ent_coef.data.copy_(state["log_ent_coef"])
+        self.normalizer.load_state_dict(state["normalizer"])
+        self.updates = self.model._n_updates = state["updates"]
+        self._normalized_until = state["normalized_until"]
+
+    def _tensors(self) -> list[torch.Tensor]:
+        log_alpha = getattr(self.model, "log_ent_coef", None)
+        tensors = [*self.model.policy.state_dict().values(), *self.normalizer.buffers()]
+        return tensors if log_alpha is None else [*tensors, log_alpha.detach()]
+
+    def _add(self, robot: str, session: Hashable, transitions: Transitions, unseen: np.ndarray) -> None:
+        self.replay.add(robot, session, transitions)
+        if unseen.any() and self._share_of(robot)[1] != 0:
+            self.normalizer.update(session, transitions.select(unseen))
+
+    def _share_of(self, lane: str) -> tuple[str, float | None]:
+        robot = lane.removesuffix(OVERRIDES)
+        group = self._groups.get(robot, "")
+        share = self.settings.robots[group].replay_share if group else None
+        if robot == DEMONSTRATIONS or (lane != robot and share != 0):
+            return DEMONSTRATIONS, self.settings.demonstrations.replay_share
+        return group, share
+
+    def _follow_dqn_target(self, transitions: float) -> None:
+        """SB3 counts the interval in transitions, and collects `train_freq` of them between bursts of updates."""
+        model, rollout = self.model, self.settings.hyperparameters.steps_per_rollout("dqn") or 1
+        clock = transitions // rollout * rollout // model.target_update_interval
+        if self._target_clock is not None and clock > self._target_clock:
+            tau = 1 - (1 - model.tau) ** (clock - self._target_clock)
+            polyak_update(model.q_net.parameters(), model.q_net_target.parameters(), tau)
+            polyak_update(model.batch_norm_stats, model.batch_norm_stats_target, 1.0)
+        self._target_clock = clock

@@ -1,0 +1,106 @@
+"""Several ReLU MLPs of one shape, computed as one batched product for each layer."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ros_offpolicy.learner.tuned.flat import Flat
+
+_NARROW = 32
+"""BLAS is several times slower at a product with few columns than at its transpose."""
+_relu_backward = torch.ops.aten.threshold_backward.grad_input
+_norm_backward = torch.ops.aten.native_layer_norm_backward.default
+
+
+class Layer(NamedTuple):
+    """Views of the parameters or of their gradients, each with the networks along the first axis."""
+
+    weight: Tensor
+    bias: Tensor
+    gain: Tensor | None = None
+    shift: Tensor | None = None
+
+
+class Stack:
+    """Activations are (networks, batch, features). `heads` are last layers that lie side by side in one network."""
+
+    def __init__(self, networks: Sequence[Any], optimizer: Any = None, heads: Sequence[nn.Linear] = ()) -> None:
+        self.count = len(networks)
+        linears = [
+            *zip(*([m for m in net if isinstance(m, nn.Linear)] for net in networks), strict=True),
+            *([heads] if heads else []),
+        ]
+        norms = list(zip(*([m for m in net if isinstance(m, nn.LayerNorm)] for net in networks), strict=True))
+        self._dropout = next((m.p for m in networks[0] if isinstance(m, nn.Dropout)), 0.0)
+        groups = [[getattr(m, name) for m in modules] for modules in linears + norms for name in ("weight", "bias")]
+        self.flat = Flat([parameter for group in groups for parameter in group], optimizer)
+        self._layers, self._gradients = [], []
+        for i, modules in enumerate(linears):
+            parts = [self.flat.views(groups[2 * i], self.count, -1, modules[0].in_features)]
+            rows = [2 * i + 1, *((2 * (len(linears) + i), 2 * (len(linears) + i) + 1) if i < len(norms) else ())]
+            parts += [self.flat.views(groups[row], self.count, 1, -1) for row in rows]
+            self._layers.append(Layer(*(values for values, _ in parts)))
+            self._gradients.append(Layer(*(gradient for _, gradient in parts)))
+        self._first = [Layer(layer.weight[:1], layer.bias[:1]) for layer in self._layers]
+        self._tape: list[tuple[Layer, Tensor, Any]] = []
+
+    def forward(self, inputs: Tensor, first_only: bool = False) -> Tensor:
+        *hidden, last = self._first if first_only else self._layers
+        x, norm = inputs.expand(len(last.weight), -1, -1), None
+        self._tape = []
+        for layer in hidden:
+            self._tape.append((layer, x, norm))
+            x = torch.bmm(x, layer.weight.mT).add_(layer.bias)
+            if layer.gain is not None:
+                x, norm = self._drop_and_normalize(x, layer)
+            x.relu_()
+        self._tape.append((last, x, norm))
+        return torch.bmm(last.weight, x.mT).mT + last.bias
+
+    def backward(self, gradient: Tensor, rows: int | None = None) -> None:
+        """Write the parameters' gradient, given that of the latest output's first `rows`."""
+        self._backward(gradient, rows, True)
+
+    def action_gradient(self, gradient: Tensor, actions: int) -> Tensor:
+        """The gradient of the last inputs, summed over the networks, given that of the latest output."""
+        gradient = self._backward(gradient, None, False)
+        return torch.bmm(self._tape[0][0].weight[:, :, -actions:].mT, gradient.mT).sum(0).T
+
+    def _backward(self, g: Tensor, rows: int | None, learning: bool) -> Tensor:
+        for i in reversed(range(len(self._tape))):
+            (layer, x, norm), out = self._tape[i], self._gradients[i]
+            x = x if rows is None else x[:, :rows]
+            if learning:
+                if x.shape[2] < _NARROW:
+                    out.weight.copy_(torch.bmm(x.mT, g).mT)
+                else:
+                    torch.bmm(g.mT, x, out=out.weight)
+                torch.sum(g, 1, keepdim=True, out=out.bias)
+            if i:
+                g = g * layer.weight if g.shape[2] == 1 else torch.bmm(g, layer.weight)
+                _relu_backward(g, x, 0, grad_input=g)
+                if norm:
+                    g = self._through_norm(g, norm, i - 1, learning)
+        return g
+
+    def _drop_and_normalize(self, x: Tensor, layer: Any) -> tuple[Tensor, Any]:
+        # A Poisson number of random places drops each independently, at a hundredth of the cost of a whole mask.
+        hits = int(torch.poisson(torch.tensor(-x.numel() * math.log1p(-self._dropout)))) if self._dropout else 0
+        dropped = torch.randint(x.numel(), (hits,))
+        x.view(-1).index_fill_(0, dropped, 0)
+        # Dropout's scaling by 1 / (1 - p) cancels in LayerNorm, except against its epsilon.
+        normal, mean, scale = torch.native_layer_norm(x, x.shape[2:], None, None, 1e-5 * (1 - self._dropout) ** 2)
+        return torch.addcmul(layer.shift, normal, layer.gain), (x, normal, mean, scale, dropped)
+
+    def _through_norm(self, g: Tensor, norm: Any, index: int, learning: bool) -> Tensor:
+        x, normal, mean, scale, dropped = norm
+        layer: Any = self._layers[index]
+        if learning:
+            torch.sum(normal.mul_(g), 1, keepdim=True, out=self._gradients[index].gain)
+            torch.sum(g, 1, keepdim=True, out=self._gradients[index].shift)
+        g = _norm_backward(g.mul_(layer.gain), x, x.shape[2:], mean, scale, None, None, (True, False, False))[0]
+        g.view(-1).index_fill_(0, dropped, 0)
+        return g

@@ -1,0 +1,141 @@
+"""The same arithmetic as SB3's `train()`, on the same stream of random numbers."""
+
+import math
+from typing import Any
+
+import torch
+from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
+from torch import Tensor
+
+from ros_offpolicy.learner.tuned.flat import Flat
+from ros_offpolicy.learner.tuned.stack import Stack
+
+_SQUASH_EPSILON = 1e-6
+
+
+class TunedUpdate:
+    def __init__(self, model: Any, actor: Stack) -> None:
+        self.model, self.actor = model, actor
+        self.critics = Stack(model.critic.q_networks, model.critic.optimizer)
+        self.targets = Stack(model.critic_target.q_networks)
+        self.learned = [actor.flat, self.critics.flat]
+        self.rate = 0.0
+        self.losses: dict[str, Any] = {}
+        """Functions that give the latest losses. Only those of a call's last update are ever computed."""
+
+    @torch.inference_mode()
+    def train(self, gradient_steps: int, batch_size: int) -> None:
+        model = self.model
+        self.rate = model.lr_schedule(model._current_progress_remaining)
+        batch = model.replay_buffer.sample(batch_size, batches=gradient_steps)
+        before, after = (
+            model.actor.extract_features(x, model.actor.features_extractor)
+            for x in (batch.observations, batch.next_observations)
+        )
+        columns = (
+            before,
+            after,
+            torch.cat([before, batch.actions], 1),
+            batch.rewards,
+            (1 - batch.dones) * batch.discounts,
+        )
+        for parts in zip(*(column.split(batch_size) for column in columns), strict=True):
+            model._n_updates += 1
+            self.update(*parts)
+        model.logger.record("train/learning_rate", self.rate)
+        for name, loss in self.losses.items():
+            model.logger.record(f"train/{name}", float(loss()))
+
+    def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
+        raise NotImplementedError
+
+    def fit_critics(self, pairs: Tensor, target: Tensor, weight: float) -> None:
+        """One step on `weight` times the sum of the critics' mean squared errors."""
+        errors = self.critics.forward(pairs).sub_(target)
+        self.critics.backward(errors * (2 * weight / len(pairs)))
+        self.critics.flat.step(self.rate)
+        self.losses["critic_loss"] = lambda: weight * errors.square().sum() / len(pairs)
+
+    def share_optimizer_steps(self) -> None:
+        for flat in self.learned:
+            flat.share_steps()
+
+
+class TunedSAC(TunedUpdate):
+    """SAC. DroQ differs in its critics' layers, in delaying the actor, and in giving it the critics' mean."""
+
+    def __init__(self, model: Any) -> None:
+        actor = model.actor
+        super().__init__(model, Stack([actor.latent_pi], actor.optimizer, [actor.mu, actor.log_std]))
+        self._droq = hasattr(model, "policy_delay")
+        self._delay = model.policy_delay if self._droq else 1
+        self._log_alpha = Flat([model.log_ent_coef], model.ent_coef_optimizer) if model.ent_coef_optimizer else None
+        self.learned += [self._log_alpha] if self._log_alpha else []
+
+    def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
+        model, size, width = self.model, len(before), pairs.shape[1] - before.shape[1]
+        alpha = math.exp(self._log_alpha.values.item()) if self._log_alpha else float(model.ent_coef)
+        actors_turn = model._n_updates % self._delay == 0
+
+        # One pass through the actor serves both the observations and the next ones.
+        inputs = torch.cat([before, after]) if actors_turn else after
+        noise = torch.cat([torch.randn(size, width) for _ in range(1 + actors_turn)])
+        mean, raw_log_std = self.actor.forward(inputs)[0].split(width, 1)
+        log_std = raw_log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
+        spread = log_std.exp().mul_(noise)
+        actions = (mean + spread).tanh_()
+        slope = 1 - actions * actions
+        padded = slope + _SQUASH_EPSILON
+        # Minus the log-probability of each action.
+        surprise = padded.log().add_(log_std).addcmul_(noise, noise, value=0.5).sum(1, keepdim=True)
+        surprise += 0.5 * width * math.log(2 * math.pi)
+
+        next_q = self.targets.forward(torch.cat([after, actions[-size:]], 1)).amin(0)
+        self.fit_critics(pairs, torch.addcmul(rewards, discounts, next_q.add_(surprise[-size:], alpha=alpha)), 0.5)
+        self.targets.flat.values.lerp_(self.critics.flat.values, model.tau)
+        self.losses["ent_coef"] = lambda: alpha
+        if not actors_turn:
+            return
+
+        actions, surprise = actions[:size], surprise[:size]
+        q = self.critics.forward(torch.cat([before, actions], 1))
+        if self._droq:
+            chosen = torch.full_like(q, 1 / len(q))
+        else:
+            chosen = torch.zeros_like(q).scatter_(0, q.min(0, keepdim=True).indices, 1)
+        by_action = torch.addcdiv(-self.critics.action_gradient(chosen, width), actions, padded[:size], value=2 * alpha)
+        by_mean = by_action.mul_(slope[:size])
+        by_log_std = (by_mean * spread[:size]).sub_(alpha).mul_(log_std[:size] == raw_log_std[:size])
+        self.actor.backward(torch.cat([by_mean, by_log_std], 1).div_(size)[None], size)
+        self.actor.flat.step(self.rate)
+        if self._log_alpha:
+            torch.sub(surprise.mean(0), model.target_entropy, out=self._log_alpha.gradient)
+            self._log_alpha.step(self.rate)
+        self.losses["actor_loss"] = lambda: -(alpha * surprise + (chosen * q).sum(0)).mean()
+
+
+class TunedTD3(TunedUpdate):
+    """TD3, and DDPG, which is TD3 with one critic, no delay and no noise on the targets."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model, Stack([model.actor.mu], model.actor.optimizer))
+        self._actor_target = Stack([model.actor_target.mu])
+
+    def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
+        model, size, width = self.model, len(before), pairs.shape[1] - before.shape[1]
+        noise = torch.empty(size, width).normal_(0, model.target_policy_noise)
+        noise.clamp_(-model.target_noise_clip, model.target_noise_clip)
+        next_actions = noise.add_(self._actor_target.forward(after)[0].tanh_()).clamp_(-1, 1)
+        next_q = self.targets.forward(torch.cat([after, next_actions], 1)).amin(0)
+        self.fit_critics(pairs, torch.addcmul(rewards, discounts, next_q), 1.0)
+        if model._n_updates % model.policy_delay:
+            return
+
+        actions = self.actor.forward(before)[0].tanh_()
+        q = self.critics.forward(torch.cat([before, actions], 1), first_only=True)
+        by_action = self.critics.action_gradient(torch.full_like(q, -1 / size), width)
+        self.actor.backward((by_action * (1 - actions * actions))[None])
+        self.actor.flat.step(self.rate)
+        self.targets.flat.values.lerp_(self.critics.flat.values, model.tau)
+        self._actor_target.flat.values.lerp_(self.actor.flat.values, model.tau)
+        self.losses["actor_loss"] = lambda: -q.mean()

@@ -1,0 +1,111 @@
+"""One environment or a vector of them, as agents that each have their own stream of episodes."""
+
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from ros_offpolicy.core.spaces import Arrays, Spaces
+
+_INFO_KEYS = ("duration", "tick_rewards", "executed_action", "override", "interrupted", "is_success")
+
+
+class Step(NamedTuple):
+    agent: int
+    observation: bytes
+    action: np.ndarray
+    next_observation: bytes
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+class Agents(Protocol):
+    env: Any
+    spaces: Spaces
+    count: int
+    seed: int | None
+    """For the next reset."""
+    between_episodes: bool
+
+    def observe(self) -> Arrays:
+        """What each agent sees now, after the resets that are due."""
+
+    def step(self, actions: np.ndarray) -> list[Step]:
+        """Act, and return the transitions that this finished."""
+
+
+def _pack(observations: Arrays, agent: int) -> bytes:
+    return b"".join([values[agent].tobytes() for values in observations.values()])
+
+
+class OneAgent:
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env, self.count = env, 1
+        self.spaces = Spaces.of(env.observation_space, env.action_space, getattr(env.unwrapped, "interface", None))
+        self.seed: int | None = None
+        self.between_episodes = True
+        self._now: Arrays = {}
+
+    def observe(self) -> Arrays:
+        if self.between_episodes:
+            self._now = self.spaces.copy_observation(self.env.reset(seed=self.seed)[0])
+            self.seed, self.between_episodes = None, False
+        return self._now
+
+    def step(self, actions: np.ndarray) -> list[Step]:
+        before = _pack(self._now, 0)
+        observation, reward, terminated, truncated, info = self.env.step(actions[0].copy())
+        self._now = self.spaces.copy_observation(observation)
+        self.between_episodes = bool(terminated or truncated)
+        return [
+            Step(0, before, actions[0], _pack(self._now, 0), _number(reward), bool(terminated), bool(truncated), info)
+        ]
+
+
+class ManyAgents:
+    def __init__(self, env: VectorEnv) -> None:
+        self.env, self.count = env, env.num_envs
+        self.spaces = Spaces.of(env.single_observation_space, env.single_action_space)
+        self.seed: int | None = None
+        self.between_episodes = True
+        mode = env.metadata.get("autoreset_mode", "NextStep")
+        self._mode = getattr(mode, "value", mode)
+        self._ended = np.zeros(self.count, bool)
+        self._now: Arrays = {}
+
+    def observe(self) -> Arrays:
+        if self.between_episodes:
+            self._now = self.spaces.copy_observation(self.env.reset(seed=self.seed)[0], self.count)
+            self.seed, self.between_episodes = None, False
+            self._ended[:] = False
+        elif self._mode == "Disabled" and self._ended.any():
+            observations, _ = self.env.reset(options={"reset_mask": self._ended.copy()})
+            self._now = self.spaces.copy_observation(observations, self.count)
+            self._ended[:] = False
+        return self._now
+
+    def step(self, actions: np.ndarray) -> list[Step]:
+        before = self._now
+        observations, rewards, terminated, truncated, infos = self.env.step(actions.copy())
+        self._now = self.spaces.copy_observation(observations, self.count)
+        # In NextStep mode, the step after an episode's end only resets: it is no transition.
+        acted = ~self._ended if self._mode == "NextStep" else np.ones(self.count, bool)
+        self._ended = np.logical_or(terminated, truncated)
+        steps = []
+        for i in np.flatnonzero(acted).tolist():
+            after, info = _pack(self._now, i), infos
+            if self._mode == "SameStep" and self._ended[i]:
+                after, info = _pack(self.spaces.copy_observation(infos["final_obs"][i]), 0), infos.get("final_info", {})
+            own = {
+                key: info[key][i] for key in _INFO_KEYS if key in info and (f"_{key}" not in info or info[f"_{key}"][i])
+            }
+            ends = bool(terminated[i]), bool(truncated[i])
+            steps.append(Step(i, _pack(before, i), actions[i], after, float(rewards[i]), *ends, own))
+        return steps
+
+
+def _number(reward: Any) -> float:
+    return reward.item() if isinstance(reward, np.ndarray) else float(reward)

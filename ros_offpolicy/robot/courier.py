@@ -1,0 +1,82 @@
+"""The thread that drives a robot's link, and delivers what is left when the robot stops."""
+
+import math
+import sqlite3
+import threading
+import time
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.log import log
+from ros_offpolicy.robot.link import Link
+from ros_offpolicy.robot.safety import Safety
+
+FLUSH_SECONDS = 0.1
+"""A transition is in the outbox this soon after its action ends. A killed robot loses only that tail."""
+ACTION_SECONDS, DELIVERY_SECONDS = 2.0, 3.0
+
+
+class Courier:
+    def __init__(self, link: Link, safety: Safety) -> None:
+        self.error: BaseException | None = None
+        self._link, self._safety = link, safety
+        self._acting_ends_at = math.inf
+        self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
+        self._thread.start()
+
+    def hurry(self) -> None:
+        """The robot was told to stop: wait only briefly for the action under way."""
+        self._acting_ends_at = min(self._acting_ends_at, time.monotonic() + ACTION_SECONDS)
+
+    def finish(self) -> None:
+        """The last transition was handed over. Returns once all are delivered, or after a bounded wait."""
+        self._acting_ends_at = min(self._acting_ends_at, time.monotonic())
+        self._link.wake.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        link = self._link
+        try:
+            while time.monotonic() < self._acting_ends_at:
+                self._turn()
+            self._turn()
+            while (
+                link.backlog()
+                and link.silence() < wire.SILENCE
+                and time.monotonic() < self._acting_ends_at + DELIVERY_SECONDS
+            ):
+                self._turn()
+            self._leave()
+        except (sqlite3.Error, OSError) as error:
+            self.error = Failure(f"cannot write the outbox: {error}; free some space, or set outbox_dir")
+        except BaseException as error:
+            self.error = error
+        finally:
+            self._safety.close()
+
+    def _turn(self) -> None:
+        link, safety = self._link, self._safety
+        link.wake.wait(FLUSH_SECONDS)
+        link.wake.clear()
+        link.waiting_for = safety.waiting_for
+        if safety.closing and link.phase == "running":
+            link.phase = "stopping"
+            link.report()
+        link.poll()
+        if link.refusal:
+            self.error = SettingsError(f"the learner refused {link.name}: {link.refusal}")
+        if link.refusal or (link.reply and link.reply.finished):
+            safety.close()
+        with safety.lock:
+            safety.lock.notify_all()
+
+    def _leave(self) -> None:
+        link = self._link
+        link.phase = "left"
+        link.report()
+        if link.outbox:
+            if link.outbox.count:
+                log.warning(
+                    f"{link.outbox.count} transitions wait in {link.outbox.path} until this robot rejoins its run"
+                )
+            link.outbox.close(remove_if_empty=not link.refusal)

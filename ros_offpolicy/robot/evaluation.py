@@ -1,0 +1,38 @@
+"""Scoring a policy file on whole episodes, without exploring."""
+
+import math
+import statistics
+from typing import Any
+
+from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.policy import Policy
+from ros_offpolicy.robot.recorder import horizon
+
+
+def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
+    policy.require_fit(agents.spaces)
+    # Each agent has a quota: taking the first episodes to end would favour the short ones.
+    left = [math.ceil((episodes - agent) / agents.count) for agent in range(agents.count)]
+    running = [[0.0, 0.0, 0.0] for _ in left]
+    finished, successes = [], []
+    while any(left):
+        for step in agents.step(policy.run(["action"], agents.observe())[0]):
+            reward, duration, _ = horizon(step)
+            totals = running[step.agent]
+            totals[:] = totals[0] + reward, totals[1] + 1, totals[2] + duration
+            if (step.terminated or step.truncated) and left[step.agent]:
+                left[step.agent] -= 1
+                finished.append(totals)
+                successes.append(step.info.get("is_success"))
+                running[step.agent] = [0.0, 0.0, 0.0]
+    returns, steps, ticks = zip(*finished, strict=True)
+    judged = any(success is not None for success in successes)
+    return {
+        "policy_version": policy.version,
+        "episodes": episodes,
+        "mean_return": statistics.fmean(returns),
+        "std_return": statistics.pstdev(returns),
+        "mean_steps": statistics.fmean(steps),
+        "mean_ticks": statistics.fmean(ticks),
+        "success_rate": statistics.fmean(map(bool, successes)) if judged else None,
+    }

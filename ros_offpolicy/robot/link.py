@@ -1,0 +1,176 @@
+"""The robot's side of delivery: join a run, send transitions until they are acknowledged, take new policies.
+
+The acting loop only calls `hand_over` and reads attributes. `poll`, on another thread, does all that may block.
+"""
+
+import math
+import threading
+import uuid
+from collections import deque
+from collections.abc import Callable
+from typing import Literal
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import Throttle, log
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.robot.outbox import Outbox, outbox_path
+from ros_offpolicy.robot.policy import Policy
+
+_BATCHES_IN_FLIGHT = 8
+_FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
+
+
+class Link:
+    def __init__(
+        self,
+        settings: Settings,
+        name: str,
+        hello: wire.Hello,
+        send: Callable[[bytes], None],
+        clock: Callable[[], float],
+        run: str = "",
+    ) -> None:
+        self.name, self.hello, self.run, self.clock = name, hello, run, clock
+        self.session = uuid.uuid4().hex[:16]
+        self.reply: wire.Reply | None = None
+        self.refusal = ""
+        self.policy: Policy | None = None
+        self.outbox: Outbox | None = None
+        self.phase: Literal["running", "stopping", "left"] = "running"
+        self.waiting_for = ""
+        self.wake = threading.Event()
+        """Set when `poll` has something urgent to do."""
+        self._settings, self._send = settings, send
+        self._spaces = Spaces.parse(hello.spaces)
+        self._fresh: deque[bytes] = deque()
+        self._replies: deque[bytes] = deque(maxlen=256)
+        self._newest_policy: deque[bytes] = deque(maxlen=1)
+        self._handed, self._wake_at = 0, math.inf
+        self._in_flight: deque[tuple[str, int]] = deque()
+        self._position = 0
+        self._heard_at = self._sent_at = -math.inf
+        self._retry_at, self._retry_after = math.inf, _FIRST_RETRY
+        self._throttle = Throttle()
+
+    def hand_over(self, record: bytes) -> None:
+        self._fresh.append(record)
+        self._handed += 1
+        if self._handed >= self._wake_at:
+            self._wake_at = math.inf
+            self.wake.set()
+
+    def has_credit(self) -> bool:
+        if self.reply is None or self.outbox is None:
+            return False
+        return self.reply.limit is None or self._handed - self.outbox.dropped.get(self.session, 0) < self.reply.limit
+
+    def silence(self) -> float:
+        """Seconds since the learner was last heard."""
+        return self.clock() - self._heard_at
+
+    def backlog(self) -> int:
+        return len(self._fresh) + (self.outbox.count if self.outbox else 0)
+
+    def receive_reply(self, payload: bytes) -> None:
+        self._replies.append(payload)
+        self.wake.set()
+
+    def receive_policy(self, payload: bytes) -> None:
+        self._newest_policy.append(payload)
+        self.wake.set()
+
+    def poll(self) -> None:
+        while self._replies:
+            try:
+                self._take_reply(wire.decode(wire.Reply, self._replies.popleft()))
+            except wire.WireError as error:
+                self._throttle.warn("reply", f"ignored a malformed reply: {error}")
+        if self.outbox and self._fresh:
+            self._store(self.outbox)
+        if self.reply and self._newest_policy:
+            self._take_policy(self._newest_policy.popleft())
+        if self.outbox and self.silence() < wire.SILENCE:
+            self._deliver(self.outbox)
+        if self.clock() - self._sent_at >= wire.HEARTBEAT:
+            self.report()
+
+    def report(self, batch: wire.Batch | None = None) -> None:
+        self._sent_at = self.clock()
+        report = wire.Report(
+            robot=self.name,
+            session=self.session,
+            run=self.run,
+            clock=self._sent_at,
+            phase=self.phase,
+            waiting_for=self.waiting_for[:1000],
+            policy=self.policy.version if self.policy else 0,
+            backlog=self.backlog(),
+            dropped=self.outbox.dropped if self.outbox else {},
+            # A learner that has restarted stays silent until it has been told who this is.
+            hello=self.hello if self.silence() > 3 * wire.HEARTBEAT else None,
+            batch=batch,
+        )
+        self._send(wire.encode(report))
+
+    def _take_reply(self, reply: wire.Reply) -> None:
+        if reply.session != self.session:
+            return
+        if self.run and reply.run != self.run:
+            self._throttle.warn(
+                "run", "the learner in this namespace belongs to another run; waiting for this robot's own"
+            )
+            return
+        if reply.refusal:
+            self.refusal = reply.refusal
+            return
+        if self.outbox is None:
+            self.run = reply.run
+            path = outbox_path(self._settings.outbox_dir, self.run, self.name)
+            self.outbox = Outbox(path, self.session, self._settings.outbox_limit_mb * 1e6, self.hello.real_time)
+            if self.outbox.count:
+                log.info(f"delivering {self.outbox.count} transitions from before this robot restarted")
+        returned = self.silence() >= wire.SILENCE
+        self._heard_at, self.reply = self.clock(), reply
+        progress = sum(self.outbox.acknowledge(session, below) for session, below in reply.acknowledged.items())
+        self._in_flight = deque(sent for sent in self._in_flight if sent[1] > reply.acknowledged.get(sent[0], 0))
+        if progress or returned:
+            self._retry_after = _FIRST_RETRY
+            self._retry_at = self._heard_at + (0 if returned else _FIRST_RETRY)
+        # Asking for more at half of the credit keeps a robot that the learner can follow from ever waiting.
+        self._wake_at = math.inf if reply.limit is None else (self._handed + reply.limit) / 2
+
+    def _store(self, outbox: Outbox) -> None:
+        dropped = outbox.dropped.get(self.session, 0)
+        outbox.add([self._fresh.popleft() for _ in range(len(self._fresh))])
+        if outbox.dropped.get(self.session, 0) > dropped:
+            self._throttle.warn(
+                "dropped",
+                f"the outbox is full: {outbox.dropped[self.session]} transitions dropped; raise outbox_limit_mb",
+            )
+
+    def _deliver(self, outbox: Outbox) -> None:
+        now = self.clock()
+        if self._in_flight and now >= self._retry_at:
+            self._in_flight.clear()
+            self._position = 0
+            self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
+        while (
+            outbox.count and len(self._in_flight) < _BATCHES_IN_FLIGHT and (found := outbox.batch_after(self._position))
+        ):
+            batch, self._position = found
+            if not self._in_flight:
+                self._retry_at = now + self._retry_after
+            self._in_flight.append((batch.session, batch.first + len(batch.records)))
+            self.report(batch)
+
+    def _take_policy(self, payload: bytes) -> None:
+        try:
+            message = wire.decode(wire.PolicyMessage, payload)
+            if message.run == self.run:
+                policy = Policy(message.model, "the learner's policy")
+                policy.require_fit(self._spaces)
+                self.policy, self._sent_at = policy, -math.inf  # the learner holds the next until this one is reported
+        except (wire.WireError, SettingsError) as error:
+            self._throttle.warn("policy", f"ignored a policy: {error}")

@@ -1,0 +1,109 @@
+"""The acting loop of a robot in training: observe, decide, act, hand the transition over."""
+
+import math
+
+import numpy as np
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.log import Throttle
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.exploration import Explorer
+from ros_offpolicy.robot.link import Link
+from ros_offpolicy.robot.recorder import Recorder
+from ros_offpolicy.robot.safety import Interrupted, Safety
+
+_FOR_CREDIT = "the learner to catch up"
+
+
+class ActingLoop:
+    def __init__(
+        self, settings: Settings, agents: Agents, link: Link, safety: Safety, talks_to_ros: bool = False
+    ) -> None:
+        self._settings, self._agents, self._link, self._safety = settings, agents, link, safety
+        self._role = link.hello.role
+        # A world that keeps moving, or an episode that is being scored, cannot be left waiting half way.
+        self._whole_episodes = talks_to_ros or self._role == "evaluator"
+        self._talks_to_ros = talks_to_ros
+        self._recorder = Recorder(agents.spaces, agents.count, self._role == "evaluator")
+        self._throttle = Throttle()
+
+    def run(self) -> None:
+        """Act until the safety chain is closed."""
+        agents, link = self._agents, self._link
+        if not self._wait_for_turn():
+            return
+        assert link.reply and link.policy
+        agents.seed = seed = self._settings.robot_seed(link.name, link.reply.starts)
+        explorer = Explorer(agents.spaces, agents.count, seed + 2**31)
+        policy = link.policy
+        while self._wait_for_turn():
+            if agents.between_episodes or self._role != "evaluator":
+                policy = link.policy
+            try:
+                observations = agents.observe()
+            except Interrupted:
+                continue
+            how = link.reply.exploration
+            if self._role == "collector":
+                actions = explorer.act(policy, observations, how)
+            else:
+                actions = policy.run(["action"], observations)[0]
+            if not math.isfinite(actions.sum()):
+                self._abandon_episodes(actions)
+                continue
+            started = link.clock()
+            steps = agents.step(actions)
+            ended = link.clock()
+            for step in steps:
+                record = self._recorder.record(step, policy.version, ended, ended - started)
+                over = step.terminated or step.truncated
+                if self._role != "demonstrator" or step.info.get("override") or over:
+                    link.hand_over(record)
+                if over:
+                    explorer.end_episode(step.agent, how)
+
+    def discard(self, last: bool) -> None:
+        for record in self._recorder.discards(last):
+            self._link.hand_over(record)
+
+    def _abandon_episodes(self, actions: np.ndarray) -> None:
+        """An action that is not finite never reaches the environment."""
+        self._throttle.warn("action", f"the policy gave {actions}; is the observation finite? Starting a new episode")
+        if self._link.hello.real_time:
+            self._safety.stop("an action that is not finite")
+        self._agents.between_episodes = True
+        for agent in range(self._agents.count):
+            self._recorder.end_episode(agent)
+
+    def _wait_for_turn(self) -> bool:
+        safety = self._safety
+        if not self._obstacle():
+            return not safety.closing
+        self._link.wake.set()
+        with safety.lock:
+            while not safety.closing and (obstacle := self._obstacle()):
+                if obstacle == _FOR_CREDIT:
+                    safety.waiting_for = obstacle  # too frequent to log
+                else:
+                    safety.wait_for(obstacle)
+                safety.lock.wait(wire.HEARTBEAT)
+            safety.wait_for("")
+            return not safety.closing
+
+    def _obstacle(self) -> str:
+        link, between = self._link, self._agents.between_episodes
+        if self._talks_to_ros and not between and not self._safety.closing:
+            return ""  # the environment truncates the episode itself if it was stopped
+        if obstacle := self._safety.obstacle():
+            return obstacle
+        if link.reply is None:
+            return "a learner"
+        if link.policy is None:
+            return "a policy that passed evaluation" if link.hello.gated else "a policy"
+        if link.hello.real_time:
+            may_stop = between or self._agents.count > 1
+            return "the learner to return" if may_stop and link.silence() > self._settings.learner_timeout else ""
+        if link.has_credit() or (self._whole_episodes and not between):
+            return ""
+        return _FOR_CREDIT if link.silence() < wire.SILENCE else "the learner to return"

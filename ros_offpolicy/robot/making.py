@@ -1,0 +1,62 @@
+"""A robot's environment, made from the settings."""
+
+import importlib
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import channel_axis
+from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent
+from ros_offpolicy.robot.placement import Placement, placement
+
+
+def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agents:
+    name, options = settings.require_env(robot), settings.options(robot)
+    given = {key: getattr(options, key) for key in ("topic_namespace", "autostart", "use_sim_time")}
+    place.overrides = {key: value for key, value in given.items() if value is not None} | place.overrides
+    token, env = placement.set(place), None
+    try:
+        env = _make(name, options.env_kwargs)
+        env = _wrap(env, settings)
+        return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env)
+    except Exception as error:
+        if env is not None:
+            env.close()
+        cause = error if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+        raise SettingsError(f"cannot make the environment '{name}': {cause}") from error
+    finally:
+        placement.reset(token)
+
+
+def _make(name: str, kwargs: dict[str, Any]) -> Any:
+    module, _, attribute = name.rpartition(":")
+    factory = getattr(importlib.import_module(module), attribute, None) if module else None
+    env = factory(**kwargs) if callable(factory) else gymnasium.make(attribute, **kwargs)
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise SettingsError(f"it gave a {type(env).__name__}, not a Gymnasium environment")
+    return env
+
+
+def _wrap(env: Any, settings: Settings) -> Any:
+    for entry in settings.hyperparameters.env_wrapper or []:
+        for name, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
+            env = resolve(name, "env_wrapper")(env, **kwargs)
+    frames = settings.hyperparameters.frame_stack or 1
+    return _stack_frames(env, frames) if frames > 1 else env
+
+
+def _stack_frames(env: Any, frames: int) -> Any:
+    """Join frames as SB3's VecFrameStack does: along an image's channels, else along the last axis."""
+    space = env.observation_space
+    if isinstance(env, VectorEnv) or not isinstance(space, gymnasium.spaces.Box):
+        raise SettingsError("frame_stack needs a single environment with Box observations")
+    axis = channel_axis(space)
+    low, high = (np.concatenate([bound] * frames, axis) for bound in (space.low, space.high))
+    stacked = gymnasium.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+    joined = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
+    return gymnasium.wrappers.TransformObservation(stacked, lambda stack: np.concatenate(stack, axis), joined)

@@ -1,0 +1,75 @@
+"""Steps of an environment as records, numbered by episode and step."""
+
+import math
+
+import numpy as np
+
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.robot.agents import Step
+
+
+class Recorder:
+    def __init__(self, spaces: Spaces, agents: int, evaluating: bool = False) -> None:
+        self._action = spaces.action
+        self._size = t.record_type(spaces).itemsize
+        self._flags = t.EVALUATION if evaluating else 0
+        self._episodes = [0] * agents
+        self._steps = [0] * agents
+        self._returns = [0.0] * agents
+
+    def record(self, step: Step, policy: int, ended_at: float, seconds: float) -> bytes:
+        agent, info = step.agent, step.info
+        flags = self._flags | step.terminated * t.TERMINATED | step.truncated * t.TRUNCATED
+        action, reward, duration, ticks = step.action, step.reward, 1.0, b""
+        if info:
+            flags |= bool(info.get("override")) * t.OVERRIDE | bool(info.get("interrupted")) * t.INTERRUPTED
+            if info.get("is_success") is not None:
+                flags |= t.JUDGED | bool(info["is_success"]) * t.SUCCESS
+            if info.get("executed_action") is not None:
+                action = self._executed(info["executed_action"])
+            reward, duration, ticks = horizon(step)
+        if math.isfinite(reward):
+            self._returns[agent] += reward
+        place = agent, self._episodes[agent], self._steps[agent]
+        header = t.HEADER.pack(*place, policy, flags, seconds, ended_at, duration, reward, self._returns[agent])
+        self._steps[agent] += 1
+        if flags & t.ENDED:
+            self.end_episode(agent)
+        return b"".join((header, step.observation, action.tobytes(), step.next_observation, ticks))
+
+    def end_episode(self, agent: int) -> None:
+        if self._steps[agent]:
+            self._episodes[agent] += 1
+            self._steps[agent], self._returns[agent] = 0, 0.0
+
+    def discards(self, last: bool) -> list[bytes]:
+        """Records that ask the learner to discard each agent's current episode, or its last finished one."""
+        chosen = [
+            (agent, episode - last)
+            for agent, episode in enumerate(self._episodes)
+            if (episode > 0 if last else self._steps[agent] > 0)
+        ]
+        if not chosen:
+            raise ValueError("no episode has finished since it started" if last else "no episode is under way")
+        return [t.HEADER.pack(*place, 0, 0, t.DISCARD, 0, 0, 1, 0, 0).ljust(self._size, b"\0") for place in chosen]
+
+    def _executed(self, action: object) -> np.ndarray:
+        executed = np.asarray(action, self._action.dtype)
+        if executed.size != math.prod(self._action.shape):
+            raise Failure(
+                f"info['executed_action'] has the shape {executed.shape}, but actions have {self._action.shape}"
+            )
+        return executed
+
+
+def horizon(step: Step) -> tuple[float, float, bytes]:
+    """A step's undiscounted reward, its duration, and its packed tick rewards."""
+    duration = step.info.get("duration")
+    if step.info.get("tick_rewards") is None:
+        return step.reward, 1.0 if duration is None else float(duration), b""
+    ticks = np.asarray(step.info["tick_rewards"], "<f8").ravel()
+    if duration is not None and math.isfinite(duration) and duration != len(ticks):
+        raise Failure(f"info['duration'] is {duration}, but info['tick_rewards'] holds {len(ticks)} rewards")
+    return float(ticks.sum()), len(ticks) if duration is None else float(duration), ticks.tobytes()

@@ -1,0 +1,1 @@
+"""Everything that touches rclpy: topics, parameters, ROS environments and the nodes."""

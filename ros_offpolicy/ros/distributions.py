@@ -1,0 +1,58 @@
+"""Starting rclpy, with all that differs between Humble, Jazzy and Kilted."""
+
+import importlib
+import importlib.metadata
+import os
+import zlib
+from typing import Any
+
+import rclpy
+from rclpy.signals import SignalHandlerOptions
+
+from ros_offpolicy.core.files import ros_home, write_atomically
+
+_RCLPY = int(importlib.metadata.version("rclpy").split(".")[0])
+_HUMBLE, _FAST_DDS_3 = _RCLPY < 4, _RCLPY >= 8
+_DISCOVERY = ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
+_PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
+_LOCAL_PARTICIPANTS = range(32, 120)
+
+
+def start_ros(arguments: list[str] | None = None) -> None:
+    """Initialise rclpy once. It gets no signal handlers, because a stop command must still go out after SIGINT."""
+    if rclpy.ok():
+        return
+    environment = os.environ
+    own_profile = any(environment.get(name) for name in _PROFILES) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
+    if not (own_profile or environment.get("ROS_LOCALHOST_ONLY") or any(environment.get(name) for name in _DISCOVERY)):
+        environment.update({"ROS_LOCALHOST_ONLY": "1"} if _HUMBLE else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})
+    if not own_profile:
+        profile = _fast_dds_profile().encode()
+        path = ros_home() / f"fastdds_{zlib.crc32(profile):08x}.xml"
+        if not path.exists():
+            write_atomically(path, profile)
+        environment[_PROFILES[_FAST_DDS_3]] = str(path)
+    rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
+
+
+def _fast_dds_profile() -> str:
+    """Fast DDS repairs a lost packet only at its next heartbeat, every 3 s, and on localhost it finds only 32 processes."""
+    period = "heartbeat_period" if _FAST_DDS_3 else "heartbeatPeriod"
+    peers = ""
+    if os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST" and not _HUMBLE:
+        first = 7410 + 250 * int(os.environ.get("ROS_DOMAIN_ID") or 0)
+        locator = "<locator><udpv4><address>127.0.0.1</address><port>{}</port></udpv4></locator>"
+        ports = [first + 2 * i for i in _LOCAL_PARTICIPANTS if first + 2 * i < 2**16]
+        peers = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
+    return f"""<profiles xmlns="http://www.eprosima.com">
+      <participant profile_name="ros_offpolicy" is_default_profile="true"><rtps><builtin>{peers}</builtin></rtps></participant>
+      <data_writer profile_name="ros_offpolicy_writer" is_default_profile="true">
+        <times><{period}><sec>0</sec><nanosec>100000000</nanosec></{period}></times>
+      </data_writer>
+    </profiles>"""
+
+
+def no_qos_warnings() -> Any:
+    """Event callbacks for a subscription that is meant to match only some publishers."""
+    events = importlib.import_module("rclpy.qos_event" if _HUMBLE else "rclpy.event_handler")
+    return events.SubscriptionEventCallbacks(use_default_callbacks=False)

@@ -1,0 +1,77 @@
+"""The environment node: one robot in training. The main thread acts, one delivers, and one serves callbacks."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+
+import rclpy
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.signals import Signals
+from ros_offpolicy.robot.courier import ACTION_SECONDS, DELIVERY_SECONDS, Courier
+from ros_offpolicy.robot.link import Link
+from ros_offpolicy.robot.loop import ActingLoop
+from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.ros import parameters, services, topics
+from ros_offpolicy.ros.spinner import Spinner
+
+
+def run_robot(settings: Settings, name: str, run: str, signals: Signals, announce: Callable[[bool], None]) -> None:
+    """`announce` is told whether the robot is real-time, once that is known."""
+    namespace, options = settings.namespace, settings.options(name)
+    node = rclpy.create_node(name, namespace=namespace)
+    parameters.log_through(node, settings)
+    parameters.declare(node, settings)
+    safety = Safety()
+    # An environment may block for ever. By this time it has been halted, and its transitions delivered.
+    deadline = threading.Timer(ACTION_SECONDS + DELIVERY_SECONDS + 1, os._exit, [0])
+    deadline.daemon = True
+    signals.on_stop(deadline.start)
+    signals.on_stop(safety.close)
+    if signals.stopped.is_set():
+        return
+
+    place = Placement(safety, f"/{namespace}/{name}", demonstrating=options.role == "demonstrator")
+    agents = make_agents(settings, name, place)
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(agents.env.close)
+        if options.role == "evaluator" and agents.count > 1:
+            raise SettingsError(f"{name} is an evaluator, which needs a single environment, not a vector of them")
+        real_time = place.talks_to_ros if options.real_time is None else options.real_time
+        announce(real_time)
+        hello = wire.Hello(spaces=agents.spaces.describe(), real_time=real_time, role=options.role, gated=options.gated)
+        send = topics.Sender(node, namespace, topics.TRANSITIONS)
+        link = Link(settings, name, hello, send, time.monotonic, run)
+        loop = ActingLoop(settings, agents, link, safety, place.talks_to_ros)
+
+        channel: wire.Channel = "candidate" if options.role == "evaluator" else "passed" if options.gated else "newest"
+        topics.policies(channel).subscribe(node, namespace, link.receive_policy)
+        topics.replies(name).subscribe(node, namespace, link.receive_reply)
+        actions: services.Actions = {
+            "pause": safety.pause,
+            "resume": safety.resume,
+            "discard": lambda: loop.discard(last=False),
+            "discard_last": lambda: loop.discard(last=True),
+        }
+        if real_time or place.talks_to_ros:
+            actions |= services.safety_actions(safety)
+            services.watch_emergency_stop(node, f"/{namespace}/emergency_stop", safety)
+        services.offer(node, f"/{namespace}/{name}", actions)
+
+        spinner = Spinner(node, safety.close)
+        cleanup.callback(spinner.close)
+        cleanup.callback(send.flush)
+        courier = Courier(link, safety)
+        cleanup.callback(courier.finish)
+        signals.on_stop(courier.hurry)
+        cleanup.callback(deadline.cancel)
+        cleanup.callback(safety.close)
+        loop.run()
+    if error := courier.error or spinner.error:
+        raise error

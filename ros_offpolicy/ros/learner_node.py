@@ -1,0 +1,194 @@
+"""The learner node. The main thread trains; the intake thread serves ROS and writes the journal."""
+
+import contextlib
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+
+import rclpy
+from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.log import Throttle, log
+from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
+from ros_offpolicy.core.signals import Signals
+from ros_offpolicy.learner.controls import Controls
+from ros_offpolicy.learner.folder import RunFolder
+from ros_offpolicy.learner.intake import Intake
+from ros_offpolicy.learner.status import Watch
+from ros_offpolicy.ros import parameters, services, topics
+
+_BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
+_STATUS_SECONDS = 0.5
+_LEAST_LINGER, _MOST_LINGER = 0.5, 4.0
+
+
+class Transport:
+    def __init__(self, node: Node, namespace: str) -> None:
+        self._node, self._namespace = node, namespace
+        self._replies: dict[str, topics.Sender] = {}
+        self._policies = {name: topics.Sender(node, namespace, topics.policies(name)) for name in wire.CHANNELS}
+
+    def reply(self, robot: str, payload: bytes) -> None:
+        if robot not in self._replies:
+            if len(self._replies) >= 2 * MAX_ROBOTS:
+                return  # refused names must not use up the learner's memory
+            self._replies[robot] = topics.Sender(self._node, self._namespace, topics.replies(robot))
+        self._replies[robot](payload)
+
+    def publish_policy(self, channel: wire.Channel, payload: bytes) -> None:
+        self._policies[channel](payload)
+
+
+class LearnerNode:
+    def __init__(self, settings: Settings, run: str, show: Callable[[wire.Status], None]) -> None:
+        self._settings, self._show = settings, show
+        self._folder = RunFolder(settings)
+        self._claim = _claim_namespace(settings)
+        self._journal = self._folder.open(run)
+        self._last_version = self._journal.last_policy()
+        self._node = node = rclpy.create_node("learner", namespace=settings.namespace)
+        parameters.log_through(node, settings)
+        self._intake = Intake(settings, self._journal, Transport(node, settings.namespace), time.monotonic)
+        self._controls = controls = Controls(self._intake, self._folder)
+        self._watch = Watch(self._intake)
+        self._send_status = topics.Sender(node, settings.namespace, topics.STATUS)
+        self._diagnostics = services.Diagnostics(node)
+        self._throttle = Throttle()
+        self._error: BaseException | None = None
+        self._serving, self._received = True, False
+        topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive)
+        topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
+        actions = {"pause": controls.pause, "resume": controls.resume, "checkpoint": controls.checkpoint}
+        services.offer(node, f"/{settings.namespace}/learner", actions)
+        parameters.declare(node, settings, controls.live(), controls.change)
+
+    def run(self, signals: Signals) -> None:
+        signals.on_stop(self._controls.stop)
+        log.info(f"the run's folder is {self._folder.path}")
+        thread = threading.Thread(target=self._serve, name="intake")
+        thread.start()
+        try:
+            self._learn()
+            self._wait_for_robots()
+        except BaseException as error:
+            self._error = self._error or error
+        self._serving = False
+        thread.join()
+        try:
+            self._conclude()
+        except Failure as error:
+            self._error = self._error or error
+        self._journal.close()
+        self._node.destroy_node()
+        if self._error:
+            raise self._error
+
+    def _learn(self) -> None:
+        from ros_offpolicy.learner.loop import LearningLoop  # torch takes seconds to import; robots join meanwhile
+
+        while not self._controls.stopping:
+            if spaces := self._intake.roster.spaces:
+                LearningLoop(self._intake, spaces, self._controls, self._last_version).run()
+                return
+            time.sleep(_IDLE_SECONDS)
+
+    def _wait_for_robots(self) -> None:
+        """For the last evaluation, or for robots that were stopped with the learner to deliver what they hold."""
+        intake = self._intake
+        intake.trained = not self._controls.stopping
+        while not (intake.finished or self._controls.stopping):
+            time.sleep(_BUSY_SECONDS)
+        started = time.monotonic()
+        while not (intake.finished or self._error) and (waited := time.monotonic() - started) < _MOST_LINGER:
+            robots = list(intake.roster.members.values())
+            leaving = any(robot.report.phase == "stopping" and robot.connected(intake.now()) for robot in robots)
+            if waited > _LEAST_LINGER and not leaving:
+                break
+            time.sleep(_BUSY_SECONDS)
+
+    def _conclude(self) -> None:
+        intake = self._intake
+        outcome = "failed" if self._error else intake.ending if intake.finished else "stopped"
+        if not self._error:
+            intake.poll()
+            self._publish_status("finished" if intake.finished else "stopped")
+        summary = self._folder.write_summary(self._journal, intake.pacing.updates, intake.now(), outcome)
+        if not self._error:
+            log.info(
+                f"{summary['transitions']} transitions and {summary['updates']} updates are in {self._folder.path}"
+            )
+
+    def _serve(self) -> None:
+        executor, intake = SingleThreadedExecutor(), self._intake
+        executor.add_node(self._node)
+        polled = shown = -_STATUS_SECONDS
+        try:
+            while self._serving:
+                busy = self._received or intake.releases.offers or (intake.pacing.owed() and not self._controls.paused)
+                wait = polled + (_BUSY_SECONDS if busy else _IDLE_SECONDS) - time.monotonic()
+                if wait > 0:
+                    executor.spin_once(timeout_sec=wait)
+                    continue
+                self._received = False
+                intake.poll()
+                if time.monotonic() - shown >= _STATUS_SECONDS:
+                    shown = time.monotonic()
+                    self._publish_status(self._controls.state)
+                polled = time.monotonic()
+        except BaseException as error:
+            self._error = error
+            self._controls.stop()
+        executor.shutdown()
+
+    def _receive(self, payload: bytes) -> None:
+        self._received = True
+        self._intake.receive(payload)
+
+    def _hear_learner(self, payload: bytes) -> None:
+        """Of two learners in one namespace, on different hosts, the younger gives way."""
+        with contextlib.suppress(wire.WireError):
+            other = wire.decode(wire.Status, payload)
+            if other.learner != self._watch.learner and other.uptime > self._watch.uptime():
+                raise _in_use(self._settings.namespace)
+
+    def _publish_status(self, state: str) -> None:
+        status = self._watch.status(state)
+        self._send_status(wire.encode(status))
+        self._show(status)
+        for warning in status.warnings:
+            self._throttle.warn(warning[:14], warning)
+        if self._diagnostics.due():
+            self._publish_health(status)
+
+    def _publish_health(self, status: wire.Status) -> None:
+        level, message = (services.WARN, status.warnings[0]) if status.warnings else (services.OK, status.state)
+        parts = {"learner": (level, message, status.model_dump(exclude={"robots", "warnings"}))}
+        for name, robot in status.robots.items():
+            level = services.WARN if robot.dropped or robot.rejected else services.OK
+            message = f"waiting for {robot.waiting_for}" if robot.waiting_for else "acting"
+            parts[name] = (level if robot.connected else services.ERROR, message, robot.model_dump())
+        self._diagnostics.publish(parts)
+
+
+def _in_use(namespace: str) -> SettingsError:
+    return SettingsError(
+        f"another run is using the namespace '{namespace}'; give this one its own with namespace:=NAME"
+    )
+
+
+def _claim_namespace(settings: Settings) -> socket.socket:
+    """An abstract socket is a lock that the kernel frees however its holder dies."""
+    claim = socket.socket(socket.AF_UNIX)
+    name = f"\0ros_offpolicy/{os.environ.get('ROS_DOMAIN_ID') or 0}/{settings.namespace[-80:]}"
+    # The learner that is being resumed may still be writing its last checkpoint.
+    for _ in range(40 if settings.resume else 1):
+        with contextlib.suppress(OSError):
+            claim.bind(name)
+            return claim
+        time.sleep(0.1)
+    raise _in_use(settings.namespace)

@@ -1,0 +1,80 @@
+"""Settings as ROS parameters, under their dotted names."""
+
+import array
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import rclpy
+from rcl_interfaces.msg import ParameterDescriptor, SetParametersResult
+from rclpy.logging import LoggingSeverity
+from rclpy.node import Node
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import Settings, flatten
+
+_RCLPYS_OWN = ("start_type_description_service", "qos_overrides.")
+
+
+def read_overrides(name: str, namespace: str) -> tuple[str, dict[str, Any]]:
+    """The name that remapping gives such a node, and the settings that `--ros-args` gives it."""
+    probe = rclpy.create_node(
+        name, namespace=namespace, automatically_declare_parameters_from_overrides=True, start_parameter_services=False
+    )
+    values = {key: parameter.value for key, parameter in probe.get_parameters_by_prefix("").items()}
+    name, remapped = probe.get_name(), probe.get_namespace().strip("/")
+    probe.destroy_node()
+    if not values.get("use_sim_time"):
+        values.pop("use_sim_time", None)  # every node has it
+    if remapped != namespace.strip("/"):
+        values.setdefault("namespace", remapped)
+    own = {key: value for key, value in values.items() if not key.startswith(_RCLPYS_OWN)}
+    return name, {key: list(value) if isinstance(value, array.array) else value for key, value in own.items()}
+
+
+def declare(
+    node: Node, settings: Settings, live: dict[str, Any] | None = None, change: Callable[[str, Any], None] | None = None
+) -> None:
+    """Show the scalar settings. Those in `live` can be set, through `change`, which refuses by raising SettingsError."""
+    live = live or {}
+    for name, value in (flatten(settings.model_dump()) | live).items():
+        if isinstance(value, bool | int | float | str) and not node.has_parameter(name):
+            descriptor = ParameterDescriptor(read_only=name not in live, dynamic_typing=True)
+            node.declare_parameter(name, value, descriptor, ignore_override=True)
+
+    def on_set(parameters: list[Any]) -> SetParametersResult:
+        try:
+            for parameter in parameters:
+                if change and parameter.name in live:
+                    change(parameter.name, parameter.value)
+                    log.info(f"{parameter.name} is now {parameter.value}")
+        except SettingsError as error:
+            log.warning(f"refused a change: {error}")
+            return SetParametersResult(successful=False, reason=str(error))
+        return SetParametersResult(successful=True)
+
+    node.add_on_set_parameters_callback(on_set)
+
+
+class _ToRos(logging.Handler):
+    def __init__(self, logger: Any) -> None:
+        super().__init__()
+        self._logger = logger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties a severity to each line that logs, so each needs a line of its own.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(record.getMessage())
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(record.getMessage())
+        else:
+            self._logger.info(record.getMessage())
+
+
+def log_through(node: Node, settings: Settings) -> None:
+    """Send the package's log to the node's logger, and so to /rosout."""
+    if settings.log_level != "info":
+        node.get_logger().set_level(LoggingSeverity[settings.log_level.upper()])
+    log.handlers, log.propagate = [_ToRos(node.get_logger())], False
+    log.setLevel(logging.INFO)

@@ -1,0 +1,77 @@
+"""The services and topics through which people control nodes, and the health that nodes report."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, qos_profile_sensor_data
+from std_msgs.msg import Bool
+from std_srvs.srv import Trigger
+
+from ros_offpolicy.core.log import log
+from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.ros.distributions import no_qos_warnings
+from ros_offpolicy.ros.topics import LATCHED
+
+Actions = dict[str, Callable[[], None]]
+OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
+
+
+def offer(node: Node, prefix: str, actions: Actions) -> None:
+    """A std_srvs/Trigger service for each action. An action refuses by raising ValueError."""
+
+    def serve(name: str, request: Any, response: Any) -> Any:
+        try:
+            actions[name]()
+        except ValueError as error:
+            response.message = str(error)
+        else:
+            response.success = True
+            log.info(f"{name}: done")
+        return response
+
+    for name in actions:
+        node.create_service(Trigger, f"{prefix}/{name}", partial(serve, name))
+
+
+def safety_actions(safety: Safety) -> Actions:
+    return {name: getattr(safety, name) for name in ("arm", "disarm", "stop", "release", "confirm_reset")}
+
+
+def watch_emergency_stop(node: Node, topic: str, safety: Safety) -> None:
+    """No one subscription hears a best-effort button, a reliable one without loss, and one latched before we started."""
+    for qos in (qos_profile_sensor_data, QoSProfile(depth=10), LATCHED):
+        node.create_subscription(Bool, topic, lambda m: safety.button(m.data), qos, event_callbacks=no_qos_warnings())
+
+
+class Diagnostics:
+    """REP 107 health on /diagnostics."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 1)
+        self._published_at = -1.0
+
+    def due(self) -> bool:
+        """About once a second, and only if somebody listens: a large fleet's report takes milliseconds to make."""
+        return time.monotonic() - self._published_at >= 0.9 and self._publisher.get_subscription_count() > 0
+
+    def publish(self, parts: dict[str, tuple[bytes, str, dict[str, Any]]]) -> None:
+        """Each part's level, message and values."""
+        namespace, self._published_at = self._node.get_namespace(), time.monotonic()
+        report = DiagnosticArray()
+        report.header.stamp = self._node.get_clock().now().to_msg()
+        report.status = [
+            DiagnosticStatus(
+                level=level,
+                name=f"{namespace}/{name}",
+                message=message,
+                hardware_id=name,
+                values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+            )
+            for name, (level, message, values) in parts.items()
+        ]
+        self._publisher.publish(report)

@@ -1,0 +1,56 @@
+"""The topics between robots and the learner, and their quality of service."""
+
+import array
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from std_msgs.msg import UInt8MultiArray
+
+from ros_offpolicy.core.wire import Channel
+
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+
+
+class Topic(NamedTuple):
+    """A topic of encoded messages. Its name is relative to the run's namespace."""
+
+    name: str
+    writing: QoSProfile
+    reading: QoSProfile
+
+    def subscribe(self, node: Node, namespace: str, receive: Callable[[bytes], None]) -> None:
+        node.create_subscription(
+            UInt8MultiArray, f"/{namespace}/{self.name}", lambda m: receive(bytes(m.data)), self.reading
+        )
+
+
+class Sender:
+    def __init__(self, node: Node, namespace: str, topic: Topic) -> None:
+        self._publisher = node.create_publisher(UInt8MultiArray, f"/{namespace}/{topic.name}", topic.writing)
+
+    def __call__(self, payload: bytes) -> None:
+        message: Any = UInt8MultiArray()
+        message.data = array.array("B", payload)  # anything else is checked element by element
+        self._publisher.publish(message)
+
+    def flush(self) -> None:
+        self._publisher.wait_for_all_acked(Duration(seconds=0.5))
+
+
+# One topic for all robots: an executor slows down with every subscription that it waits on.
+TRANSITIONS = Topic("transitions", QoSProfile(depth=32), QoSProfile(depth=1000))
+STATUS = Topic("status", QoSProfile(depth=1), QoSProfile(depth=4))
+
+
+def replies(robot: str) -> Topic:
+    """Best effort: each reply repeats all that matters, and the next heartbeat gets another."""
+    qos = QoSProfile(depth=16, reliability=ReliabilityPolicy.BEST_EFFORT)
+    return Topic(f"replies/{robot}", qos, qos)
+
+
+def policies(channel: Channel) -> Topic:
+    return Topic(f"policies/{channel}", LATCHED, LATCHED)

@@ -1,0 +1,68 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+NAME = "ros_offpolicy"
+MESSAGES = {
+    "5.5.1": ["diagnostic-msgs", "geometry-msgs", "nav-msgs", "sensor-msgs", "std-msgs", "std-srvs", "trajectory-msgs"],
+    "2.3.0": ["lifecycle-msgs", "rosgraph-msgs"],
+}
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Asynchronous off-policy reinforcement learning for robots on ROS 2",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={NAME: ["py.typed"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/launch", glob("launch/*.launch.py")),
+        (f"share/{NAME}/config", glob("config/*.yaml")),
+    ],
+    install_requires=[
+        "gymnasium>=1.1",
+        "msgpack>=1.0",
+        "numpy>=1.24",
+        "onnxruntime>=1.20",
+        "pydantic>=2.7",
+        "PyYAML>=6",
+        "rich>=13",
+    ],
+    extras_require={
+        "learner": [
+            "matplotlib",
+            "onnx",
+            "onnxscript",
+            "sb3-contrib>=2.9",
+            "stable-baselines3>=2.9",
+            "tensorboard",
+            "torch>=2.9",
+        ],
+        # Community builds of ROS 2 Kilted, for Linux on x86-64. Leave them out where ROS is sourced.
+        "ros": [
+            "ros-rclpy[fastrtps]==9.1.2",
+            *(f"ros-{name}=={version}" for version, names in MESSAGES.items() for name in names),
+        ],
+        "sim": ["mujoco>=3.3"],
+        "test": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-timeout",
+            "pytest-xdist",
+            "ruff",
+            "types-PyYAML",
+        ],
+    },
+    entry_points={
+        "console_scripts": [
+            f"ros-offpolicy = {NAME}.cli.main:main",
+            *(f"{node} = {NAME}.cli.nodes:{node}" for node in ("learner_node", "environment_node", "policy_node")),
+        ]
+    },
+    zip_safe=False,
+)
