@@ -46,7 +46,7 @@ setup(
             "ros-rclpy[fastrtps]==9.1.2",
             *(f"ros-{name}=={version}" for version, names in MESSAGES.items() for name in names),
         ],
-        "sim": ["mujoco>=3.3"],
+        "sim": ["mujoco>=3.5"],
         "test": [
             "hypothesis",
             "import-linter",

@@ -31,7 +31,7 @@ def main(arguments: argparse.Namespace) -> None:
     robot = settings.robot or next(iter(settings.groups()))
 
     safety = Safety()
-    place = Placement(safety, f"/{settings.namespace}/{robot}", serve_under=f"/{settings.namespace}")
+    place = Placement(safety, f"/{settings.namespace}/{robot}", serve_under=f"/{settings.namespace}/{robot}")
     # Whatever the environment prints must not get into the JSON.
     with contextlib.redirect_stdout(sys.stderr):
         agents = make_agents(settings, robot, place)

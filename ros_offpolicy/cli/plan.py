@@ -10,7 +10,7 @@ from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
-from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.learner.folder import RunFolder
 
 HANDOVER = "ROS_OFFPOLICY_PLAN"
@@ -18,7 +18,6 @@ HANDOVER = "ROS_OFFPOLICY_PLAN"
 OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
 """Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
 DEMO = "pendulum"
-FOLLOW = "learner"
 
 
 @dataclass(frozen=True)

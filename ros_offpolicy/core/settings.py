@@ -14,6 +14,8 @@ from ros_offpolicy.core.model import Model
 
 MAX_ROBOTS = 1000
 DEMONSTRATIONS = "demonstrations"
+FOLLOW = "learner"
+"""The value of `policy` that follows a live learner."""
 _RESERVED = ("learner", "policy", DEMONSTRATIONS)
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
 _RATIOS = {"dqn": 0.25, "droq": 20.0}

@@ -32,13 +32,14 @@ _HEADER_FIELDS = [
     ("episode_return", "d"),
 ]
 HEADER = struct.Struct("<" + "".join(code for _, code in _HEADER_FIELDS))
+HEADER_TYPE = np.dtype([(name, f"<{code}") for name, code in _HEADER_FIELDS])
 
 
 def record_type(spaces: Spaces) -> np.dtype:
     observation = [(key, space.dtype, space.shape) for key, space in spaces.inputs.items()]
     return np.dtype(
         [
-            *((name, f"<{code}") for name, code in _HEADER_FIELDS),
+            *HEADER_TYPE.descr,
             ("observation", observation),
             ("action", spaces.action.dtype, spaces.action.shape),
             ("next_observation", observation),

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.log import log
 from ros_offpolicy.core.files import write_atomically
+from ros_offpolicy.core.log import log
 
 FORMAT = 1
 _KEPT = 3

@@ -3,13 +3,13 @@
 import contextlib
 import time
 
+from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.checkpoints import load_checkpoint, save_checkpoint
 from ros_offpolicy.learner.controls import Controls
 from ros_offpolicy.learner.curves import Curves
 from ros_offpolicy.learner.export import Exporter
-from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.learner.intake import Intake
 from ros_offpolicy.learner.journal import Journal
 from ros_offpolicy.learner.releases import Release
@@ -26,8 +26,7 @@ class LearningLoop:
         configure_torch(self._settings)
         self._training = training = Training(self._settings, spaces, load_checkpoint(self._folder))
         self._pacing.updates = training.updates
-        how = f"the general update, because {training.obstacle}" if training.obstacle else "the tuned update"
-        log.info(f"{self._settings.algorithm} on {training.model.device}, with {how}")
+        log.info(training.describe())
         self._exporter = Exporter(training.model, training.normalizer, spaces)
         self._version, self._published_updates = last_version, -1
         self._count = 1

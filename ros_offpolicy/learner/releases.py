@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.learner.journal import Journal
 from ros_offpolicy.learner.roster import Member
 

@@ -40,7 +40,7 @@ class Watch:
             self._history.popleft()
         then, _, counts = self._history[0]
         for name, member in intake.roster.members.items():
-            self._describe(robots[name], member, now)
+            self._describe(robots[name], member, now, expected=not state.startswith("stop"))
             robots[name].rate = (robots[name].transitions - counts.get(name, 0)) / (now - then) if now > then else 0.0
         since, before = next(((at, count) for at, count, _ in self._history if count is not None), (now, 0))
         update_rate = (pacing.updates - before) / (now - since) if now > since else 0.0
@@ -65,14 +65,14 @@ class Watch:
             robots=robots,
         )
 
-    def _describe(self, robot: wire.RobotStatus, member: Member, now: float) -> None:
+    def _describe(self, robot: wire.RobotStatus, member: Member, now: float, expected: bool) -> None:
         robot.role, robot.real_time, robot.connected = member.hello.role, member.hello.real_time, member.connected(now)
         robot.backlog, robot.policy = member.report.backlog, member.report.policy
         if robot.connected:
             robot.waiting_for = member.report.waiting_for
         elif member.report.phase != "left":
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
-        elif self._intake.ending:
+        elif self._intake.ending or not expected:
             robot.waiting_for = ""
         if member.returns:
             robot.mean_return = statistics.fmean(member.returns)

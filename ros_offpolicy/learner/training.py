@@ -52,10 +52,13 @@ class Training:
             self.replay, self.normalizer, given, model.device, settings.seed + self.updates
         )
         torch.manual_seed(settings.seed + self.updates)
-        self.obstacle = obstacle(settings, model)
-        """Why the tuned update is not in use, or None."""
-        self._tuned = None if self.obstacle else tune(model)
+        self._obstacle = obstacle(settings, model)
+        self._tuned = None if self._obstacle else tune(model)
         self.apply_shares()
+
+    def describe(self) -> str:
+        how = f"the general update, because {self._obstacle}" if self._obstacle else "the tuned update for plain MLPs"
+        return f"{self.settings.algorithm} on {self.model.device}, with {how}"
 
     def apply_shares(self) -> None:
         self._groups = self.settings.groups()

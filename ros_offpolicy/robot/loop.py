@@ -82,6 +82,7 @@ class ActingLoop:
             return not safety.closing
         self._link.wake.set()
         with safety.lock:
+            safety.halt()
             while not safety.closing and (obstacle := self._obstacle()):
                 if obstacle == _FOR_CREDIT:
                     safety.waiting_for = obstacle  # too frequent to log

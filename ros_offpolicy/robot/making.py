@@ -25,8 +25,8 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
         env = _wrap(env, settings)
         return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env)
     except Exception as error:
-        if env is not None:
-            env.close()
+        if close := place.close if env is None else env.close:
+            close()
         cause = error if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
         raise SettingsError(f"cannot make the environment '{name}': {cause}") from error
     finally:

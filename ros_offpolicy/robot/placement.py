@@ -1,5 +1,6 @@
 """What a node tells the ROS environment that it is making, past any factory or wrapper of the user's."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +16,14 @@ class Placement:
     overrides: dict[str, Any] = field(default_factory=dict)
     """The settings that win over the environment's own arguments."""
     serve_under: str | None = None
-    """Where no node does so: the run's namespace, in which the environment is to offer the safety services itself."""
+    """Where no node does so: the robot's name in ROS, under which the environment is to offer the safety services itself."""
     deploying: bool = False
     dry_run: bool = False
     demonstrating: bool = False
     talks_to_ros: bool = False
-    """Set by the environment."""
+    """This and the fields below are set by the environment."""
+    autostart: bool = False
+    close: Callable[[], None] | None = None
 
 
 placement: ContextVar[Placement | None] = ContextVar("placement", default=None)

@@ -138,7 +138,7 @@ class LearnerNode:
                 intake.poll()
                 if time.monotonic() - shown >= _STATUS_SECONDS:
                     shown = time.monotonic()
-                    self._publish_status(self._controls.state)
+                    self._publish_status("stopping" if self._controls.stopping else self._controls.state)
                 polled = time.monotonic()
         except BaseException as error:
             self._error = error

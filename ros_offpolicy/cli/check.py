@@ -1,0 +1,132 @@
+"""`ros-offpolicy check`: try settings as far as that is possible without commanding a robot."""
+
+import argparse
+import contextlib
+import importlib.util
+import json
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.replay import replay_bytes
+from ros_offpolicy.learner.roster import misfit
+from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.policy import Policy
+from ros_offpolicy.robot.safety import Safety
+
+_DISCOVERY = (
+    "ROS_AUTOMATIC_DISCOVERY_RANGE",
+    "ROS_LOCALHOST_ONLY",
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "ROS_DOMAIN_ID",
+)
+
+
+class Checks:
+    """With `policy` set, the checks are those of a deployment; otherwise those of training."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.failed = 0
+        self._settings = settings
+        self._spaces: Spaces | None = None
+
+    def run(self, overrides: dict[str, Any]) -> None:
+        settings = self._settings
+        self._check(
+            "settings", lambda: f"{len(make_plan('deploy' if settings.policy else 'train', overrides).processes)} nodes"
+        )
+        self._check("discovery", self._discovery)
+        first_of_each = {group: name for name, group in reversed(settings.groups().items())}
+        robots = [name for name in settings.local_robots() if name in first_of_each.values()]
+        for robot in [settings.robot] if settings.robot or settings.policy else robots:
+            self._check(robot or "robot", partial(self._robot, robot))
+        if self._spaces and settings.policy:
+            self._check("policy", partial(self._policy, self._spaces))
+        elif self._spaces:
+            self._check("replay", partial(self._replay, self._spaces))
+            self._check("learner", partial(self._learner, self._spaces))
+
+    def _check(self, name: str, check: Callable[[], str]) -> None:
+        try:
+            self._print(True, name, check())
+        except Failure as error:
+            self._print(False, name, str(error))
+
+    def _print(self, fine: bool, name: str, text: str) -> None:
+        self.failed += not fine
+        print(f"{'ok  ' if fine else 'FAIL'}  {name}: {text}", flush=True)
+
+    def _discovery(self) -> str:
+        require("ros")
+        from ros_offpolicy.ros.remote import Remote
+
+        with contextlib.closing(Remote(self._settings.namespace)) as remote:
+            try:
+                heard = f"a learner is already running in {remote.status(2.0).run_dir}"
+            except Failure:
+                heard = "no learner is running in this namespace"
+        variables = {name: os.environ[name] for name in _DISCOVERY if os.environ.get(name)}
+        local = variables.get(_DISCOVERY[0]) == "LOCALHOST" or variables.get(_DISCOVERY[1]) == "1"
+        if (
+            local
+            and not set(variables) & set(_DISCOVERY[2:4])
+            and any(group.remote for group in self._settings.robots.values())
+        ):
+            raise Failure("there are remote robots, but discovery stays on this host; see docs/many-machines.md")
+        return f"{json.dumps(variables)}; {heard}"
+
+    def _robot(self, robot: str | None) -> str:
+        settings, deploying = self._settings, bool(self._settings.policy)
+        place = Placement(
+            Safety(), "/" if deploying else f"/{settings.namespace}/{robot}", deploying=deploying, dry_run=True
+        )
+        agents = make_agents(settings, robot, place)
+        with contextlib.closing(agents.env):
+            if place.talks_to_ros:
+                from ros_offpolicy.ros.survey import survey
+
+                for finding in survey(agents.env.unwrapped):
+                    self._print(*finding)
+        reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
+        if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
+            raise Failure(reason)
+        self._spaces = agents.spaces
+        shapes = ", ".join(f"{key} {space.shape}" for key, space in agents.spaces.inputs.items())
+        return f"sees {shapes}; acts in {agents.spaces.action}"
+
+    def _policy(self, spaces: Spaces) -> str:
+        if self._settings.policy == "learner":
+            return "checked when it arrives"
+        Policy.load(self._settings.policy or "").require_fit(spaces)
+        return "fits the robot"
+
+    def _replay(self, spaces: Spaces) -> str:
+        needed, memory = replay_bytes(spaces, self._settings.hyperparameters.buffer_size)
+        return f"{needed / 1e9:.2f} GB when full, of {memory / 1e9:.0f} GB"
+
+    def _learner(self, spaces: Spaces) -> str:
+        if importlib.util.find_spec("stable_baselines3") is None:
+            return "not checked: this installation can only act"
+        from ros_offpolicy.learner.export import Exporter
+        from ros_offpolicy.learner.training import Training
+
+        training = Training(self._settings, spaces)
+        training.load_demonstrations()
+        size = len(Exporter(training.model, training.normalizer, spaces).export(0))
+        return f"{training.describe()}; a policy takes {size / 1e3:.0f} kB"
+
+
+def main(arguments: argparse.Namespace) -> None:
+    checks = Checks(load_settings(arguments.overrides))
+    checks.run(arguments.overrides)
+    if checks.failed:
+        raise SettingsError(f"{checks.failed} of the checks failed")

@@ -1,0 +1,85 @@
+"""`ros-offpolicy status` and `ros-offpolicy control`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ros_offpolicy.cli.display import print_status
+from ros_offpolicy.core.errors import Failure, SettingsError, suggest
+from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.model import validate
+from ros_offpolicy.core.settings import FOLLOW, Settings
+
+if TYPE_CHECKING:
+    from ros_offpolicy.ros.remote import Remote
+
+_SERVICES = (
+    "arm",
+    "disarm",
+    "stop",
+    "release",
+    "confirm-reset",
+    "pause",
+    "resume",
+    "discard",
+    "discard-last",
+    "checkpoint",
+)
+_PARAMETERS = ("pin", "unpin", "set", "load")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    changes = dict(arguments.overrides)
+    where = {key: changes.pop(key) for key in ("config", "namespace", "robot") if key in changes}
+    settings = load_settings(where)
+    action, *names = arguments.words or [""]
+    if arguments.command == "control" and action not in (choices := _SERVICES + _PARAMETERS):
+        raise SettingsError(f"give one of the actions {', '.join(choices)}{suggest(action, choices)}")
+    if bool(changes) != (action == "set"):
+        raise SettingsError(
+            f"{arguments.command} takes only config, namespace and robot; `control set` needs KEY:=VALUE"
+        )
+    require("ros")
+    from ros_offpolicy.ros.remote import Remote
+
+    with contextlib.closing(Remote(settings.namespace)) as remote:
+        if arguments.command == "status":
+            status = remote.status()
+            print(status.model_dump_json(indent=2)) if arguments.json else print_status(status)
+            return
+        if action in _SERVICES:
+            refusals = _trigger(remote, action, names + ([settings.robot] if settings.robot else []))
+        else:
+            node, values = _parameters(action, names, changes)
+            refusals = {key: remote.set(node, key, value) for key, value in values.items()}
+    for name in (name for name, reason in refusals.items() if not reason):
+        print(f"{name}: done")
+    if any(refusals.values()):
+        raise Failure("; ".join(f"{name}: {reason}" for name, reason in refusals.items() if reason))
+
+
+def _trigger(remote: "Remote", action: str, names: list[str]) -> dict[str, str]:
+    service = action.replace("-", "_")
+    for name in set(names) - {"learner", "policy"}:
+        validate(Settings, {"robot": name})
+    if action.startswith("discard") and not names:
+        raise SettingsError(f"say whose episode: ros-offpolicy control {action} NAME")
+    if action == "confirm-reset" and not names:
+        names = list(remote.offering(service))
+        if len(names) > 1:  # someone may still have their hands on another robot
+            raise SettingsError(f"say which robot is reset: one of {', '.join(names)}")
+    return remote.trigger(service, names or remote.offering(service))
+
+
+def _parameters(action: str, words: list[str], changes: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if action == "load" and len(words) == 1:
+        return "policy", {"policy": FOLLOW if words[0] == FOLLOW else str(Path(words[0]).expanduser().absolute())}
+    if action == "pin" and len(words) == 1 and words[0].isdigit():
+        return "learner", {"pinned_policy": int(words[0])}
+    if action == "unpin" and not words:
+        return "learner", {"pinned_policy": 0}
+    if action == "set" and not words and all(isinstance(value, int | float | str | None) for value in changes.values()):
+        return "learner", {key: -1.0 if value is None else value for key, value in changes.items()}
+    raise SettingsError("expected one of: pin VERSION, unpin, set KEY:=NUMBER, load FILE")

@@ -1,0 +1,176 @@
+"""`ros-offpolicy report`: runs as one picture."""
+
+import argparse
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.learner.journal import Journal
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
+_SAMPLES, _LANES, _ACTIONS_SHOWN = 20_000, 16, 12
+_STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "axes.titlesize": 11,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#ececec",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "text.parse_math": False,  # names of runs stay text
+}
+
+
+@dataclass
+class Actions:
+    robots: np.ndarray
+    ends: np.ndarray
+    headers: np.ndarray
+
+
+class Run:
+    def __init__(self, folder: str) -> None:
+        self.name = folder
+        with contextlib.closing(Journal(Path(folder).expanduser() / "journal.db")) as journal:
+            if not (last := journal.last_id()):
+                raise SettingsError(f"{folder} holds no transitions yet")
+            self.robots = sorted({session.robot for session in journal.sessions()}, key=lambda name: (len(name), name))
+            episodes = journal.query(
+                "SELECT robot, e.transitions, time, total_reward FROM episodes e JOIN sessions s ON s.id = session "
+                "WHERE NOT evaluation ORDER BY e.rowid"
+            )
+            self.episode_robots = np.array([row[0] for row in episodes])
+            self.episodes = np.array([row[1:] for row in episodes]).reshape(-1, 3)
+            self.evaluations = np.array(
+                journal.query("SELECT transitions, time, mean_return FROM evaluations")
+            ).reshape(-1, 3)
+            self.policies = np.array(journal.query("SELECT version, time, transitions, updates FROM policies")).reshape(
+                -1, 4
+            )
+            self.sampled = _actions(journal, "t.id % ? = 0", last // _SAMPLES + 1)
+            self.middle = _actions(
+                journal, "t.id BETWEEN ? AND ?", last // 2 - _SAMPLES // 4, last // 2 + _SAMPLES // 4
+            )
+
+
+def _actions(journal: Journal, where: str, *values: int) -> Actions:
+    source = "FROM transitions t JOIN sessions s ON s.id = session"
+    rows = journal.query(f"SELECT robot, time, substr(record, 1, {HEADER.size}) {source} WHERE {where}", *values)
+    robots, ends, headers = zip(*rows, strict=True)
+    return Actions(np.array(robots), np.array(ends), np.frombuffer(b"".join(headers), HEADER_TYPE))
+
+
+def _smooth(x: np.ndarray, y: np.ndarray, points: int = 25) -> tuple[list[float], list[float]]:
+    """Means of consecutive parts."""
+    parts = np.array_split(np.argsort(x, kind="stable"), min(points, len(x))) if len(x) else []
+    return [x[part].mean() for part in parts], [y[part].mean() for part in parts]
+
+
+def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
+    """What to draw: each robot of a single run, or else each run. With its colour and its label."""
+    if len(runs) > 1:
+        return [(run, None, _COLOURS[i % len(_COLOURS)], run.name) for i, run in enumerate(runs)]
+    few = len(runs[0].robots) <= len(_COLOURS)
+    return [
+        (runs[0], robot, _COLOURS[i] if few else "#9db4c8", robot if few else None)
+        for i, robot in enumerate(runs[0].robots)
+    ]
+
+
+def _returns(axes: Any, runs: list[Run], column: int) -> None:
+    for run, robot, colour, label in _series(runs):
+        episodes = run.episodes[run.episode_robots == robot] if robot and len(run.episodes) else run.episodes
+        if len(episodes):
+            axes.plot(
+                episodes[:, column], episodes[:, 2], ".", color=colour, alpha=min(0.3, 60 / len(episodes)), ms=4, mew=0
+            )
+            axes.plot(
+                *_smooth(episodes[:, column], episodes[:, 2], 15 if robot else 25), color=colour, lw=1.4, label=label
+            )
+        if not robot and len(run.evaluations):
+            axes.plot(run.evaluations[:, column], run.evaluations[:, 2], "D", color=colour, ms=4)
+    if len(runs) == 1:
+        episodes, evaluations = runs[0].episodes, runs[0].evaluations
+        axes.plot(*_smooth(episodes[:, column], episodes[:, 2]), color="#222222", lw=2.4, label="all robots")
+        if len(evaluations):
+            axes.plot(
+                evaluations[:, column], evaluations[:, 2], "D", color="#222222", mfc="white", ms=5, label="evaluation"
+            )
+    axes.set(title=f"Return against {('transitions', 'time')[column]}", xlabel=("transitions", "seconds")[column])
+
+
+def _timeline(axes: Any, run: Run) -> None:
+    from matplotlib.colors import to_rgba
+
+    actions, robots = run.middle, run.robots[:_LANES]
+    seconds = actions.headers["seconds"]
+    periods = [np.diff(np.unique(actions.ends[actions.robots == robot])) for robot in robots]
+    span = _ACTIONS_SHOWN * max((gaps.mean() for gaps in periods if len(gaps)), default=1.0)
+    span = max(span, min(1.0, np.ptp(actions.ends)))
+    start = np.median(actions.ends) - span / 2
+    for lane, robot in enumerate(robots):
+        shown = (actions.robots == robot) & (actions.ends > start) & (actions.ends - seconds < start + span)
+        widths = np.maximum(seconds[shown], span / 1500)
+        colour = _COLOURS[lane % len(_COLOURS)]
+        bars = list(zip(actions.ends[shown] - widths, widths, strict=True))
+        axes.broken_barh(bars, (lane - 0.36, 0.72), facecolors=[to_rgba(colour), to_rgba(colour, 0.5)], lw=0)
+    axes.set_yticks(range(len(robots)), robots)
+    axes.set(xlim=(start, start + span), ylim=(len(robots) - 0.5, -0.5), xlabel="seconds")
+    axes.set_title(f"Each robot's actions, halfway through {run.name}")
+    axes.grid(False)
+
+
+def _ratio(axes: Any, runs: list[Run]) -> None:
+    for i, run in enumerate(runs):
+        _, _, transitions, updates = run.policies[run.policies[:, 2] > 0].T
+        axes.plot(transitions, updates / transitions, color=_COLOURS[i % len(_COLOURS)] if len(runs) > 1 else "#222222")
+    axes.set(title="Updates per transition, so far", xlabel="transitions")
+    axes.set_ylim(bottom=0)
+
+
+def _policy_age(axes: Any, runs: list[Run]) -> None:
+    for run, robot, colour, _ in _series(runs):
+        actions = run.sampled
+        own = (actions.headers["flags"] & EVALUATION == 0) & np.isin(actions.headers["policy"], run.policies[:, 0])
+        own &= actions.robots == robot if robot else True
+        began = actions.ends[own] - actions.headers["seconds"][own]
+        published = run.policies[np.searchsorted(run.policies[:, 0], actions.headers["policy"][own]), 1]
+        axes.plot(*_smooth(began, np.maximum(0, began - published), 40), color=colour, lw=1.2)
+    axes.set(title="Age of the acting policy, in seconds", xlabel="seconds")
+    axes.set_ylim(bottom=0)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    if not arguments.words:
+        raise SettingsError("say what to draw: the folders of one or more runs")
+    require("learner")
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    runs, output = [Run(folder) for folder in arguments.words], Path(arguments.output).expanduser()
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure((12, 9), dpi=110, layout="constrained")
+        heights = [3, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]
+        axes = figure.subplot_mosaic("AB\nTT\nRP", height_ratios=heights)
+        _returns(axes["A"], runs, 0)
+        _returns(axes["B"], runs, 1)
+        if axes["A"].get_legend_handles_labels()[0]:
+            axes["A"].legend(ncols=2)
+        _timeline(axes["T"], runs[0])
+        _ratio(axes["R"], runs)
+        _policy_age(axes["P"], runs)
+        try:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            figure.savefig(output)
+        except (OSError, ValueError) as error:
+            raise SettingsError(f"cannot write {output}: {error}") from error
+    print(f"wrote {output}")

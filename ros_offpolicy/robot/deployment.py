@@ -1,0 +1,63 @@
+"""The acting loop of a deployed robot: the same observing, policy and safety as in training, and nothing else."""
+
+import math
+import threading
+from typing import Any
+
+import gymnasium
+
+from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.policy import Policy
+from ros_offpolicy.robot.safety import Interrupted, Safety
+
+
+class Deployment:
+    """Other threads may replace `policy` at any time, and `agents` while they hold `busy`."""
+
+    def __init__(self, safety: Safety) -> None:
+        self.agents: Agents | None = None
+        self.policy: Policy | None = None
+        self.may_reset = False
+        self.busy = threading.Lock()
+        self.steps = 0
+        self.action: Any = None
+        self._safety = safety
+
+    def run(self) -> None:
+        safety = self._safety
+        while True:
+            with safety.lock:
+                while not safety.closing and (obstacle := safety.obstacle() or ("" if self.policy else "a policy")):
+                    safety.wait_for(obstacle)
+                    safety.lock.wait(0.1)
+                if safety.closing:
+                    return
+                safety.wait_for("")
+            with self.busy:
+                if self.agents and self.policy and not safety.obstacle():
+                    self._step(self.agents, self.policy)
+
+    def _step(self, agents: Agents, policy: Policy) -> None:
+        try:
+            actions = policy.run(["action"], agents.observe())[0]
+        except Interrupted:
+            return
+        if not math.isfinite(actions.sum()):
+            self._safety.stop("an action that is not finite")
+            agents.between_episodes = True
+            return
+        self.action = actions[0]
+        for step in agents.step(actions):
+            self.steps += 1
+            if not (self.may_reset or step.info.get("interrupted")):
+                if step.terminated:
+                    self._safety.stop("the end of its episode")
+                else:
+                    agents.between_episodes = False
+
+
+def lift_time_limits(env: Any) -> None:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            env._max_episode_steps = 2**63
+        env = env.env

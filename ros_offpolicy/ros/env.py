@@ -1,0 +1,264 @@
+"""The base class of environments that talk to ROS."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.model import Model, validate
+from ros_offpolicy.core.settings import Namespace
+from ros_offpolicy.robot.placement import Placement, placement
+from ros_offpolicy.robot.safety import Interrupted, Safety, limit
+from ros_offpolicy.ros import services
+from ros_offpolicy.ros.connection import Connection, Silence
+from ros_offpolicy.ros.sensing import Sensor
+
+_LISTENER_TICKS = 20
+
+
+class RosOptions(Model):
+    rate: float = Field(10.0, gt=0, description="Ticks a second, on ROS time.")
+    sensor_timeout: float = Field(0.5, gt=0, description="Seconds of silence on a sensor that stop the robot.")
+    max_action_change: PositiveFloat | list[PositiveFloat] | None = Field(
+        None, description="From one action to the next."
+    )
+    autostart: bool = Field(False, description="Move without being armed.")
+    topic_namespace: Namespace | None = Field(None, description="In which relative names resolve.")
+    use_sim_time: bool = Field(False, description="Follow `clock_topic`, not the wall clock.")
+    clock_topic: str = Field("/clock", description="Relative, if each simulator has its own.")
+    simulator: list[str] = Field(
+        default_factory=list, description="A command to run beside the robot, in `topic_namespace`."
+    )
+
+
+class RosEnv(gymnasium.Env):
+    """A robot behind the safety chain.
+
+    A subclass sets its spaces, and writes `act`, `stop` and `observe`; for training also `score`, and perhaps
+    `start_episode`. `step` and `reset` belong to this class. docs/real-robot.md has an example and the options.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        given = placement.get()
+        self._place = place = given or Placement(Safety(), "/")
+        self._options = own = validate(RosOptions, options | place.overrides)
+        self._safety = safety = place.safety
+        place.talks_to_ros, place.autostart = True, own.autostart
+        safety.armed = own.autostart and not place.deploying
+        self.rate = own.rate
+        self.interface: dict[str, Any] = {"rate": own.rate}
+        """What the entries of observations and actions mean. A policy fits only where this is equal."""
+        namespace = place.topic_namespace if own.topic_namespace is None else f"/{own.topic_namespace}"
+        clock = own.clock_topic if own.use_sim_time else None
+        self._ros = Connection(namespace, safety, clock, own.sensor_timeout, place.dry_run)
+        self.node = self._ros.node
+        self._closed = False
+        self._observation: Any = None
+        self._previous: np.ndarray | None = None
+        self._observed_at = self._tick_ends = 0.0
+        self._steps = 0
+        safety.halt, place.close = self._halt, self.close
+        services.watch_emergency_stop(self.node, "emergency_stop", safety)
+        if given is None or place.serve_under:
+            services.offer(self.node, (place.serve_under or namespace).rstrip("/"), services.safety_actions(safety))
+        if place.serve_under:
+            services.watch_emergency_stop(self.node, f"{place.serve_under.rpartition('/')[0]}/emergency_stop", safety)
+        if own.simulator:
+            self._ros.start_simulator(own.simulator)
+
+    # What a subclass writes.
+
+    def act(self, action: Any) -> None:
+        """Command the robot. The step lasts until this returns, and at least one tick."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """Publish the stop command. It may be called on any thread, and must not wait. Goals are cancelled for you."""
+        raise NotImplementedError
+
+    def observe(self) -> Any:
+        """The observation, from each sensor's `latest` message. All of them came after the action."""
+        raise NotImplementedError
+
+    def score(self, observation: Any, action: Any, duration: float) -> tuple[float, bool, dict[str, Any]]:
+        """The reward, whether the episode has terminated, and any `info`. Never called in deployment."""
+        raise NotImplementedError
+
+    def start_episode(self) -> None:
+        """Put the robot or simulator back at a start. Never called in deployment."""
+
+    def human_action(self) -> Any:
+        """The action that a person is giving right now, which replaces the policy's, or None."""
+        return None
+
+    def resting_action(self) -> Any:
+        """The action that a stopped robot is in effect doing. `max_action_change` starts from it."""
+        return np.zeros(self.action_space.shape or ())
+
+    # What a subclass calls. Every wait ends if the robot is stopped.
+
+    def sensor(self, topic: str, kind: Any, latched: bool = False) -> Sensor:
+        """Observe a topic, under the watchdog. A `latched` one need only have been published once."""
+        self._ros.sensors.append(Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock))
+        return self._ros.sensors[-1]
+
+    def publisher(self, topic: str, kind: Any) -> Callable[[Any], None]:
+        """A function that publishes a command, unless the robot is stopped or this is a dry run."""
+        return self._ros.publisher(topic, kind)
+
+    def fresh(self, sensor: Sensor, timeout: float = 10.0) -> Any:
+        """The sensor's next message."""
+        count = sensor.count
+        if not self._ros.wait(lambda: sensor.count > count, timeout):
+            raise Silence(f"silence on {sensor.topic}")
+        return sensor.latest
+
+    def sleep(self, seconds: float) -> None:
+        """Let ROS time pass."""
+        self._ros.wait_until(self._ros.time.now() + seconds)
+
+    def call(self, service: str, kind: Any, request: Any = None, timeout: float = 30.0) -> Any:
+        """A service's response. With none after `timeout` seconds of wall time, an error names the service."""
+        return self._ros.call(service, kind, request or kind.Request(), timeout)
+
+    def send_goal(self, server: str, kind: Any, goal: Any, timeout: float = 60.0) -> tuple[str, Any]:
+        """Run a ROS action. Returns succeeded, aborted, canceled, rejected or timeout (in ROS time), and its result."""
+        return self._ros.send_goal(server, kind, goal, timeout)
+
+    def wait_for_manual_reset(self) -> None:
+        """Wait until a person confirms that the robot is back at a start."""
+        self._safety.reset_confirmed = False
+        self._safety.wait_for("a manual reset (ros-offpolicy control confirm-reset)")
+        try:
+            self._ros.wait(lambda: self._safety.reset_confirmed)
+        finally:
+            self._safety.reset_confirmed = None
+
+    # Gymnasium's interface.
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        ros, safety = self._ros, self._safety
+        ros.watching = False
+        while True:
+            with safety.lock:
+                self._halt()
+                while obstacle := safety.obstacle():
+                    if safety.closing or self._place.deploying:
+                        raise Interrupted(obstacle)
+                    safety.wait_for(obstacle)
+                    safety.lock.wait()
+                ros.holds = safety.holds
+            try:
+                self._prepare_episode()
+                break
+            except Interrupted:
+                continue
+        safety.wait_for("")
+        self._observation, self._previous = self.observe(), None
+        self._observed_at = self._tick_ends = ros.time.now()
+        ros.watching = True
+        return self._observation, {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        info: dict[str, Any] = {}
+        try:
+            executed = self._execute(action, info)
+            self._observation = self.observe()
+            info["duration"] = self._take_duration()
+            if self._place.deploying:
+                return self._observation, 0.0, False, False, info
+            reward, terminated, more = self.score(self._observation, executed, info["duration"])
+            if terminated:
+                self._halt()
+            return self._observation, reward, terminated, False, info | more
+        except Interrupted as cause:
+            self._halt()
+            if isinstance(cause, Silence) and self._place.deploying:
+                self._safety.stop(str(cause))
+            elif isinstance(cause, Silence):
+                log.warning(f"the episode was ended by {cause}")
+            return self._observation, 0.0, False, True, {"duration": self._take_duration(), "interrupted": str(cause)}
+        except BaseException:
+            self._halt()
+            raise
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._halt()
+            self._safety.halt = lambda: None
+            self._ros.close()
+
+    def _execute(self, action: Any, info: dict[str, Any]) -> Any:
+        ros, period = self._ros, 1 / self.rate
+        ros.check()
+        if (human := self.human_action()) is not None:
+            action, info["override"] = human, True
+        executed = self._limited(action)
+        if not np.array_equal(executed, action) or human is not None:
+            info["executed_action"] = executed
+        # Ticks keep to a grid, so the rate holds whatever a decision costs. After a long step the grid starts anew.
+        now = ros.time.now()
+        self._tick_ends = (self._tick_ends if now - self._tick_ends < period / 4 else now) + period
+        if self._place.demonstrating and human is None:
+            self._halt()
+            info["interrupted"] = "no teleoperation"
+        else:
+            self._previous = executed
+            self.act(executed)
+        # A message from early in the tick may have been measured before the command took effect.
+        ros.wait_until(self._tick_ends - period / 2)
+        counts = self._counts()
+        self._steps += 1
+        if self._steps % _LISTENER_TICKS == 0:
+            ros.check_listeners()
+        ros.wait_until(self._tick_ends)
+        ros.wait(lambda: not self._unheard(counts))
+        return executed
+
+    def _limited(self, action: Any) -> Any:
+        if not isinstance(self.action_space, gymnasium.spaces.Box):
+            return action
+        change = self._options.max_action_change
+        previous = self.resting_action() if change and self._previous is None else self._previous
+        try:
+            return limit(action, self.action_space, previous, change and np.array(change))
+        except Interrupted as cause:
+            self._safety.stop(str(cause))
+            raise
+
+    def _prepare_episode(self) -> None:
+        ros = self._ros
+        if not self._place.deploying:
+            self.start_episode()
+        self._wait_naming(lambda: ros.time.stalled_for() > 1.0 and f"the clock on {ros.time.topic}")
+        self.sleep(1 / self.rate)  # what was on its way before the reset has arrived by then
+        if self._place.demonstrating:
+            self._wait_naming(lambda: self.human_action() is None and "teleoperation")
+        counts = self._counts()
+        self._wait_naming(lambda: (unheard := self._unheard(counts)) and f"a message on {unheard[0].describe()}")
+        ros.check_listeners()
+
+    def _wait_naming(self, missing: Callable[[], Any]) -> None:
+        """Wait for as long as it takes, but not in silence."""
+        while not self._ros.wait(lambda: not missing(), 1.0):
+            self._safety.wait_for(missing() or "")
+
+    def _counts(self) -> list[int]:
+        return [0 if sensor.latched else sensor.count for sensor in self._ros.sensors]
+
+    def _unheard(self, counts: list[int]) -> list[Sensor]:
+        return [sensor for sensor, count in zip(self._ros.sensors, counts, strict=True) if sensor.count <= count]
+
+    def _take_duration(self) -> float:
+        before, self._observed_at = self._observed_at, self._ros.time.now()
+        return max((self._observed_at - before) * self.rate, math.ulp(1.0))
+
+    def _halt(self) -> None:
+        self._previous = None
+        self._ros.halt(self.stop)

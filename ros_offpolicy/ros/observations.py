@@ -1,0 +1,146 @@
+"""One entry of `observations`: from a message to an array of a fixed shape."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, PositiveInt
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.model import Model
+from ros_offpolicy.ros import fields
+
+_COLOURS = {"rgb8": (3, [0, 1, 2]), "bgr8": (3, [2, 1, 0]), "rgba8": (4, [0, 1, 2]), "bgra8": (4, [2, 1, 0])}
+_DEPTHS = {"16UC1": ("u2", 1e-3), "32FC1": ("f4", 1.0)}  # in metres, by REP 118
+
+
+class ObservationSpec(Model):
+    topic: str = Field(description="Relative names resolve in `topic_namespace`.")
+    type: str = Field(description="The message type, such as `sensor_msgs/msg/LaserScan`.")
+    field: str = Field(
+        "", description="A dotted path to a number, an array or a message of numbers. Quaternions have `yaw`."
+    )
+    function: str | None = Field(
+        None, description="In place of `field`: `module:function`, from the message to `size` numbers."
+    )
+    joints: list[str] | None = Field(None, description="For JointState: the joints to take, by name, in this order.")
+    size: PositiveInt | list[PositiveInt] | None = Field(
+        None, description="Of an array. For an image, `[height, width]`."
+    )
+    low: float | list[float] = Field(-math.inf, description="Values are clipped to these bounds.")
+    high: float | list[float] = Field(
+        math.inf, description="For a depth image, they are the metres that become 0 and 255."
+    )
+    channels: int = Field(3, description="Of an image: 3 for colour, 1 for grey or depth.")
+    latched: bool = Field(False, description="The topic is transient-local and published rarely, as a goal or map is.")
+    name: str | None = Field(None, description="What a policy knows this by. By default, the topic's last part.")
+
+    model_config = Model.model_config | {"allow_inf_nan": True}
+
+
+class Reader:
+    def __init__(self, spec: ObservationSpec) -> None:
+        self.spec, self.kind = spec, fields.interface_type(spec.type)
+        self.name = spec.name or spec.topic.rpartition("/")[2]
+        self.image = self.kind.__name__ == "Image" and spec.field in ("", "data") and not spec.function
+        self._function = spec.function and resolve(spec.function, "observations.function")
+        self._field = spec.field or {"LaserScan": "ranges", "JointState": "position"}.get(self.kind.__name__, "")
+        self._lidar = self._field == "ranges" and not self._function
+        if self.kind.__name__ == "JointState" and not (spec.joints or spec.function):
+            raise SettingsError(f"{spec.topic}: list the `joints` by name, because JointState has no fixed order")
+        self.space = self._image_space() if self.image else self._vector_space()
+
+    def labels(self) -> list[str]:
+        """What each part of the array means, for the policy's metadata."""
+        if self.spec.joints:
+            return [f"{self.name}:{self._field}:{joint}" for joint in self.spec.joints]
+        depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
+        return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{depth}"]
+
+    def joint_values(self, message: Any, field: str, joints: list[str]) -> np.ndarray | None:
+        values = dict(zip(message.name, getattr(message, field), strict=False))
+        return np.array([values[joint] for joint in joints], np.float32) if set(joints) <= set(values) else None
+
+    def __call__(self, message: Any) -> np.ndarray:
+        spec, space = self.spec, self.space
+        if self.image:
+            return self._picture(message)
+        if self._function:
+            values: Any = np.asarray(self._function(message), np.float32).ravel()
+        elif spec.joints:
+            if (values := self.joint_values(message, self._field, spec.joints)) is None:
+                raise SettingsError(
+                    f"{spec.topic} has no {self._field} for all of {spec.joints}; its joints are {message.name}"
+                )
+        else:
+            try:
+                values = fields.numbers(fields.read(message, self._field))
+            except IndexError as error:
+                raise SettingsError(f"{spec.topic}: the message is too short for the field '{self._field}'") from error
+        if self._lidar:
+            values = pool_ranges(values, space.low, space.high)
+        if values.shape != space.shape:
+            raise SettingsError(f"{spec.topic} gave {len(values)} values, but its `size` is {space.shape[0]}")
+        return np.clip(values, space.low, space.high)
+
+    def _vector_space(self) -> spaces.Box:
+        spec = self.spec
+        size = spec.size or len(spec.joints or ())
+        if not self._function:
+            try:
+                found = len(fields.numbers(fields.read(self.kind(), self._field)))
+            except IndexError:
+                found = 1  # inside a list, which is empty until a message comes
+            size = size or found
+        if not size or isinstance(size, list):
+            raise SettingsError(f"{spec.topic}: give `size`, the number of values")
+        if self._lidar and not (np.isfinite(spec.low).all() and np.isfinite(spec.high).all()):
+            raise SettingsError(f"{spec.topic}: give `low` and `high`, which stand in for ranges that are not finite")
+        return box(spec.low, spec.high, size, spec.topic)
+
+    def _image_space(self) -> spaces.Box:
+        size, channels = self.spec.size, self.spec.channels
+        if not isinstance(size, list) or len(size) != 2 or channels not in (1, 3):
+            raise SettingsError(f"{self.spec.topic}: an image needs `size: [height, width]`, and `channels` of 1 or 3")
+        return spaces.Box(0, 255, (*size, channels), np.uint8)
+
+    def _picture(self, message: Any) -> np.ndarray:
+        height, width, channels = self.space.shape
+        dtype, metres = _DEPTHS.get(message.encoding, ("u1", None))
+        stored, order = _COLOURS.get(message.encoding, (1, [0, 0, 0]))
+        if message.encoding not in (*_COLOURS, *_DEPTHS, "mono8", "8UC1"):
+            raise SettingsError(f"{self.spec.topic}: the image encoding '{message.encoding}' is not supported")
+        pixels = np.frombuffer(message.data, f"{'>' if message.is_bigendian else '<'}{dtype}").reshape(
+            message.height, -1
+        )
+        pixels = pixels[:, : message.width * stored].reshape(
+            message.height, message.width, stored
+        )  # rows may be padded
+        rows, columns = (
+            ((np.arange(n) + 0.5) * old / n).astype(int)
+            for n, old in ((height, message.height), (width, message.width))
+        )
+        picture = pixels[rows][:, columns][:, :, order].astype(np.float32)
+        if metres:
+            low, high = np.asarray(self.spec.low), np.asarray(self.spec.high)
+            if not np.isfinite(high - low).all():
+                raise SettingsError(f"{self.spec.topic}: a depth image needs `low` and `high`, in metres")
+            picture = 255 * np.clip(np.nan_to_num((picture * metres - low) / (high - low)), 0, 1)
+        return (picture if channels == 3 else picture.mean(axis=2, keepdims=True)).round().astype(np.uint8)
+
+
+def box(low: Any, high: Any, size: int, where: str) -> spaces.Box:
+    bounds = [np.asarray(bound, np.float32) for bound in (low, high)]
+    if any(bound.shape not in ((), (size,)) for bound in bounds) or not np.all(bounds[0] < bounds[1]):
+        raise SettingsError(f"{where}: `low` and `high` must each be one number or {size}, with low below high")
+    return spaces.Box(np.resize(bounds[0], size), np.resize(bounds[1], size))
+
+
+def pool_ranges(ranges: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The nearest range in each bin. NaN is ignored; a bin of nothing else counts as blocked."""
+    if not len(ranges):
+        return low
+    nearest = np.fmin.reduceat(ranges, np.arange(len(low)) * len(ranges) // len(low))
+    return np.clip(np.where(np.isnan(nearest), low, nearest), low, high)

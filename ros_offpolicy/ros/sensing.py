@@ -1,0 +1,81 @@
+"""ROS time and sensor topics, as an environment needs them: never running backwards, and with a known age."""
+
+import math
+import threading
+import time
+from typing import Any
+
+from rclpy.node import Node
+from rosgraph_msgs.msg import Clock
+
+from ros_offpolicy.ros.topics import LATCHED, NEWEST
+
+
+class RosTime:
+    """Seconds of ROS time that have passed. A jump back, as at a simulator's reset, adds nothing."""
+
+    def __init__(self, node: Node, clock_topic: str | None, changed: threading.Condition) -> None:
+        self.topic = clock_topic and node.resolve_topic_name(clock_topic)
+        self.alarm = math.inf
+        """`changed` is notified from this time on, not at each of a fast clock's messages."""
+        self._node, self._changed = node, changed
+        self._passed, self._advanced_at = 0.0, -math.inf
+        self._latest: Any = None
+        if clock_topic:
+            node.create_subscription(Clock, clock_topic, self._on_clock, NEWEST)
+
+    def now(self) -> float:
+        return self._passed if self.topic else time.monotonic()
+
+    def stamp(self) -> Any:
+        """For the header of a command."""
+        return self._latest if self._latest is not None else self._node.get_clock().now().to_msg()
+
+    def stalled_for(self) -> float:
+        return time.monotonic() - self._advanced_at if self.topic else 0.0
+
+    def _on_clock(self, message: Any) -> None:
+        before, self._latest = self._latest, message.clock
+        step = 0 if before is None else message.clock.sec - before.sec + (message.clock.nanosec - before.nanosec) / 1e9
+        if step > 0:
+            self._passed, self._advanced_at = self._passed + step, time.monotonic()
+            if self._passed >= self.alarm:
+                with self._changed:
+                    self._changed.notify_all()
+
+
+class Sensor:
+    """A topic that an environment observes. `latest` is its newest message."""
+
+    def __init__(
+        self, node: Node, topic: str, kind: Any, latched: bool, clock: RosTime, changed: threading.Condition
+    ) -> None:
+        self.topic, self.latched = node.resolve_topic_name(topic), latched
+        self.latest: Any = None
+        self.count = 0
+        self._node, self._kind, self._clock, self._changed = node, kind, clock, changed
+        self._heard_at = (-math.inf, -math.inf)
+        # Best effort matches reliable and best-effort publishers alike.
+        node.create_subscription(kind, topic, self._on_message, LATCHED if latched else NEWEST)
+
+    def age(self) -> float:
+        """The lesser of ROS time and wall time, so that neither a slow simulator nor a fast one looks silent."""
+        return min(self._clock.now() - self._heard_at[0], time.monotonic() - self._heard_at[1])
+
+    def describe(self) -> str:
+        others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {
+            type_name(self._kind)
+        }
+        return (
+            f"{self.topic}, which is published as {others.pop()}, not {type_name(self._kind)}" if others else self.topic
+        )
+
+    def _on_message(self, message: Any) -> None:
+        with self._changed:
+            self.latest, self._heard_at = message, (self._clock.now(), time.monotonic())
+            self.count += 1
+            self._changed.notify_all()
+
+
+def type_name(kind: Any) -> str:
+    return "/".join([*kind.__module__.split(".")[:2], kind.__name__])

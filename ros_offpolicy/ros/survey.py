@@ -1,0 +1,51 @@
+"""Whether the topics, services and action servers that an environment needs are there. Nothing is sent to any."""
+
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.ros.sensing import Sensor, type_name
+
+_SECONDS = 8.0
+Finding = tuple[bool, str, str]
+
+
+def survey(env: Any) -> Iterator[Finding]:
+    """For a RosEnv in a dry run: whether each thing is fine, its name, and what was found."""
+    ros, end = env._ros, time.monotonic() + _SECONDS
+
+    def appears(there: Callable[[], object]) -> bool:
+        while not there() and time.monotonic() < end:
+            time.sleep(0.05)
+        return bool(there())
+
+    if ros.time.topic:
+        running = appears(lambda: ros.time.stalled_for() < 1)
+        yield running, ros.time.topic, "running" if running else "use_sim_time is set, but this clock does not run"
+    for sensor in ros.sensors:
+        yield appears(lambda: sensor.count), sensor.topic, _publishers(ros.node, sensor)  # noqa: B023
+    if all(sensor.count for sensor in ros.sensors):
+        try:
+            env.observe()
+        except Failure as error:
+            yield False, "observation", str(error)
+    for topic, kind in ros.commanded.items():
+        appears(lambda: ros.node.get_subscriptions_info_by_topic(topic))  # noqa: B023
+        theirs = sorted({info.topic_type for info in ros.node.get_subscriptions_info_by_topic(topic)})
+        yield (
+            type_name(kind) in theirs,
+            topic,
+            f"commanded as {type_name(kind)}; subscribers take {', '.join(theirs) or 'nothing'}",
+        )
+    for name in ros.needed_services:
+        found = appears(lambda: name in dict(ros.node.get_service_names_and_types()))  # noqa: B023
+        yield found, name.removesuffix("/_action/send_goal"), "is served" if found else "nobody serves it"
+
+
+def _publishers(node: Any, sensor: Sensor) -> str:
+    infos = node.get_publishers_info_by_topic(sensor.topic)
+    kinds = {f"{i.topic_type}, {i.qos_profile.reliability.name}, {i.qos_profile.durability.name}" for i in infos}
+    if not infos:
+        return "nobody publishes it"
+    return f"{'received' if sensor.count else f'nothing received on {sensor.describe()}'} ({'; '.join(sorted(kinds))})"

@@ -1,0 +1,245 @@
+"""`ros_offpolicy/Topics-v0`: a robot described in YAML."""
+
+import math
+import time
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field, field_validator, model_validator
+from rclpy.qos import qos_profile_sensor_data
+
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.model import Model, validate
+from ros_offpolicy.ros import fields
+from ros_offpolicy.ros.commands import ActionSpec, Writer
+from ros_offpolicy.ros.env import RosEnv, RosOptions
+from ros_offpolicy.ros.observations import ObservationSpec, Reader
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a `function` of `reward`, `terminated` or `success` is given. Messages are keyed by topic, as written."""
+
+    observation: Any
+    previous_observation: Any
+    messages: dict[str, Any]
+    previous_messages: dict[str, Any]
+    action: np.ndarray
+    duration: float
+    outcome: str | None
+    result: Any
+
+
+class SignalSpec(Model):
+    topic: str | None = Field(None, description="A topic that holds the value.")
+    type: str | None = Field(None, description="Its type. By default Float64 for `reward`, else Bool.")
+    field: str = Field("data", description="The dotted path of the value.")
+    function: str | None = Field(
+        None, description="In place of `topic`: `module:function`, from the step to the value."
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "SignalSpec":
+        if (self.topic is None) == (self.function is None):
+            raise ValueError("give either `topic` or `function`")
+        return self
+
+
+class ResetSpec(Model):
+    service: str | None = Field(None, description="The service that resets. Without one, a person does.")
+    type: str | None = Field(None, description="Its type. By default, whichever the service has.")
+    timeout: float = Field(30.0, gt=0, description="Seconds to wait for it.")
+
+
+class TeleopSpec(Model):
+    topic: str = Field(description="While this is published, it replaces the policy's action.")
+    type: str | None = Field(None, description="By default, the action's type.")
+    timeout: float = Field(
+        0.5, gt=0, description="Seconds after its last message at which the policy takes over again."
+    )
+
+
+class TopicOptions(RosOptions):
+    observations: list[ObservationSpec] = Field(min_length=1, description="What the policy sees, in order.")
+    action: ActionSpec = Field(description="What it commands.")
+    reward: SignalSpec | None = Field(None, description="Needed for training only.")
+    terminated: SignalSpec | None = Field(None, description="When an episode is over for good.")
+    success: SignalSpec | None = Field(None, description="Whether an episode succeeded, for success rates.")
+    reset: ResetSpec | None = Field(
+        None, description="`{service: NAME}` or `manual`. Left out, episodes just follow on."
+    )
+    teleop: TeleopSpec | None = Field(None, description="Human override.")
+
+    @field_validator("reset", mode="before")
+    @classmethod
+    def _manual(cls, value: Any) -> Any:
+        return {} if value == "manual" else value
+
+    @model_validator(mode="after")
+    def _one_target(self) -> "TopicOptions":
+        if (self.action.topic is None) == (self.action.server is None):
+            raise ValueError("action: give either `topic` or `server`")
+        if self.teleop and self.action.server:
+            raise ValueError("teleop needs an action that is a `topic`")
+        return self
+
+
+class TopicEnv(RosEnv):
+    def __init__(self, **options: Any) -> None:
+        self._spec = spec = validate(TopicOptions, options, "env_kwargs")
+        self._readers = [Reader(entry) for entry in spec.observations]
+        self._kind = fields.interface_type(spec.action.type, "action" if spec.action.server else "msg")
+        self._writer = Writer(spec.action, 1 / spec.rate, self._kind.Goal if spec.action.server else self._kind)
+        self._stop = None if spec.action.server else self._writer.stop_command()
+        self.action_space = self._writer.space
+        self.observation_space = self._join([reader.space for reader in self._readers], _join_spaces, spaces.Dict)
+        if np.size(spec.max_action_change) not in (1, len(self._writer.labels)):
+            raise SettingsError(f"max_action_change must be one number or {len(self._writer.labels)}")
+        super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
+        self.interface |= {
+            "observations": [label for reader in self._readers for label in reader.labels()],
+            "actions": self._writer.labels,
+        }
+        self._sensors: dict[str, Any] = {}
+        self._signals: dict[str, Any] = {}
+        self._events: dict[str, bool] = {}
+        self._seen: tuple[Any, dict[str, Any]] = (None, {})
+        self._before = self._seen
+        self._commanded: Any = None
+        self._ending: tuple[str | None, Any] = (None, None)
+        self._teleop: tuple[float, Any] = (-math.inf, None)
+        try:
+            self._connect()
+        except BaseException:
+            self.close()
+            raise
+
+    def act(self, action: np.ndarray) -> None:
+        spec, message = self._spec.action, self._writer.message(action, self._ros.time.stamp())
+        if spec.server:
+            self._ending = self.send_goal(spec.server, self._kind, message, spec.timeout)
+        else:
+            with self._safety.lock:  # so that `hold` never holds an action that was not sent
+                self._publish(message)
+                self._commanded = action
+
+    def stop(self) -> None:
+        self._publish(self._writer.message(self.resting_action(), self._ros.time.stamp()))
+
+    def resting_action(self) -> Any:
+        if self._stop != "hold":
+            return np.array(self._stop if isinstance(self._stop, list) else [0] * len(self._writer.labels), np.float32)
+        for reader in self._readers:
+            sensor, joints = self._sensors[reader.spec.topic], self._spec.action.joints
+            # Going back to where a sensor last saw the joints, before it fell silent, would be a motion.
+            if joints and reader.kind.__name__ == "JointState" and sensor.age() < 2 / self.rate:
+                measured = reader.joint_values(sensor.latest, "position", joints)
+                if measured is not None and np.isfinite(measured).all():
+                    return measured
+        return self._commanded
+
+    def observe(self) -> Any:
+        messages = {topic: sensor.latest for topic, sensor in self._sensors.items()}
+        observation = self._join(
+            [reader(messages[reader.spec.topic]) for reader in self._readers], np.concatenate, dict
+        )
+        self._before, self._seen = self._seen, (observation, messages)
+        return observation
+
+    def score(self, observation: Any, action: Any, duration: float) -> tuple[float, bool, dict[str, Any]]:
+        step = Step(observation, self._before[0], self._seen[1], self._before[1], action, duration, *self._ending)
+        values = {name: signal(step) for name, signal in self._signals.items()}
+        info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
+        if "success" in values:
+            info["is_success"] = bool(values["success"])
+        return float(values["reward"]), bool(values.get("terminated")), info
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        result = super().reset(seed=seed, options=options)
+        self._events.clear()
+        return result
+
+    def start_episode(self) -> None:
+        reset = self._spec.reset
+        if reset and not reset.service:
+            self.wait_for_manual_reset()
+        elif reset and reset.service:
+            name = self.node.resolve_service_name(reset.service)
+            if not (
+                reset.type
+                or self._ros.wait(lambda: name in dict(self.node.get_service_names_and_types()), reset.timeout)
+            ):
+                raise Failure(f"the service {name} did not appear within {reset.timeout:g} s")
+            reset.type = reset.type or dict(self.node.get_service_names_and_types())[name][0]
+            response = self.call(reset.service, fields.interface_type(reset.type, "srv"), timeout=reset.timeout)
+            if not getattr(response, "success", True):
+                raise Failure(f"the service {name} could not reset: {getattr(response, 'message', '')}")
+
+    def human_action(self) -> Any:
+        heard_at, action = self._teleop
+        return action if self._spec.teleop and time.monotonic() - heard_at < self._spec.teleop.timeout else None
+
+    def _join(self, parts: list[Any], concatenate: Any, keyed: Any) -> Any:
+        """One vector of all that is no image; with images, a Dict in which that vector is `state`."""
+        joined = {reader.name: part for reader, part in zip(self._readers, parts, strict=True) if reader.image}
+        vectors = [part for reader, part in zip(self._readers, parts, strict=True) if not reader.image]
+        if len({*joined, "state"}) + len(vectors) <= len(parts):
+            raise SettingsError("observations: give each image a `name` of its own, other than `state`")
+        joined |= {"state": concatenate(vectors)} if vectors else {}
+        return keyed(joined) if len(joined) > 1 else joined.popitem()[1]
+
+    def _connect(self) -> None:
+        spec = self._spec
+        for reader in self._readers:
+            self._observe_topic(reader.spec.topic, reader.kind, reader.spec.latched)
+        if spec.action.topic:
+            self._publish = self.publisher(spec.action.topic, self._kind)
+        elif spec.action.server:
+            self._ros.action_client(spec.action.server, self._kind)
+        if spec.teleop:
+            writer = Writer(spec.action, 1 / spec.rate, fields.interface_type(spec.teleop.type or spec.action.type))
+            self.node.create_subscription(
+                writer.kind, spec.teleop.topic, partial(self._on_teleop, writer), qos_profile_sensor_data
+            )
+        elif self._place.demonstrating:
+            raise SettingsError("a demonstrator needs `teleop` in its env_kwargs")
+        if self._place.deploying:
+            return
+        if spec.reset and spec.reset.service:
+            self._ros.needed_services.append(self.node.resolve_service_name(spec.reset.service))
+        if spec.reward is None:
+            raise SettingsError("training needs a `reward` in env_kwargs: {topic: NAME} or {function: module:name}")
+        for name in ("reward", "terminated", "success"):
+            if signal := getattr(spec, name):
+                self._signals[name] = self._signal(name, signal)
+
+    def _observe_topic(self, topic: str, kind: Any, latched: bool = False) -> None:
+        if topic not in self._sensors:
+            self._sensors[topic] = self.sensor(topic, kind, latched)
+
+    def _signal(self, name: str, spec: SignalSpec) -> Any:
+        if spec.topic is None:
+            return resolve(spec.function or "", f"{name}.function")
+        kind = fields.interface_type(spec.type or ("std_msgs/Float64" if name == "reward" else "std_msgs/Bool"))
+        if name == "reward":
+            self._observe_topic(spec.topic, kind)
+            return lambda step: fields.read(step.messages[spec.topic], spec.field)
+
+        # These may be published only when they happen, so one true since the last step is enough.
+        def note(message: Any) -> None:
+            if fields.read(message, spec.field):
+                self._events[name] = True
+
+        self.node.create_subscription(kind, spec.topic, note, qos_profile_sensor_data)
+        return lambda step: self._events.pop(name, False)
+
+    def _on_teleop(self, writer: Writer, message: Any) -> None:
+        self._teleop = (time.monotonic(), writer.action(message))
+
+
+def _join_spaces(boxes: list[spaces.Box]) -> spaces.Box:
+    return spaces.Box(np.concatenate([box.low for box in boxes]), np.concatenate([box.high for box in boxes]))
