@@ -1,9 +1,12 @@
 """Running the product as a user would, and keeping what was measured."""
 
+import contextlib
 import json
 import os
+import sqlite3
 import subprocess
 import sys
+import time
 import uuid
 from pathlib import Path
 
@@ -37,8 +40,8 @@ def train(run_dir, settings):
     return json.loads((Path(run_dir) / "summary.json").read_text())
 
 
-def evaluate(target, episodes):
-    return json.loads(run("evaluate", target, "--episodes", episodes, f"namespace:={namespace()}"))
+def evaluate(target, episodes, *settings):
+    return json.loads(run("evaluate", target, "--episodes", episodes, f"namespace:={namespace()}", *settings))
 
 
 def save(name, results):
@@ -52,3 +55,48 @@ def choose(choices):
     if unknown := set(sys.argv[1:]) - set(choices):
         sys.exit(f"unknown: {', '.join(unknown)}; choose from {', '.join(choices)}")
     return sys.argv[1:] or list(choices)
+
+
+def start(command, settings, prefix=(), environment=None):
+    """A job in a process group of its own. Its output goes to benchmarks/results/jobs.log."""
+    RESULTS.mkdir(exist_ok=True)
+    with (RESULTS / "jobs.log").open("a") as log:
+        line = [*prefix, *COMMAND, command, *words(settings)]
+        return subprocess.Popen(line, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True)
+
+
+def stop(*jobs):
+    for job in jobs:
+        job.terminate()
+    return [job.wait(90) for job in jobs]
+
+
+def query(run_dir, sql):
+    """No rows, while there is no journal yet."""
+    uri = f"{(Path(run_dir) / 'journal.db').as_uri()}?mode=ro"
+    with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+        return db.execute(sql).fetchall()
+    return []
+
+
+def stored(run_dir):
+    return sum(row[0] for row in query(run_dir, "SELECT transitions FROM sessions"))
+
+
+def wait_until(condition, seconds=300):
+    end = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > end:
+            raise TimeoutError(f"see {RESULTS / 'jobs.log'}")
+        time.sleep(0.2)
+
+
+def memory(job):
+    """The resident megabytes of each of a job's nodes, by its last argument."""
+    sizes = {}
+    for pid in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
+        name = Path(f"/proc/{pid}/cmdline").read_text().strip("\0").split("\0")[-1]
+        sizes[name] = round(
+            int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6, 1
+        )
+    return sizes

@@ -1,4 +1,7 @@
-"""What each method learns: three seeds, the final policy, 200 new episodes. `python -m benchmarks.learning [NAME...]`"""
+"""What each method learns: three seeds, the final policy, 200 new episodes.
+
+`python -m benchmarks.learning [NAME...]`
+"""
 
 import statistics
 import tempfile

@@ -23,7 +23,7 @@ def describe(command: str, shown: list[str]) -> Any:
 
 
 def _start(context: Any, command: str) -> list[Any]:
-    # A parent launch file's own arguments are visible here too, and would be refused: docs/concepts.md shows how to scope them.
+    # An including launch file's arguments are visible here too: docs/concepts.md shows how to hide them.
     given = {key: value for key, value in context.launch_configurations.items() if isinstance(value, str) and value}
     words = [
         f"{key}:={value}"

@@ -127,7 +127,7 @@ class Launcher:
             self._fail(cause, 1)
         else:
             self._display.say(
-                f"{cause}; {name} stays down. To bring it back: ros-offpolicy robot robot:={name} config:=..."
+                f"{cause}; {name} stays down until you start it: ros-offpolicy robot robot:={name}"
             )
             if not (ending or self._has_robots()):
                 self._fail("no robots are left; mend the cause, then go on with resume:=true", 1)

@@ -196,8 +196,8 @@ class Settings(RobotOptions):
         ratio = 1.0 if steps == -1 or rollout is None else (1 if steps is None else steps) / rollout
         if explicit and not math.isclose(ratio, self.updates_per_transition):
             raise ValueError(
-                f"updates_per_transition is {self.updates_per_transition:g} but gradient_steps / train_freq is {ratio:g}; "
-                "give one of them"
+                f"updates_per_transition is {self.updates_per_transition:g} "
+                f"but gradient_steps / train_freq is {ratio:g}; give one of them"
             )
         self.updates_per_transition = ratio
 

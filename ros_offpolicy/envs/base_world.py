@@ -17,7 +17,7 @@ _MODEL = f"""<mujoco>
   <option timestep="0.01" integrator="implicitfast"/>
   <worldbody>
     <geom type="plane" size="6 6 1"/>
-    {"".join(_WALL.format(*wall) for wall in ((2.05, 0, 0.05, 2.1), (-2.05, 0, 0.05, 2.1), (0, 2.05, 2.1, 0.05), (0, -2.05, 2.1, 0.05)))}
+    {"".join(_WALL.format(side, 0, 0.05, 2.1) + _WALL.format(0, side, 2.1, 0.05) for side in (2.05, -2.05))}
     {"".join(_POST.format(i) for i in range(_POSTS))}
     <body name="base" pos="0 0 0.05">
       <freejoint/>

@@ -70,6 +70,9 @@ class RunFolder:
         self.write_config()
         return journal
 
+    def release(self) -> None:
+        os.close(self._lock)
+
     def write_config(self) -> None:
         stored = self._settings.model_copy(update={"resume": False})
         write_atomically(

@@ -1,6 +1,7 @@
 """`journal.db`: every transition, episode, policy and evaluation of a run."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -133,7 +134,7 @@ class Journal:
                 continue
             ids, sessions, times, records = zip(*rows, strict=True)
             edges = [0, *(np.flatnonzero(np.diff(sessions)) + 1).tolist(), len(rows)]
-            for a, b in zip(edges, edges[1:], strict=False):
+            for a, b in itertools.pairwise(edges):
                 transitions = Transitions.unpack(records[a:b], dtype)
                 yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
 

@@ -81,7 +81,7 @@ class Lanes:
         self._block_sums[blocks] = self._priorities.reshape(-1, _BLOCK)[blocks].sum(axis=-1)
 
     def weights(self, amounts: np.ndarray | None = None) -> np.ndarray:
-        """Each lane's fraction of a batch: a pool's share is split by `amounts`, and the pool without one gets the rest."""
+        """Each lane's fraction of a batch: a pool's share is split by `amounts`; the first pool gets the rest."""
         amounts = self.sizes if amounts is None else amounts
         held = np.bincount(self._pools, amounts, len(self._pool_shares))
         shares = self._pool_shares * (held > 0)

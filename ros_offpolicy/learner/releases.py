@@ -45,7 +45,8 @@ class Releases:
         history = journal.query("SELECT policy, transitions, mean_return, passed FROM evaluations")
         self.best: tuple[float, int] | None = max(((row[2], row[0]) for row in history), default=None)
         self._passed = [row[0] for row in history if row[3] and self._path(row[0]).exists()]
-        self._judged, self._judged_from = history[-1][:2] if history else (0, 0)
+        self._judged: int = history[-1][0] if history else 0
+        self._judged_from: int = history[-1][1] if history else 0
         self.pin(settings.pinned_policy)
 
     def pin(self, version: int) -> None:

@@ -36,7 +36,8 @@ def replay_bytes(spaces: Spaces, capacity: int) -> tuple[int, int]:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     if needed > 0.9 * memory:
         raise SettingsError(
-            f"replay needs {needed / 1e9:.1f} GB for a buffer_size of {capacity}, and this machine has {memory / 1e9:.1f} GB; "
+            f"replay needs {needed / 1e9:.1f} GB for a buffer_size of {capacity}, "
+            f"and this machine has {memory / 1e9:.1f} GB; "
             f"lower hyperparameters.buffer_size to {int(capacity * memory / needed / 2)}, or use smaller observations"
         )
     return needed, memory

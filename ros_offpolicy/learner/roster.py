@@ -46,7 +46,7 @@ def misfit(settings: Settings, spaces: Spaces) -> str | None:
     if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
         return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"
     if given.policy and (given.policy == "MultiInputPolicy") != isinstance(spaces.observation, Dict):
-        return f"hyperparameters.policy {given.policy} does not fit the observation space {spaces.observation}; leave it out"
+        return f"hyperparameters.policy {given.policy} does not fit {spaces.observation}; leave it out"
     if (size := record_type(spaces).itemsize) > wire.MAX_BYTES // 2:
         return f"one transition takes {size} bytes, over the limit of {wire.MAX_BYTES // 2}"
     return None

@@ -95,7 +95,7 @@ class Watch:
         if 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:
             warnings.append(
                 f"the learner is {pacing.owed()} updates behind its real-time robots; "
-                f"lower updates_per_transition to {update_rate / inflow:.2g}, or use smaller networks or a faster device"
+                f"lower updates_per_transition to {update_rate / inflow:.2g}, or use smaller networks or a GPU"
             )
         if pacing.starved:
             warnings.append(

@@ -99,8 +99,8 @@ class Training:
     def require_finite(self) -> None:
         if not all(torch.isfinite(tensor.sum()) for tensor in self._tensors()):
             raise Failure(
-                f"the networks' weights are no longer finite after {self.updates} updates, and were neither published nor saved. "
-                "Lower hyperparameters.learning_rate, or scale the rewards and observations"
+                f"the networks' weights are no longer finite after {self.updates} updates, and were neither published "
+                "nor saved. Lower hyperparameters.learning_rate, or scale the rewards and observations"
             )
 
     def state(self) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Link:
         run: str = "",
     ) -> None:
         self.name, self.hello, self.run, self.clock = name, hello, run, clock
+        self.channel: wire.Channel = "candidate" if hello.role == "evaluator" else "passed" if hello.gated else "newest"
         self.session = uuid.uuid4().hex[:16]
         self.reply: wire.Reply | None = None
         self.refusal = ""

@@ -36,7 +36,12 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
 def _make(name: str, kwargs: dict[str, Any]) -> Any:
     module, _, attribute = name.rpartition(":")
     factory = getattr(importlib.import_module(module), attribute, None) if module else None
-    env = factory(**kwargs) if callable(factory) else gymnasium.make(attribute, **kwargs)
+    if callable(factory):
+        env = factory(**kwargs)
+    else:
+        steps = kwargs.get("max_episode_steps")  # Gymnasium takes this one itself, and only as an int
+        kwargs = kwargs | {"max_episode_steps": steps and int(float(steps))}
+        env = gymnasium.make(attribute, **kwargs)
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise SettingsError(f"it gave a {type(env).__name__}, not a Gymnasium environment")
     return env
@@ -57,6 +62,7 @@ def _stack_frames(env: Any, frames: int) -> Any:
         raise SettingsError("frame_stack needs a single environment with Box observations")
     axis = channel_axis(space)
     low, high = (np.concatenate([bound] * frames, axis) for bound in (space.low, space.high))
-    stacked = gymnasium.wrappers.FrameStackObservation(env, frames, padding_type="zero")
+    copied = gymnasium.wrappers.TransformObservation(env, np.array, space)  # the environment may reuse its array
+    stacked = gymnasium.wrappers.FrameStackObservation(copied, frames, padding_type="zero")
     joined = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
     return gymnasium.wrappers.TransformObservation(stacked, lambda stack: np.concatenate(stack, axis), joined)

@@ -16,7 +16,7 @@ class Placement:
     overrides: dict[str, Any] = field(default_factory=dict)
     """The settings that win over the environment's own arguments."""
     serve_under: str | None = None
-    """Where no node does so: the robot's name in ROS, under which the environment is to offer the safety services itself."""
+    """Where no node offers the safety services: the name under which the environment is to offer them."""
     deploying: bool = False
     dry_run: bool = False
     demonstrating: bool = False

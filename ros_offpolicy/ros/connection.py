@@ -204,8 +204,9 @@ class Connection:
 
     def _let_goal_end(self) -> None:
         """Give a cancelled goal a moment to end, so that the next does not overlap it."""
+        goal: Any = self._goal
         with self.safety.lock:
-            if (goal := self._goal) and not self.safety.lock.wait_for(lambda: goal.outcome, _CANCEL_SECONDS):
+            if goal and not self.safety.lock.wait_for(lambda: goal.outcome, _CANCEL_SECONDS):
                 self._throttle.warn("cancel", f"a cancelled goal was still not over after {_CANCEL_SECONDS:g} s")
 
     def _notify(self, _: object) -> None:

@@ -36,7 +36,7 @@ def start_ros(arguments: list[str] | None = None) -> None:
 
 
 def _fast_dds_profile() -> str:
-    """Fast DDS repairs a lost packet only at its next heartbeat, every 3 s, and on localhost it finds only 32 processes."""
+    """By default a lost packet is repaired only after up to 3 s, and on localhost only 32 processes are found."""
     period = "heartbeat_period" if _FAST_DDS_3 else "heartbeatPeriod"
     peers = ""
     if os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST" and not _HUMBLE:
@@ -45,7 +45,9 @@ def _fast_dds_profile() -> str:
         ports = [first + 2 * i for i in _LOCAL_PARTICIPANTS if first + 2 * i < 2**16]
         peers = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
     return f"""<profiles xmlns="http://www.eprosima.com">
-      <participant profile_name="ros_offpolicy" is_default_profile="true"><rtps><builtin>{peers}</builtin></rtps></participant>
+      <participant profile_name="ros_offpolicy" is_default_profile="true">
+        <rtps><builtin>{peers}</builtin></rtps>
+      </participant>
       <data_writer profile_name="ros_offpolicy_writer" is_default_profile="true">
         <times><{period}><sec>0</sec><nanosec>100000000</nanosec></{period}></times>
       </data_writer>

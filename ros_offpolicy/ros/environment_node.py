@@ -50,8 +50,7 @@ def run_robot(settings: Settings, name: str, run: str, signals: Signals, announc
         link = Link(settings, name, hello, send, time.monotonic, run)
         loop = ActingLoop(settings, agents, link, safety, place.talks_to_ros)
 
-        channel: wire.Channel = "candidate" if options.role == "evaluator" else "passed" if options.gated else "newest"
-        topics.policies(channel).subscribe(node, namespace, link.receive_policy)
+        topics.policies(link.channel).subscribe(node, namespace, link.receive_policy)
         topics.replies(name).subscribe(node, namespace, link.receive_reply)
         actions: services.Actions = {
             "pause": safety.pause,

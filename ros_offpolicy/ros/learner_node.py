@@ -84,6 +84,7 @@ class LearnerNode:
         except Failure as error:
             self._error = self._error or error
         self._journal.close()
+        self._folder.release()
         self._node.destroy_node()
         if self._error:
             raise self._error

@@ -112,7 +112,7 @@ class Reader:
         stored, order = _COLOURS.get(message.encoding, (1, [0, 0, 0]))
         if message.encoding not in (*_COLOURS, *_DEPTHS, "mono8", "8UC1"):
             raise SettingsError(f"{self.spec.topic}: the image encoding '{message.encoding}' is not supported")
-        pixels = np.frombuffer(message.data, f"{'>' if message.is_bigendian else '<'}{dtype}").reshape(
+        pixels: Any = np.frombuffer(message.data, f"{'>' if message.is_bigendian else '<'}{dtype}").reshape(
             message.height, -1
         )
         pixels = pixels[:, : message.width * stored].reshape(

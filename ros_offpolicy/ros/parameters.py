@@ -36,7 +36,7 @@ def read_overrides(name: str, namespace: str) -> tuple[str, dict[str, Any]]:
 def declare(
     node: Node, settings: Settings, live: dict[str, Any] | None = None, change: Callable[[str, Any], None] | None = None
 ) -> None:
-    """Show the scalar settings. Those in `live` can be set, through `change`, which refuses by raising SettingsError."""
+    """Show the scalar settings. Those in `live` are set through `change`, which may raise SettingsError."""
     live = live or {}
     for name, value in (flatten(settings.model_dump()) | live).items():
         if isinstance(value, bool | int | float | str) and not node.has_parameter(name):

@@ -42,7 +42,7 @@ def safety_actions(safety: Safety) -> Actions:
 
 
 def watch_emergency_stop(node: Node, topic: str, safety: Safety) -> None:
-    """No one subscription hears a best-effort button, a reliable one without loss, and one latched before we started."""
+    """Three subscriptions: for a best-effort button, a reliable one, and one latched before we started."""
     for qos in (qos_profile_sensor_data, QoSProfile(depth=10), LATCHED):
         node.create_subscription(Bool, topic, lambda m: safety.button(m.data), qos, event_callbacks=no_qos_warnings())
 

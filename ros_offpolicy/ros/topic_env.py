@@ -97,7 +97,7 @@ class TopicEnv(RosEnv):
         self._stop = None if spec.action.server else self._writer.stop_command()
         self.action_space = self._writer.space
         self.observation_space = self._join([reader.space for reader in self._readers], _join_spaces, spaces.Dict)
-        if np.size(spec.max_action_change) not in (1, len(self._writer.labels)):
+        if np.size(spec.max_action_change or 0) not in (1, len(self._writer.labels)):
             raise SettingsError(f"max_action_change must be one number or {len(self._writer.labels)}")
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
         self.interface |= {

@@ -1,4 +1,4 @@
-"""DroQ (Hiraoka et al., 2022): SAC whose critics, regularised by dropout and LayerNorm, take many updates a transition."""
+"""DroQ (Hiraoka et al., 2022): SAC whose critics have dropout and LayerNorm, and take many updates a transition."""
 
 from typing import Any
 
@@ -55,7 +55,9 @@ class DroQ(SAC):
                 next_actions, next_log_prob = self.actor.action_log_prob(batch.next_observations)
                 next_q = torch.stack(self.critic_target(batch.next_observations, next_actions)).amin(0)
                 target = batch.rewards + (1 - batch.dones) * batch.discounts * (next_q - alpha * next_log_prob[:, None])
-            critic_loss = 0.5 * sum(((q - target) ** 2).mean() for q in self.critic(batch.observations, batch.actions))
+            critic_loss: Any = 0.5 * sum(
+                ((q - target) ** 2).mean() for q in self.critic(batch.observations, batch.actions)
+            )
             descend(self.critic.optimizer, critic_loss)
             polyak_update(self.critic.parameters(), self.critic_target.parameters(), self.tau)
             polyak_update(self.batch_norm_stats, self.batch_norm_stats_target, 1.0)

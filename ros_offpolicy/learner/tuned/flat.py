@@ -1,5 +1,7 @@
 """Many parameters as one tensor, so that Adam and the Polyak average are one operation each."""
 
+from typing import Any
+
 import torch
 
 
@@ -31,7 +33,7 @@ class Flat:
     def step(self, learning_rate: float) -> None:
         # The kernel of torch.optim.Adam(fused=True), without the bookkeeping around it.
         self._steps += 1
-        tensors = [self.values], [self.gradient], [self._average], [self._square], [], [self._steps]
+        tensors: Any = [self.values], [self.gradient], [self._average], [self._square], [], [self._steps]
         torch._fused_adam_(
             *tensors,
             lr=learning_rate,

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+# A sourced ROS 2 brings its own rclpy. Without one, the wheels on PyPI stand in.
+ifdef ROS_DISTRO
+VENV_OPTIONS := --system-site-packages
+else
+ROS_EXTRA := ,ros
+ROS_TESTS := ros-test-msgs
+endif
+INSTALL := $(BIN)/pip install --quiet -c constraints.txt
+
+.PHONY: train test lint bench docs
+
+train: $(VENV)/.train
+	ros-offpolicy train $(ARGS)
+
+test: lint
+	pytest -q -n 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/.test
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+bench: $(VENV)/.train $(VENV)/.sbx
+	SBX_PYTHON=$(abspath $(VENV))/sbx/bin/python python -m benchmarks.speed
+	python -m benchmarks.fleet
+	cp benchmarks/results/updates.png docs/updates.png
+
+docs: $(VENV)/.train
+	python docs/make_settings.py > docs/settings.md
+
+$(VENV)/.train: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
+	$(INSTALL) -e ".[learner$(ROS_EXTRA)]"
+	touch $@
+
+$(VENV)/.test: $(VENV)/.train
+	$(INSTALL) -e ".[learner,sim,test$(ROS_EXTRA)]" $(ROS_TESTS)
+	touch $@
+
+# SBX is only a peer for the benchmarks, so it gets an environment of its own.
+$(VENV)/.sbx: constraints.txt
+	$(PYTHON) -m venv $(VENV)/sbx
+	$(VENV)/sbx/bin/pip install --quiet -c constraints.txt sbx-rl
+	touch $@

@@ -1,0 +1,168 @@
+"""The learner and a robot's decision, beside SB3 and SBX. `python -m benchmarks.speed [NAME...]`"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+
+from benchmarks.common import RESULTS, ROOT, choose, evaluate, save, train
+from ros_offpolicy import Policy
+from ros_offpolicy.core import transition, wire
+from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.export import Exporter
+from ros_offpolicy.learner.journal import Arrival
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.robot.agents import OneAgent
+from ros_offpolicy.robot.link import Link
+from ros_offpolicy.robot.loop import ActingLoop
+from ros_offpolicy.robot.safety import Safety
+
+SEEDS = range(int(os.environ.get("SEEDS", 3)))
+CORES = os.sched_getaffinity(0)
+PENDULUM = gymnasium.make("Pendulum-v1")
+SPACES = Spaces.of(PENDULUM.observation_space, PENDULUM.action_space)
+
+
+def peer(function, *arguments):
+    python = os.environ.get("SBX_PYTHON", sys.executable) if "sbx" in arguments else sys.executable
+    line = [python, "-m", "benchmarks.peers", function, json.dumps(arguments)]
+    return json.loads(subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+
+
+def filled(robots=1, transitions=2000, **values):
+    settings = with_overrides({"env": "Pendulum-v1", "threads": 1}, values)
+    configure_torch(settings)
+    training, random = Training(settings, SPACES), np.random.default_rng(0)
+    rows = np.zeros(transitions // robots, transition.record_type(SPACES))
+    rows["duration"], rows["step"] = 1, np.arange(len(rows))
+    for column in (
+        rows["observation"]["observation"],
+        rows["next_observation"]["observation"],
+        rows["action"],
+        rows["reward"],
+    ):
+        column[:] = random.uniform(-1, 1, column.shape)
+    for robot in range(robots):
+        training.absorb(Arrival(f"r{robot}", robot, transition.Transitions(rows, {}), np.arange(len(rows)), None))
+    return training
+
+
+def our_updates(algorithm, width, seed, count):
+    training = filled(algorithm=algorithm, seed=seed, **{"hyperparameters.policy_kwargs.net_arch": [width, width]})
+    pacing = Pacing(1, 0, 10**6)
+    training.update(60, pacing)
+    started = time.perf_counter()
+    for _ in range(count // 20):
+        training.update(20, pacing)
+    return count / (time.perf_counter() - started)
+
+
+def updates():
+    """On one core, with a batch of 256, in float32. The median of the seeds."""
+    os.sched_setaffinity(0, {max(CORES)})
+    results = {}
+    for algorithm, width, count in (("sac", 256, 200), ("sac", 64, 800), ("droq", 256, 200)):
+        rates = {"ours": [], "sbx": [], **({"sb3": []} if algorithm == "sac" else {})}
+        for seed in SEEDS:
+            for name, found in rates.items():
+                arguments = algorithm, width, seed, count
+                found.append(our_updates(*arguments) if name == "ours" else peer("updates", name, *arguments))
+        results[f"{algorithm} {width}x{width}"] = {name: statistics.median(found) for name, found in rates.items()}
+    os.sched_setaffinity(0, CORES)
+    plot(results)
+    return results
+
+
+def plot(results):
+    from matplotlib.figure import Figure
+
+    figure = Figure((10, 2), dpi=110, layout="constrained")
+    names = {"ours": "ros_offpolicy", "sbx": "SBX", "sb3": "SB3"}
+    for axes, (title, rates) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
+        bars = axes.barh([names[name] for name in rates], rates.values(), color=["#0072b2", "#aaaaaa", "#aaaaaa"])
+        axes.bar_label(bars, fmt="%.0f", padding=3)
+        axes.set(title=title.upper().replace("X", "x").replace("DROQ", "DroQ"), xticks=[], xlabel="updates a second")
+        axes.set(xlim=(0, 1.2 * max(rates.values())), ylim=(2.6, -0.6))
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    RESULTS.mkdir(exist_ok=True)
+    figure.savefig(RESULTS / "updates.png")
+
+
+def whole_run():
+    """From the command to its exit, on all cores. SB3 gets the thread count that a short trial finds better."""
+
+    def timed(library, seed, transitions, threads):
+        started = time.perf_counter()
+        score, scoring = peer("whole_run", library, seed, transitions, threads)
+        return {"seconds": time.perf_counter() - started - scoring, "mean_return": score}
+
+    threads = min((1, len(CORES)), key=lambda count: timed("sb3", 0, 500, count)["seconds"])
+    results = {"sb3_threads": threads, "ours": [], "sb3": [], "sbx": []}
+    for seed in SEEDS:
+        with tempfile.TemporaryDirectory() as folder:
+            started = time.perf_counter()
+            train(Path(folder), {"env": "Pendulum-v1", "robots": 4, "total_transitions": 10_000, "seed": seed})
+            results["ours"].append(
+                {"seconds": time.perf_counter() - started, "mean_return": evaluate(folder, 200)["mean_return"]}
+            )
+        for library in ("sb3", "sbx"):
+            results[library].append(timed(library, seed, 10_000, threads))
+    return results
+
+
+class Instant(gymnasium.Env):
+    """Costs nothing, and ends the loop after some steps."""
+
+    observation_space, action_space = SPACES.observation, SPACES.action
+
+    def __init__(self, safety, steps):
+        self._safety, self._left, self._result = safety, steps, (np.zeros(3, np.float32), 0.0, False, False, {})
+
+    def reset(self, *, seed=None, options=None):
+        return self._result[0], {}
+
+    def step(self, action):
+        self._left -= 1
+        if not self._left:
+            self._safety.close()
+        return self._result
+
+
+def decision():
+    """Microseconds of CPU for one turn of the acting loop with default SAC: infer, sample, check, record, hand over."""
+    training, safety, steps = filled(), Safety(), 20_000
+    link = Link(training.settings, "r", wire.Hello(spaces=SPACES.describe(), real_time=True), print, time.monotonic)
+    link.reply = wire.Reply(run="", session="")
+    link.policy = Policy(Exporter(training.model, training.normalizer, SPACES).export(1))
+    training.settings.learner_timeout = float("inf")
+    started = time.process_time()
+    ActingLoop(training.settings, OneAgent(Instant(safety, steps)), link, safety).run()
+    return {"ours": (time.process_time() - started) / steps * 1e6, "sb3_predict": peer("predict") * 1e6}
+
+
+def sampling():
+    """Microseconds for a batch of 256."""
+    results = {}
+    for robots, transitions in ((1, 100_000), (64, 100_000), (1, 1_000_000)):
+        feed, times = filled(robots, transitions).feed, []
+        for _ in range(3000):
+            started = time.perf_counter()
+            feed.sample(256)
+            times.append(time.perf_counter() - started)
+        results[f"{robots} robots, {transitions} transitions"] = statistics.median(times) * 1e6
+    return results
+
+
+if __name__ == "__main__":
+    CASES = {case.__name__: case for case in (updates, decision, sampling, whole_run)}
+    for name in choose(CASES):
+        save(f"speed_{name}", CASES[name]())

@@ -1,0 +1,57 @@
+"""Prints docs/settings.md from the models. Run it with `make docs`."""
+
+import json
+
+from ros_offpolicy.core import hyperparameters, settings
+from ros_offpolicy.ros import commands, observations, topic_env
+
+INTRODUCTION = """# Settings
+
+<!-- Written by `make docs` from the settings model. -->
+
+Settings come from one YAML file, `config:=FILE`, or from a shipped one by name, `config:=pendulum`. Any of them can be
+overridden as `key:=value`, where the value is YAML and a dotted key reaches inside: `hyperparameters.gamma:=0.98`.
+Only `env` is required. Relative paths and `module:name` start from the current folder.
+
+Scalar settings are also ROS parameters under their dotted names, so `ros2 param get`, `-p` and `--params-file` work.
+Those marked Live can be set while the node runs."""
+SECTIONS = [
+    ("Top level", settings.Settings, ()),
+    ("`robots.NAME`", settings.Group, settings.RobotOptions.model_fields),
+    ("`evaluation`", settings.Evaluation, ()),
+    ("`demonstrations`", settings.Demonstrations, ()),
+    ("`hyperparameters`", hyperparameters.Hyperparameters, ()),
+    ("`hyperparameters.normalize`", hyperparameters.Normalize, ()),
+    ("`hyperparameters.replay_buffer_kwargs`", hyperparameters.Hindsight, ()),
+    ("`env_kwargs` of `ros_offpolicy/Topics-v0`", topic_env.TopicOptions, ()),
+    ("An entry of `observations`", observations.ObservationSpec, ()),
+    ("`action`", commands.ActionSpec, ()),
+    ("`reward`, `terminated` and `success`", topic_env.SignalSpec, ()),
+    ("`reset`", topic_env.ResetSpec, ()),
+    ("`teleop`", topic_env.TeleopSpec, ()),
+]
+NOTES = {
+    settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",
+    hyperparameters.Hyperparameters: "With no default here, the algorithm's own in SB3 holds.",
+    topic_env.TopicOptions: "`max_episode_steps` ends training episodes. Keys up to `simulator` serve any `RosEnv`.",
+}
+
+
+def row(name, field):
+    default = "" if field.default_factory or field.default in (None, "") else field.default
+    default = (
+        "required" if field.is_required() else f"`{json.dumps(1 if name == 'robots' else default)}`" * (default != "")
+    )
+    only = (field.json_schema_extra or {}).get("only", hyperparameters.ALGORITHMS)
+    others = [algorithm for algorithm in hyperparameters.ALGORITHMS if algorithm not in only]
+    scope = f" Not for {others[0]}." if len(others) == 1 else f" For {', '.join(only)}." * bool(others)
+    return f"| `{name}` | {default} | {field.description}{scope} |"
+
+
+print(INTRODUCTION)
+for title, model, left_out in SECTIONS:
+    print(f"\n## {title}\n")
+    if model in NOTES:
+        print(f"{NOTES[model]}\n")
+    print("| Key | Default | Meaning |\n|---|---|---|")
+    print("\n".join(row(name, field) for name, field in model.model_fields.items() if name not in left_out))

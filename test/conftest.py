@@ -1,0 +1,40 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before anything starts DDS: stay on this machine, and give each pytest worker a domain of its own.
+for name in (
+    "ROS_STATIC_PEERS",
+    "ROS_DISCOVERY_SERVER",
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_DEFAULT_PROFILES_FILE",
+):
+    os.environ.pop(name, None)
+os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+if os.environ.get("ROS_DISTRO") == "humble":
+    os.environ["ROS_LOCALHOST_ONLY"] = "1"
+os.environ["ROS_DOMAIN_ID"] = str(60 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
+_home = tempfile.TemporaryDirectory()
+os.environ["ROS_HOME"] = _home.name
+_test = Path(__file__).parent
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    [str(_test), str(_test.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+)
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    from support.processes import Fleet
+
+    with Fleet(tmp_path) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def robot():
+    from support.ros_robot import RosRobot
+
+    with RosRobot() as robot:
+        yield robot

@@ -1,0 +1,182 @@
+import inspect
+import re
+
+import pytest
+
+from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.hyperparameters import ALGORITHMS, Hyperparameters, traits
+from ros_offpolicy.core.loading import load_settings, parse_arguments, shipped, to_yaml, with_overrides
+
+from support.data import settings
+
+CONFIGS = sorted(shipped().glob("*.yaml"))
+
+
+def from_text(tmp_path, text, *arguments):
+    path = tmp_path / "my config é.yaml"
+    path.write_bytes(text.encode() if isinstance(text, str) else text)
+    return load_settings(parse_arguments([f"config:={path}", *arguments]))
+
+
+def test_numbers_and_names_as_people_write_them(tmp_path):
+    text = "env: X\nalgorithm: SAC\n"
+    text += "hyperparameters: {learning_rate: %s, gamma: 1, buffer_size: 1e6, policy_kwargs: {net_arch: []}}"
+    for rate in ("3e-4", '"3e-4"', "!!float 3e-4"):
+        chosen = from_text(tmp_path, text % rate)
+        given = chosen.hyperparameters
+        assert (chosen.algorithm, given.learning_rate, given.gamma, given.buffer_size) == ("sac", 3e-4, 1.0, 1_000_000)
+        assert given.policy_kwargs == {"net_arch": []}
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"algoritm": "sac"}, "'algoritm'; did you mean 'algorithm'"),
+        ({"hyperparameters.learnig_rate": 1}, "'learnig_rate'; did you mean 'learning_rate'"),
+        ({"robots.lab.realtime": True}, "did you mean 'real_time'"),
+        ({"gamma": 0.9}, "hyperparameters.gamma"),
+        ({"algorithm": "PPO"}, "on-policy.*sac"),
+        ({"robots": 0}, "robots"),
+        ({"robots": {"../x": {}}}, "no robot name"),
+        ({"robots": {"a": {"count": 2}, "a_1": {}}}, "both make a robot called 'a_1'"),
+        ({"robots": {"a": {"replay_share": 0.7}, "b": {"replay_share": 0.7}}}, "more than 1"),
+        ({"namespace": "a b"}, "no ROS namespace"),
+        ({"hyperparameters.gamma": 2}, "hyperparameters.gamma"),
+        ({"hyperparameters.learning_rate": "fast"}, "learning_rate"),
+        ({"hyperparameters.n_envs": 4}, "'n_envs' cannot apply here: set `robots`"),
+        ({"hyperparameters.policy_delay": 2}, "policy_delay does not apply to sac"),
+        ({"hyperparameters.prioritized_replay": True}, "prioritized_replay does not apply to sac"),
+        ({"hyperparameters.replay_buffer_class": "HerReplayBuffer"}, "reward_function"),
+        ({"algorithm": "d4pg"}, "v_min"),
+        ({"updates_per_transition": 2, "hyperparameters.gradient_steps": 1}, "give one of them"),
+        ({"hyperparameters.policy_kwargs": "dict(a=__import__('os').getpid())"}, "only dict"),
+    ],
+)
+def test_a_wrong_setting_is_named(values, message):
+    with pytest.raises(SettingsError, match=message):
+        settings(**values)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "given", "ratio"),
+    [
+        ("sac", {}, 1),
+        ("dqn", {}, 0.25),
+        ("droq", {}, 20),
+        ("sac", {"train_freq": 8}, 1 / 8),
+        ("dqn", {"train_freq": 256, "gradient_steps": 128}, 0.5),
+        ("dqn", {"gradient_steps": -1}, 1),
+        ("td3", {"train_freq": [1, "episode"], "gradient_steps": -1}, 1),
+    ],
+)
+def test_the_update_ratio(algorithm, given, ratio):
+    assert settings(algorithm=algorithm, hyperparameters=given).updates_per_transition == ratio
+
+
+def test_a_block_of_the_zoo(tmp_path):
+    text = """
+env: X
+hyperparameters:
+  env_wrapper: gymnasium.wrappers.TimeAwareObservation
+  normalize: "{'norm_obs': True, 'norm_reward': False}"
+  n_timesteps: !!float 5e4
+  policy: 'MlpPolicy'
+  learning_rate: lin_7.3e-4
+  ent_coef: 'auto'
+  train_freq: 8
+  gradient_steps: 16
+  policy_kwargs: "dict(
+    activation_fn=nn.Tanh, log_std_init=-3, net_arch=dict(pi=[64], qf=[400, 300]))"
+"""
+    chosen = from_text(tmp_path, text)
+    assert (chosen.total_transitions, chosen.updates_per_transition) == (50000, 2)
+    assert chosen.hyperparameters.policy_kwargs["net_arch"] == {"pi": [64], "qf": [400, 300]}
+    assert not chosen.hyperparameters.normalize.norm_reward
+    changed = from_text(tmp_path, text, "total_transitions:=9", "hyperparameters.policy_kwargs.log_std_init:=-1")
+    assert (changed.total_transitions, changed.hyperparameters.policy_kwargs["log_std_init"]) == (9, -1)
+
+
+def test_a_robots_options_lie_over_the_shared_ones():
+    chosen = settings(
+        env_kwargs={"a": 1, "b": {"c": 2, "d": 3}}, robots={"sim": {"count": 2}, "lab": {"env_kwargs": {"b": {"c": 9}}}}
+    )
+    assert list(chosen.groups()) == ["sim_0", "sim_1", "lab"]
+    assert chosen.options("lab").env_kwargs == {"a": 1, "b": {"c": 9, "d": 3}}
+    assert chosen.options("stranger").env_kwargs == chosen.env_kwargs
+    assert len({chosen.robot_seed(name, starts) for name in chosen.groups() for starts in range(3)}) == 9
+
+
+def test_only_train_falls_back_on_the_demo_and_the_demo_never_leaks():
+    assert len(make_plan("train", {}).processes) == 5
+    own = make_plan("train", {"env": "X"})
+    assert (len(own.processes), own.settings.hyperparameters) == (2, Hyperparameters())
+    for job in ("learner", "robot"):
+        with pytest.raises(SettingsError, match="env is required"):
+            make_plan(job, {"robot": "a"})
+
+
+def test_paths_on_the_command_line_stay_text():
+    assert parse_arguments(["run_dir:=007", "config:=a #1: b", "seed:=7"]) == {
+        "run_dir": "007",
+        "config": "a #1: b",
+        "seed": 7,
+    }
+
+
+def resolved(chosen):
+    """The settings, with a topic environment's arguments as that environment reads them."""
+    from ros_offpolicy.ros.topic_env import TopicOptions
+
+    values = chosen.dump()
+    if "observations" in chosen.env_kwargs:
+        steps = int(values["env_kwargs"].pop("max_episode_steps"))
+        values["env_kwargs"] = TopicOptions.model_validate(values["env_kwargs"]), steps
+    return values
+
+
+@pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.stem)
+def test_shipped_configs_however_they_are_saved(tmp_path, path):
+    text, clean = path.read_text(), load_settings({"config": path.stem})
+    lines = [
+        line if "num_envs" in line else re.sub(r"(?<=[ \[])(-?\d[\d.e-]*)(?=[,\]}]|\s*$|  #)", r'"\1"', line)
+        for line in text.split("\n")
+    ]
+    variants = [
+        text.replace("\n", "\r\n"),
+        f"\ufeff{text}",
+        f"# réglé à Zürich\n{text}",
+        "\n".join(lines),
+        text.encode("utf-16"),
+    ]
+    for variant in (*variants, to_yaml(clean)):
+        assert resolved(from_text(tmp_path, variant)) == resolved(clean)
+    assert with_overrides(clean.dump(), {}).dump() == clean.dump()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env: X\nseed: 1\nseed: 2\n", "line 3: the key 'seed' is given twice"),
+        ("env: X\nhyperparameters:\n\tgamma: 1\n", "line 3: a tab"),
+        ("env: !!python/object/apply:os.getpid []", "line 1"),
+        ("# é\nenv: X".encode("latin-1"), "save it as UTF-8"),
+        ("", "key: value"),
+    ],
+)
+def test_a_broken_file_is_explained(tmp_path, text, message):
+    with pytest.raises(SettingsError, match=message):
+        from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_the_table_of_hyperparameters_agrees_with_the_constructors(algorithm):
+    from ros_offpolicy.learner.models import CLASSES
+
+    taken = {}
+    for kind in reversed(CLASSES[algorithm].__mro__):
+        if kind.__name__ in ("DroQ", "D4PG", "SAC", "TD3", "DDPG", "DQN", "TQC", "CrossQ"):
+            taken |= inspect.signature(kind.__init__).parameters
+    for key, field in Hyperparameters.model_fields.items():
+        if traits(key)["sb3"] and algorithm in traits(key)["only"]:
+            assert field.default in (None, taken[key].default), key

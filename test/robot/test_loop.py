@@ -1,0 +1,65 @@
+import threading
+
+import pytest
+
+from ros_offpolicy import read_transitions
+from ros_offpolicy.learner.releases import Release
+from ros_offpolicy.robot.loop import ActingLoop
+from ros_offpolicy.robot.safety import Safety
+
+from support.data import agents_for, constant_policy, settings
+from support.network import Network
+from support.processes import wait_until
+
+
+@pytest.fixture
+def running(tmp_path):
+    """A real-time robot whose environment takes a step each time that the test lets it."""
+    net, safety, turns = Network(tmp_path, learner_timeout=60), Safety(), threading.Semaphore(0)
+    agents = agents_for(settings(env="support.tasks:Ladder"))
+    step = agents.step
+    agents.step = lambda actions: (turns.acquire(), step(actions))[1]
+    link = net.start_robot("a", agents.spaces, real_time=True)
+    net.intake.releases.offers.append(Release(2, constant_policy(agents.spaces, [0.1], 2)))
+    net.run()
+    loop = ActingLoop(net.settings, agents, link, safety)
+    thread = threading.Thread(target=loop.run, daemon=True)
+    thread.start()
+
+    def take(count):
+        goal = link.backlog() + count
+        turns.release(count)
+        wait_until(lambda: link.backlog() == goal)
+
+    yield net, loop, safety, take
+    safety.close()
+    turns.release()
+    thread.join()
+
+
+def test_without_its_learner_a_robot_finishes_its_episode_and_waits(running):
+    net, _, safety, take = running
+    take(3)
+    net.kill_learner()
+    net.run(61)
+    take(4)
+    wait_until(lambda: safety.waiting_for == "the learner to return")
+    net.start_learner()
+    net.run(2)
+    take(1)
+    net.run()
+    assert net.stored() == [0, 1, 2, 3, 4, 5, 6, 0]
+
+
+def test_discarding_the_current_and_the_last_episode(running):
+    net, loop, _, take = running
+    with pytest.raises(ValueError, match="no episode has finished"):
+        loop.discard(last=True)
+    take(9)
+    loop.discard(last=True)
+    take(7)
+    loop.discard(last=False)
+    take(1)
+    net.run()
+    data = read_transitions(net.folder.path)
+    assert data["discarded"].tolist() == [True] * 7 + [False] * 7 + [True] * 3

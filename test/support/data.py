@@ -1,0 +1,101 @@
+"""Settings, records and trained models for tests that start no node."""
+
+import gymnasium
+import numpy as np
+
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.journal import Arrival
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.recorder import Recorder
+from ros_offpolicy.robot.safety import Safety
+
+SPACES = Spaces.of(gymnasium.spaces.Box(-np.inf, np.inf, (1,)), gymnasium.spaces.Box(-1, 1, (1,)))
+
+
+def settings(**values):
+    return with_overrides({"env": "support.tasks:Copy"}, values)
+
+
+def agents_for(chosen):
+    agents = make_agents(chosen, None, Placement(Safety(), "/"))
+    agents.seed = 0
+    return agents
+
+
+def record(state=0.0, *, step=0, episode=0, agent=0, flags=0, reward=1.0, duration=None, ticks=(), policy=1, total=0.0):
+    """A step of SPACES from `state` to `state + 1`."""
+    duration = (len(ticks) or 1) if duration is None else duration
+    header = t.HEADER.pack(agent, episode, step, policy, flags, 0.1, 0.0, duration, reward, total)
+    return header + np.float32([state, 0, state + 1]).tobytes() + np.float64(ticks).tobytes()
+
+
+def unpack(records, spaces=SPACES):
+    return t.Transitions.unpack(records, t.record_type(spaces))
+
+
+def walk(count, start=0, **options):
+    """Consecutive steps of one episode."""
+    return unpack([record(state, step=state, **options) for state in range(start, start + count)])
+
+
+def random_transitions(agents, steps):
+    recorder, space = Recorder(agents.spaces, agents.count), agents.spaces.action
+    space.seed(0)
+    records = []
+    for _ in range(steps):
+        agents.observe()
+        actions = np.array([space.sample() for _ in range(agents.count)])
+        records += [recorder.record(step, 1, 0.0, 0.0) for step in agents.step(actions)]
+    return unpack(records, agents.spaces)
+
+
+def training_for(chosen, steps=300, updates=0, checkpoint=None):
+    """Trained on the transitions of random actions."""
+    from ros_offpolicy.learner.training import Training, configure_torch
+
+    chosen.threads = 1
+    configure_torch(chosen)
+    agents = agents_for(chosen)
+    transitions = random_transitions(agents, steps)
+    training = Training(chosen, agents.spaces, checkpoint)
+    training.absorb(Arrival("robot_0", 1, transitions, np.arange(len(transitions.rows)) + 1, None))
+    if updates:
+        update(training, updates)
+    return training
+
+
+def update(training, count):
+    pacing = Pacing(1, 0, 10_000)
+    pacing.updates = training.updates
+    training.update(count, pacing)
+
+
+def policy_file(training, version=1):
+    from ros_offpolicy.learner.export import Exporter
+
+    return Exporter(training.model, training.normalizer, training.spaces).export(version)
+
+
+def constant_policy(spaces, action, version=1, padding=0):
+    """A policy file that always gives `action`, written by hand as docs/formats.md describes it."""
+    import json
+
+    import onnx
+    from onnx import helper, numpy_helper
+
+    size, floats = spaces.observation.shape[0], onnx.TensorProto.FLOAT
+    weights = {"w": np.zeros((size, len(action))), "b": np.array(action), "unused": np.ones(padding // 4 + 1)}
+    graph = helper.make_graph(
+        [helper.make_node("Gemm", ["observation", "w", "b"], ["action"])],
+        "constant",
+        [helper.make_tensor_value_info("observation", floats, ["batch", size])],
+        [helper.make_tensor_value_info("action", floats, ["batch", len(action)])],
+        [numpy_helper.from_array(value.astype(np.float32), name) for name, value in weights.items()],
+    )
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+    helper.set_model_props(model, {"format": "1", "version": str(version), "spaces": json.dumps(spaces.describe())})
+    return model.SerializeToString()

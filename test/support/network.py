@@ -1,0 +1,93 @@
+"""Robots and a learner in one thread, joined by a list of messages and a clock that the test moves."""
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.learner.folder import RunFolder
+from ros_offpolicy.learner.intake import Intake
+from ros_offpolicy.learner.releases import Release
+from ros_offpolicy.robot.link import Link
+
+from support.data import SPACES, constant_policy, settings
+
+LEARNER = "learner"
+
+
+class Network:
+    def __init__(self, folder, **values):
+        self.settings = settings(**{"run_dir": str(folder / "run"), "outbox_dir": str(folder / "outbox"), **values})
+        self.time, self.in_transit, self.links, self.latched = 0.0, [], [], {}
+        self.intake = self.folder = None
+        self.start_learner()
+
+    def start_learner(self):
+        self.folder = RunFolder(self.settings)
+        journal = self.folder.open()
+        journal.query("PRAGMA synchronous = OFF")
+        self.intake = Intake(self.settings, journal, self, lambda: self.time)
+        self.settings.resume = True
+        if not journal.last_policy():
+            self.offer(1, updates=0)
+            self.intake.poll()
+
+    def kill_learner(self):
+        self.intake.journal.close()
+        self.folder.release()
+        self.intake, self.latched = None, {}
+
+    def start_robot(self, name, spaces=SPACES, run="", **hello):
+        hello = wire.Hello(spaces=spaces.describe(), **hello)
+        offset = 1000.0 * len(self.links)  # no two clocks agree
+
+        def send(payload):
+            self.in_transit.append((LEARNER, payload))
+
+        link = Link(self.settings, name, hello, send, lambda: self.time + offset, run)
+        self.links.append(link)
+        if payload := self.latched.get(link.channel):
+            link.receive_policy(payload)
+        return link
+
+    def kill_robot(self, link):
+        self.links.remove(link)
+        if link.outbox:
+            link.outbox.close()
+
+    def offer(self, version, updates=1, keep=False):
+        self.intake.releases.offers.append(Release(version, constant_policy(SPACES, [0.0], version), updates, keep))
+
+    def reply(self, robot, payload):
+        self.in_transit.append((robot, payload))
+
+    def publish_policy(self, channel, payload):
+        self.latched[channel] = payload
+        for link in self.links:
+            if link.channel == channel:
+                link.receive_policy(payload)
+
+    def deliver(self, receiver, payload):
+        if receiver == LEARNER and self.intake:
+            self.intake.receive(payload)
+        for link in self.links:
+            if link.name == receiver:
+                link.receive_reply(payload)
+
+    def run(self, seconds=0.5, each=lambda: None):
+        """A perfect network, for so long."""
+        for _ in range(round(seconds / 0.1)):
+            self.time += 0.1
+            each()
+            for link in self.links:
+                link.poll()
+            self._flush()
+            if self.intake:
+                self.intake.poll()
+            self._flush()
+
+    def stored(self):
+        """The first observation of every transition in the journal."""
+        arrivals = self.intake.journal.read()
+        return [int(x) for arrival in arrivals for x in arrival.transitions.rows["observation"]["observation"][:, 0]]
+
+    def _flush(self):
+        messages, self.in_transit = self.in_transit, []
+        for message in messages:
+            self.deliver(*message)

@@ -1,0 +1,119 @@
+"""Running the real commands."""
+
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32}
+
+
+def wait_until(condition, seconds=120, what=None):
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, f"still waiting; {what() if what else ''}"
+        time.sleep(0.02)
+    return value
+
+
+class Job:
+    def __init__(self, command, folder):
+        self._log = folder / f"{uuid.uuid4().hex[:8]}.log"
+        with self._log.open("w") as log:
+            self.popen = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, start_new_session=True)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.output or self.popen.poll() is not None, what=lambda: self.output)
+        assert text in self.output
+
+    def finish(self, status=0, tracebacks=False):
+        wait_until(lambda: self.popen.poll() is not None, 200, lambda: self.output)
+        assert self.popen.returncode == status, self.output
+        assert tracebacks or "Traceback" not in self.output
+        wait_until(lambda: not self.processes(), 30, lambda: f"orphans: {self.processes()}")
+        return self.output
+
+    def processes(self):
+        """The command line of each live process of this job, by id."""
+        found = {}
+        for path in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                state, _, group = (path / "stat").read_text().rpartition(")")[2].split()[:3]
+                if int(group) == self.popen.pid and state != "Z":
+                    found[int(path.name)] = (path / "cmdline").read_text().replace("\0", " ")
+        return found
+
+    def node(self, word):
+        return wait_until(lambda: [pid for pid, line in self.processes().items() if word in line and "nodes" in line])[
+            0
+        ]
+
+    def signal_all(self, number):
+        """As a terminal does."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.popen.pid, number)
+
+
+class Fleet:
+    """Jobs that share a namespace and a run's folder. None outlives the test."""
+
+    def __init__(self, folder):
+        self.folder, self.run_dir, self.namespace, self.jobs = folder, folder / "my run", f"t{uuid.uuid4().hex[:8]}", []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for job in self.jobs:
+            job.signal_all(signal.SIGKILL)
+            job.popen.wait()
+
+    def spawn(self, *command):
+        self.jobs.append(Job([str(word) for word in command], self.folder))
+        return self.jobs[-1]
+
+    def words(self, **settings):
+        settings = {"namespace": self.namespace, **settings}
+        return [
+            f"{key}:={value if isinstance(value, str | Path) else json.dumps(value)}" for key, value in settings.items()
+        ]
+
+    def start(self, command, *words, **settings):
+        if command in ("train", "learner"):
+            settings = {"run_dir": self.run_dir, **({} if "config" in settings else SMALL), **settings}
+        words = [*words, *([] if command in ("report", "export") else self.words(**settings))]
+        return self.spawn(sys.executable, "-m", "ros_offpolicy", command, *words)
+
+    def do(self, command, *words, status=0, **settings):
+        return self.start(command, *words, **settings).finish(status)
+
+    def status(self):
+        output = self.do("status", "--json")
+        return json.loads(output[output.index("{") :])
+
+    def summary(self):
+        return json.loads((self.run_dir / "summary.json").read_text())
+
+    def query(self, sql, *values):
+        """No rows, while there is no journal yet."""
+        uri = f"{(self.run_dir / 'journal.db').as_uri()}?mode=ro"
+        with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+            return db.execute(sql, values).fetchall()
+        return []
+
+    def stored(self, robot="%"):
+        return sum(row[0] for row in self.query("SELECT transitions FROM sessions WHERE robot LIKE ?", robot))
+
+    def wait_for_more(self, count, robot="%"):
+        goal = self.stored(robot) + count
+        wait_until(lambda: self.stored(robot) >= goal, what=lambda: "\n".join(job.output for job in self.jobs))

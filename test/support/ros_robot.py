@@ -1,0 +1,175 @@
+"""A robot that speaks real ROS topics, served from threads of the test process."""
+
+import contextlib
+import threading
+import time
+import uuid
+
+import gymnasium
+import rclpy
+from geometry_msgs.msg import Twist
+from nav_msgs.msg import Odometry
+from rclpy.action import ActionServer, CancelResponse, GoalResponse
+from rclpy.task import Future
+from std_msgs.msg import Float64
+from std_srvs.srv import Trigger
+from test_msgs.action import NestedMessage
+
+from ros_offpolicy.ros.distributions import start_ros
+from ros_offpolicy.ros.spinner import Spinner
+from ros_offpolicy.ros.topics import NEWEST
+
+from support.processes import wait_until
+
+SPEED = {"topic": "odom", "type": "nav_msgs/msg/Odometry", "field": "twist.twist.linear.x"}
+DRIVE = {
+    "topic": "cmd_vel",
+    "type": "geometry_msgs/msg/Twist",
+    "fields": ["linear.x", "angular.z"],
+    "low": [0, -2],
+    "high": [0.5, 2],
+}
+PLAN = {
+    "server": "plan",
+    "type": "test_msgs/action/NestedMessage",
+    "fields": ["nested_field.float64_value"],
+    "low": 0,
+    "high": 4,
+}
+
+
+class RosRobot:
+    """It publishes `odom`, best effort, with the speed that it was last commanded, and a `reward` of 1."""
+
+    def __init__(self):
+        start_ros()
+        self.namespace = f"/r{uuid.uuid4().hex[:8]}"
+        self.node = rclpy.create_node("robot", namespace=self.namespace)
+        self.speed, self.resets, self.goals, self.silent, self.heard = 0.0, 0, [], set(), {}
+        self._sources, self._cleanup = {}, contextlib.ExitStack()
+        self.publish("odom", Odometry, self._odom)
+        self.publish("reward", Float64, lambda: Float64(data=1.0))
+        self.commands = self.listen("cmd_vel", Twist, lambda message: setattr(self, "speed", message.linear.x))
+        self.node.create_service(Trigger, "reset", self._reset)
+        self.node.create_timer(0.005, self._tick)
+        self._spinner = Spinner(self.node, lambda: None)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._cleanup.close()
+        self._spinner.close()
+        assert self._spinner.error is None
+
+    def options(self, **changes):
+        """`env_kwargs` for this robot. The time-out is long, because a busy machine is no silent sensor."""
+        options = {
+            "observations": [SPEED],
+            "action": DRIVE,
+            "reward": {"topic": "reward"},
+            "rate": 20,
+            "sensor_timeout": 30,
+        }
+        return options | {"topic_namespace": self.namespace, "autostart": True} | changes
+
+    def env(self, **changes):
+        env = gymnasium.make("ros_offpolicy/Topics-v0", **self.options(**changes))
+        self._cleanup.callback(env.close)
+        return env
+
+    def started(self, **changes):
+        """An environment that has been reset, and whose commands are sure to be heard."""
+        env = self.env(**changes)
+        env.reset()
+        for publisher in env.unwrapped._ros._publishers:
+            wait_until(lambda p=publisher: p.get_subscription_count() and self.node.count_publishers(p.topic_name))
+        return env
+
+    def publish(self, topic, kind, make, qos=NEWEST):
+        self._sources = self._sources | {topic: (self.node.create_publisher(kind, topic, qos), make)}
+
+    def listen(self, topic, kind, react=lambda message: None):
+        heard = self.heard[topic] = []
+        self.node.create_subscription(kind, topic, lambda message: (heard.append(message), react(message)), 1000)
+        return heard
+
+    def speeds(self):
+        return [round(message.linear.x, 4) for message in list(self.commands)]
+
+    def call(self, service, kind=Trigger, request=None):
+        client = self.node.create_client(kind, service)
+        wait_until(client.service_is_ready)
+        future = client.call_async(request or kind.Request())
+        wait_until(future.done)
+        return future.result()
+
+    def serve_goals(self):
+        """Goals below 1 succeed, below 2 abort, below 3 are rejected, and the others go on until they are cancelled."""
+        cancels = {}
+
+        def value(goal):
+            return goal.nested_field.float64_value
+
+        async def execute(handle):
+            self.goals.append("started")
+            if value(handle.request) >= 3:
+                cancels[handle] = Future(executor=self._spinner.executor)
+                await cancels[handle]
+                handle.canceled()
+                self.goals.append("canceled")
+            else:
+                handle.succeed() if value(handle.request) < 1 else handle.abort()
+            return NestedMessage.Result()
+
+        def wake():
+            for handle in [handle for handle in cancels if handle.is_cancel_requested]:
+                cancels.pop(handle).set_result(None)
+
+        self.node.create_timer(0.005, wake)
+        self._server = ActionServer(
+            self.node,
+            NestedMessage,
+            "plan",
+            execute,
+            goal_callback=lambda goal: GoalResponse.REJECT if 2 <= value(goal) < 3 else GoalResponse.ACCEPT,
+            cancel_callback=lambda handle: CancelResponse.ACCEPT,
+        )
+
+    def in_background(self, function):
+        """Returns a function that waits for the result."""
+        results = []
+        thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
+        thread.start()
+        return lambda: wait_until(lambda: results)[0]
+
+    def on_its_thread(self, function):
+        wait_until(self._spinner.executor.create_task(function).done)
+
+    def keep_running(self, function, period):
+        stop = threading.Event()
+
+        def loop():
+            while not stop.is_set():
+                function()
+                time.sleep(period)
+
+        thread = threading.Thread(target=loop, daemon=True)
+        thread.start()
+        self._cleanup.callback(lambda: (stop.set(), thread.join()))
+
+    def _odom(self):
+        message = Odometry()
+        message.twist.twist.linear.x = self.speed
+        message.pose.pose.position.x = float(self.resets)
+        return message
+
+    def _tick(self):
+        for topic, (publisher, make) in self._sources.items():
+            if topic not in self.silent:
+                publisher.publish(make())
+
+    def _reset(self, request, response):
+        self.resets += 1
+        response.success = True
+        return response

@@ -1,0 +1,117 @@
+"""Tiny environments and functions that the tests name in their settings."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+
+
+class Copy(gymnasium.Env):
+    """Answer with what you see."""
+
+    def __init__(self, discrete=False):
+        self.observation_space = spaces.Discrete(3, start=5) if discrete else spaces.Box(-1, 1, (1,))
+        self.action_space = spaces.Discrete(3, start=5) if discrete else spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed) if seed is not None else None
+        self.steps, self.shown = 0, self.observation_space.sample()
+        return self.shown, {}
+
+    def step(self, action):
+        reward = -float(np.abs(action - self.shown).sum())
+        self.steps, self.shown = self.steps + 1, self.observation_space.sample()
+        return self.shown, reward, False, self.steps == 10, {}
+
+
+class Counter(gymnasium.Env):
+    """Observes its own process and step count, in an array that it reuses. With `log`, it notes each finished step."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, seconds=0.0, length=10, size=2, log=None, crash_at=None, nan_at=None, wait_for=None):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
+        self.seconds, self.length, self.crash_at, self.nan_at, self.wait_for = (
+            seconds,
+            length,
+            crash_at,
+            nan_at,
+            wait_for,
+        )
+        self.log = log and os.open(Path(log) / f"{os.getpid()}.steps", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self.state, self.steps = np.zeros(size, np.float32), 0
+        self.state[1] = os.getpid()
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return self.state, {}
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        while self.wait_for and not Path(self.wait_for).exists():
+            time.sleep(0.01)
+        if self.state[0] == self.crash_at:
+            raise RuntimeError("the gearbox broke")
+        self.state[0] += 1
+        self.steps += 1
+        if self.log:
+            os.write(self.log, b".")
+        return self.state, np.nan if self.state[0] == self.nan_at else 1.0, False, self.steps == self.length, {}
+
+
+class Detour(gymnasium.Env):
+    """From the start, a 20-tick action leads to a prize of 2, and a 1-tick action to a prize of 1.
+
+    At gamma 0.9 a tick, the quick one is worth 0.9 and the slow one 0.24. Discounting by decision, the slow one wins.
+    """
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+    QUICK = 1
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        if self.state:
+            return self.state, float(self.state), True, False, {}
+        self.state = 1 if action == self.QUICK else 2
+        return self.state, 0.0, False, False, {"duration": 1 if action == self.QUICK else 20}
+
+
+class Ladder(gymnasium.Env):
+    """Counts from 0 to `top`, where it is truncated."""
+
+    observation_space, action_space = spaces.Box(0, 100, (1,)), spaces.Box(0, 0.22, (1,))
+
+    def __init__(self, top=7, info=None):
+        self.top, self.info, self.resets, self.state = top, info or {}, 0, np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.state[0], self.resets = 0, self.resets + 1
+        return self.state, {}
+
+    def step(self, action):
+        self.state += 1
+        return self.state, 1.0, False, bool(self.state[0] >= self.top), dict(self.info)
+
+
+def ladders(mode):
+    """With copied observations, because Gymnasium's own `final_obs` is no copy."""
+    envs = [
+        gymnasium.wrappers.TransformObservation(env, np.array, None)
+        for env in (Ladder(2, {"duration": 2.5}), Ladder(3))
+    ]
+    return SyncVectorEnv([lambda env=env: env for env in envs], autoreset_mode=mode)
+
+
+def outcome_reward(step):
+    return float(step.outcome == "succeeded")
+
+
+def broken_reward(step):
+    raise ZeroDivisionError("in the reward")
