@@ -126,11 +126,9 @@ class Launcher:
         elif LEARNER not in self._plan.processes:
             self._fail(cause, 1)
         else:
-            self._display.say(
-                f"{cause}; {name} stays down until you start it: ros-offpolicy robot robot:={name}"
-            )
+            self._display.say(f"{cause}; {name} stays down until you start it: ros-offpolicy robot robot:={name}")
             if not (ending or self._has_robots()):
-                self._fail("no robots are left; mend the cause, then go on with resume:=true", 1)
+                self._fail("no robots are left; fix the cause, then go on with resume:=true", 1)
 
     def _has_robots(self) -> bool:
         """Whether transitions can still come: from our own robots, from remote ones, or from one that joined by itself."""

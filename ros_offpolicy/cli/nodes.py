@@ -41,7 +41,7 @@ class Start:
         own_words = words[: len(words) - len(ros_words)]
         try:
             own_words += remove_ros_args(ros_words)
-            start_ros([word for word in ros_words if word not in own_words])
+            start_ros([word for word in ros_words if word not in own_words], self.plan.get("crowd", False))
         except RuntimeError as error:
             raise (SettingsError if ros_words else Failure)(f"cannot start ROS: {error}") from error
         overrides = parse_arguments(own_words)

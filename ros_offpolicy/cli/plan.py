@@ -18,6 +18,8 @@ HANDOVER = "ROS_OFFPOLICY_PLAN"
 OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
 """Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
 DEMO = "pendulum"
+_CROWD = 12
+"""With more local robots than this, the robots do not discover each other."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,11 @@ class Plan:
 
     def environment(self, process: Process, channel: int) -> dict[str, str]:
         handover = {"settings": self.settings.dump(), "run": self.run, "launcher": os.getpid(), "channel": channel}
+        handover["crowd"] = process != LEARNER and len(self.processes) - 1 > _CROWD
         defaults = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{severity}] [{name}]: {message}", "OPENBLAS_NUM_THREADS": "1"}
         if process != LEARNER:
-            defaults["OMP_NUM_THREADS"] = (
-                "1"  # many robots, each with a thread for every core, would crowd the learner out
-            )
+            # Many robots, each with a thread for every core, would starve the learner.
+            defaults["OMP_NUM_THREADS"] = "1"
         return {**defaults, **os.environ, HANDOVER: json.dumps(handover), "PYTHONUNBUFFERED": "1"}
 
 

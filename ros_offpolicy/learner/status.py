@@ -87,7 +87,7 @@ class Watch:
         if not any(robot.connected for robot in robots.values()):
             if self._intake.roster.members:
                 warnings.append("no robots are left; waiting for one to join (ros-offpolicy robot robot:=NAME)")
-            elif self.uptime() > 15:
+            elif self.uptime() > 15 + len(robots):  # a robot takes about a second of CPU to start
                 warnings.append(
                     "no robot has joined; check that each has the same namespace, ROS_DOMAIN_ID and discovery"
                 )

@@ -15,11 +15,16 @@ _RCLPY = int(importlib.metadata.version("rclpy").split(".")[0])
 _HUMBLE, _FAST_DDS_3 = _RCLPY < 4, _RCLPY >= 8
 _DISCOVERY = ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
-_LOCAL_PARTICIPANTS = range(32, 120)
+_UNPROBED = range(32, 160)
+"""On localhost, each process takes the first free participant id and probes only the ids below these."""
 
 
-def start_ros(arguments: list[str] | None = None) -> None:
-    """Initialise rclpy once. It gets no signal handlers, because a stop command must still go out after SIGINT."""
+def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
+    """Initialise rclpy once. It gets no signal handlers, because a stop command must still go out after SIGINT.
+
+    Discovery costs the square of the processes that see each other. On localhost, those in a `crowd` therefore take
+    ids that their like do not probe. They still find the learner, drivers and tools, which have the low ids.
+    """
     if rclpy.ok():
         return
     environment = os.environ
@@ -27,7 +32,7 @@ def start_ros(arguments: list[str] | None = None) -> None:
     if not (own_profile or environment.get("ROS_LOCALHOST_ONLY") or any(environment.get(name) for name in _DISCOVERY)):
         environment.update({"ROS_LOCALHOST_ONLY": "1"} if _HUMBLE else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})
     if not own_profile:
-        profile = _fast_dds_profile().encode()
+        profile = _fast_dds_profile(crowd).encode()
         path = ros_home() / f"fastdds_{zlib.crc32(profile):08x}.xml"
         if not path.exists():
             write_atomically(path, profile)
@@ -35,18 +40,22 @@ def start_ros(arguments: list[str] | None = None) -> None:
     rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
 
 
-def _fast_dds_profile() -> str:
-    """By default a lost packet is repaired only after up to 3 s, and on localhost only 32 processes are found."""
+def _fast_dds_profile(crowd: bool) -> str:
+    """By default a lost packet is repaired only after up to 3 s."""
     period = "heartbeat_period" if _FAST_DDS_3 else "heartbeatPeriod"
-    peers = ""
-    if os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST" and not _HUMBLE:
-        first = 7410 + 250 * int(os.environ.get("ROS_DOMAIN_ID") or 0)
+    local = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST" and not _HUMBLE
+    first = 7410 + 250 * int(os.environ.get("ROS_DOMAIN_ID") or 0)
+    ports = [first + 2 * i for i in _UNPROBED if first + 2 * i < 2**16]
+    own_id = builtin = ""
+    if local and crowd:
+        own_id = f"<participantID>{_UNPROBED.start}</participantID>"
+        builtin = f"<mutation_tries>{len(ports)}</mutation_tries>"
+    elif local:
         locator = "<locator><udpv4><address>127.0.0.1</address><port>{}</port></udpv4></locator>"
-        ports = [first + 2 * i for i in _LOCAL_PARTICIPANTS if first + 2 * i < 2**16]
-        peers = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
+        builtin = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
     return f"""<profiles xmlns="http://www.eprosima.com">
       <participant profile_name="ros_offpolicy" is_default_profile="true">
-        <rtps><builtin>{peers}</builtin></rtps>
+        <rtps>{own_id}<builtin>{builtin}</builtin></rtps>
       </participant>
       <data_writer profile_name="ros_offpolicy_writer" is_default_profile="true">
         <times><{period}><sec>0</sec><nanosec>100000000</nanosec></{period}></times>

@@ -120,7 +120,7 @@ def test_sigkills_cost_only_the_tail_of_a_killed_robot(fleet):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"robotz": 2}, "did you mean 'robots'"),
+        ({"robbots": 2}, "did you mean 'robots'"),
         ({"env": "Pendulom-v1", "robots": 3}, "cannot make the environment"),
         ({"env": "CartPole-v1", "robots": 2}, "algorithm:=dqn"),
         ({"env": "Pendulum-v1", "hyperparameters.policy_kwargs.depth": 3}, "'depth'"),

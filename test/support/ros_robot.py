@@ -106,7 +106,7 @@ class RosRobot:
 
     def serve_goals(self):
         """Goals below 1 succeed, below 2 abort, below 3 are rejected, and the others go on until they are cancelled."""
-        cancels = {}
+        waiting = []
 
         def value(goal):
             return goal.nested_field.float64_value
@@ -114,8 +114,9 @@ class RosRobot:
         async def execute(handle):
             self.goals.append("started")
             if value(handle.request) >= 3:
-                cancels[handle] = Future(executor=self._spinner.executor)
-                await cancels[handle]
+                cancelled = Future(executor=self._spinner.executor)
+                waiting.append((handle, cancelled))
+                await cancelled
                 handle.canceled()
                 self.goals.append("canceled")
             else:
@@ -123,8 +124,9 @@ class RosRobot:
             return NestedMessage.Result()
 
         def wake():
-            for handle in [handle for handle in cancels if handle.is_cancel_requested]:
-                cancels.pop(handle).set_result(None)
+            for handle, cancelled in waiting:
+                if handle.is_cancel_requested and not cancelled.done():
+                    cancelled.set_result(None)
 
         self.node.create_timer(0.005, wake)
         self._server = ActionServer(

@@ -74,7 +74,7 @@ class TunedSAC(TunedUpdate):
 
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         model, size, width = self.model, len(before), pairs.shape[1] - before.shape[1]
-        alpha = math.exp(self._log_alpha.values.item()) if self._log_alpha else float(model.ent_coef)
+        alpha = self._log_alpha.values.exp().item() if self._log_alpha else float(model.ent_coef)
         actors_turn = model._n_updates % self._delay == 0
 
         # One pass through the actor serves both the observations and the next ones.
