@@ -3,12 +3,12 @@ env: CartPole-v1
 algorithm: dqn
 robots: 4
 total_transitions: 50000
+updates_per_transition: 0.5
 hyperparameters:
-  learning_rate: lin_1e-3
-  batch_size: 128
+  learning_rate: lin_2.3e-3
+  batch_size: 64
   learning_starts: 1000
-  n_steps: 3
-  target_update_interval: 250
-  exploration_fraction: 0.2
+  target_update_interval: 256
+  exploration_fraction: 0.16
   exploration_final_eps: 0.04
-  policy_kwargs: {net_arch: [128, 128]}
+  policy_kwargs: {net_arch: [256, 256]}
