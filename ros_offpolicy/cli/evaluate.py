@@ -6,9 +6,10 @@ import json
 import sys
 from pathlib import Path
 
-from ros_offpolicy.cli.plan import beside
+from ros_offpolicy.cli.plan import beside, forget_simulator, refuse_deployment_options
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.evaluation import evaluate
 from ros_offpolicy.robot.making import make_agents
@@ -28,6 +29,9 @@ def main(arguments: argparse.Namespace) -> None:
     path = Path(targets[0]).expanduser()
     path = path / "policy.onnx" if path.is_dir() else path
     policy, settings = Policy.load(path), load_settings(overrides, beside(str(path)))
+    refuse_deployment_options(settings)
+    if "config" not in overrides and any(key.endswith("topic_namespace") for key in flatten(overrides)):
+        forget_simulator(settings, overrides)
     robot = settings.robot or next(iter(settings.groups()))
 
     safety = Safety()

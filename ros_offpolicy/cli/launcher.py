@@ -131,7 +131,7 @@ class Launcher:
                 self._fail("no robots are left; fix the cause, then go on with resume:=true", 1)
 
     def _has_robots(self) -> bool:
-        """Whether transitions can still come: from our own robots, from remote ones, or from one that joined by itself."""
+        """Whether transitions can still come: from our robots, remote ones, or one that joined by itself."""
         settings, known = self._plan.settings, self._learner.robots if self._learner else {}
         joined = {name for name, robot in known.items() if robot.connected}
         robots = (joined | set(settings.groups())) - set(settings.local_robots()) | {

@@ -13,7 +13,7 @@ from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, rob
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import require
-from ros_offpolicy.core.loading import load_settings, parse_arguments, with_overrides
+from ros_offpolicy.core.loading import parse_arguments, with_overrides
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
@@ -81,7 +81,7 @@ def _environment(start: Start) -> None:
     def announce(real_time: bool) -> None:
         start.tell(REAL_TIME, b"%d" % real_time)
 
-    settings = start.settings("robot", load_settings)
+    settings = start.settings("robot", lambda overrides: make_plan("robot", overrides).settings)
     run_robot(settings, robot_name(settings), start.plan.get("run", ""), start.signals, announce)
 
 

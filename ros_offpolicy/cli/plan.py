@@ -10,7 +10,7 @@ from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
-from ros_offpolicy.core.settings import FOLLOW, Settings
+from ros_offpolicy.core.settings import FOLLOW, Settings, flatten
 from ros_offpolicy.learner.folder import RunFolder
 
 HANDOVER = "ROS_OFFPOLICY_PLAN"
@@ -61,11 +61,13 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     if job == "deploy":
         return Plan(deployment_settings(overrides), [Process("policy_node")])
     settings = load_settings(overrides, DEMO if job == "train" else None)
+    refuse_deployment_options(settings)
     if job == "robot":
         return Plan(settings, [Process("environment_node", robot_name(settings))])
     robots = settings.local_robots() if job == "train" else []
     for robot in robots or list(settings.groups())[:1]:
         settings.require_env(robot)
+    _refuse_shared_topics(settings, robots)
     options = [settings.options(name) for name in settings.groups()]
     if any(robot.gated for robot in options) and all(robot.role != "evaluator" for robot in options):
         raise SettingsError("a gated robot would wait for ever: add a robot with role: evaluator")
@@ -73,6 +75,23 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
         raise SettingsError("a gated robot needs evaluation.pass_return, the mean return that a policy must reach")
     run = RunFolder(settings).stored_run or uuid.uuid4().hex
     return Plan(settings, [LEARNER, *(Process("environment_node", robot) for robot in robots)], run)
+
+
+def refuse_deployment_options(settings: Settings) -> None:
+    if settings.dry_run:
+        raise SettingsError("dry_run is only for deploy, and this would move the robot; `check` commands nothing")
+
+
+def _refuse_shared_topics(settings: Settings, robots: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in robots:
+        options = settings.options(name)
+        kwargs = dict(options.env_kwargs)
+        inner = kwargs.pop("topic_namespace", None)
+        place = inner if options.topic_namespace is None else options.topic_namespace
+        key = repr((options.env, str(place).strip("/"), kwargs.get("action", kwargs)))
+        if place is not None and (other := seen.setdefault(key, name)) != name:
+            raise SettingsError(f"{other} and {name} would command the same topics; give each its own topic_namespace")
 
 
 def robot_name(settings: Settings) -> str:
@@ -95,10 +114,17 @@ def deployment_settings(overrides: dict[str, Any]) -> Settings:
     settings = load_settings(overrides, inherited)
     if not settings.policy:
         raise SettingsError(f"say what to deploy: add policy:=FILE, or policy:={FOLLOW} to follow a live learner")
-    if inherited and "autostart" not in overrides:
-        # That the simulator of a training run armed itself says nothing about the robot which is there now.
-        for block in (settings, *settings.robots.values()):
-            block.autostart = None
-            block.env_kwargs.pop("autostart", None)
+    if inherited:
+        forget_simulator(settings, overrides)
     settings.require_env(settings.robot)
     return settings
+
+
+def forget_simulator(settings: Settings, overrides: dict[str, Any]) -> None:
+    """That a training run started a simulator and armed it says nothing about the robot which is there now."""
+    given = {key.rpartition(".")[2] for key in flatten(overrides)}
+    for block in (settings, *settings.robots.values()):
+        for key in {"autostart", "simulator"} - given:
+            block.env_kwargs.pop(key, None)
+        if "autostart" not in given:
+            block.autostart = None

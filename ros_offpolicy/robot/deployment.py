@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 
 from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.making import layers
 from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.safety import Interrupted, Safety
 
@@ -46,6 +47,8 @@ class Deployment:
             self._safety.stop("an action that is not finite")
             agents.between_episodes = True
             return
+        if self._safety.obstacle():  # it may have come during a long reset
+            return
         self.action = actions[0]
         for step in agents.step(actions):
             self.steps += 1
@@ -57,7 +60,6 @@ class Deployment:
 
 
 def lift_time_limits(env: Any) -> None:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            env._max_episode_steps = 2**63
-        env = env.env
+    for layer in layers(env):
+        if isinstance(layer, gymnasium.wrappers.TimeLimit):
+            layer._max_episode_steps = 2**63

@@ -4,6 +4,7 @@ import math
 import statistics
 from typing import Any
 
+from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.recorder import horizon
@@ -15,16 +16,24 @@ def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
     left = [math.ceil((episodes - agent) / agents.count) for agent in range(agents.count)]
     running = [[0.0, 0.0, 0.0] for _ in left]
     finished, successes = [], []
+    disturbed: set[int] = set()  # an episode that was stopped or steered says nothing about the policy
     while any(left):
-        for step in agents.step(policy.run(["action"], agents.observe())[0]):
+        actions = policy.run(["action"], agents.observe())[0]
+        if not math.isfinite(actions.sum()):
+            raise Failure(f"the policy gave {actions}; is the observation finite?")
+        for step in agents.step(actions):
             reward, duration, _ = horizon(step)
             totals = running[step.agent]
             totals[:] = totals[0] + reward, totals[1] + 1, totals[2] + duration
-            if (step.terminated or step.truncated) and left[step.agent]:
-                left[step.agent] -= 1
-                finished.append(totals)
-                successes.append(step.info.get("is_success"))
+            if step.info.get("interrupted") or step.info.get("override"):
+                disturbed.add(step.agent)
+            if step.terminated or step.truncated:
+                if left[step.agent] and step.agent not in disturbed:
+                    left[step.agent] -= 1
+                    finished.append(totals)
+                    successes.append(step.info.get("is_success"))
                 running[step.agent] = [0.0, 0.0, 0.0]
+                disturbed.discard(step.agent)
     returns, steps, ticks = zip(*finished, strict=True)
     judged = any(success is not None for success in successes)
     return {

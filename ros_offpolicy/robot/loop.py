@@ -36,8 +36,11 @@ class ActingLoop:
         assert link.reply and link.policy
         agents.seed = seed = self._settings.robot_seed(link.name, link.reply.starts)
         explorer = Explorer(agents.spaces, agents.count, seed + 2**31)
-        policy = link.policy
+        policy, holds = link.policy, self._safety.holds
         while self._wait_for_turn():
+            if holds != self._safety.holds and link.hello.real_time and not self._talks_to_ros:
+                self._abandon_episodes()  # the world has moved on since the last observation
+            holds = self._safety.holds
             if agents.between_episodes or self._role != "evaluator":
                 policy = link.policy
             try:
@@ -50,7 +53,9 @@ class ActingLoop:
             else:
                 actions = policy.run(["action"], observations)[0]
             if not math.isfinite(actions.sum()):
-                self._abandon_episodes(actions)
+                self._refuse(actions)
+                continue
+            if not self._talks_to_ros and self._safety.obstacle():  # it may have come during a long reset
                 continue
             started = link.clock()
             steps = agents.step(actions)
@@ -67,11 +72,14 @@ class ActingLoop:
         for record in self._recorder.discards(last):
             self._link.hand_over(record)
 
-    def _abandon_episodes(self, actions: np.ndarray) -> None:
+    def _refuse(self, actions: np.ndarray) -> None:
         """An action that is not finite never reaches the environment."""
         self._throttle.warn("action", f"the policy gave {actions}; is the observation finite? Starting a new episode")
         if self._link.hello.real_time:
             self._safety.stop("an action that is not finite")
+        self._abandon_episodes()
+
+    def _abandon_episodes(self) -> None:
         self._agents.between_episodes = True
         for agent in range(self._agents.count):
             self._recorder.end_episode(agent)

@@ -1,6 +1,7 @@
 """A robot's environment, made from the settings."""
 
 import importlib
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -23,6 +24,11 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
     try:
         env = _make(name, options.env_kwargs)
         env = _wrap(env, settings)
+        if place.talks_to_ros and any(isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)):
+            raise SettingsError(
+                "an action wrapper would hide what the robot really did from the learner; remove it, "
+                "since actions are scaled for the network anyway"
+            )
         return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env)
     except Exception as error:
         if close := place.close if env is None else env.close:
@@ -31,6 +37,13 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
         raise SettingsError(f"cannot make the environment '{name}': {cause}") from error
     finally:
         placement.reset(token)
+
+
+def layers(env: Any) -> Iterator[gymnasium.Wrapper]:
+    """An environment's wrappers, from the outside in."""
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env
 
 
 def _make(name: str, kwargs: dict[str, Any]) -> Any:

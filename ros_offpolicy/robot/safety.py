@@ -36,7 +36,7 @@ class Safety:
         self.waiting_for = ""
         self.reset_confirmed: bool | None = None
         self._clock = clock
-        self._pressed_at = -math.inf
+        self._pressed_at: dict[str, float] = {}
 
     def obstacle(self) -> str:
         """What must happen before the robot may move; empty if it may."""
@@ -76,16 +76,18 @@ class Safety:
         if first:
             log.warning(f"stopped by {reason}")
 
-    def button(self, pressed: bool) -> None:
+    def button(self, topic: str, pressed: bool) -> None:
         """A message on an emergency stop topic. False does not release, but allows a release."""
-        self._pressed_at = self._clock() if pressed else -math.inf
+        self._pressed_at[topic] = self._clock() if pressed else -math.inf
         if pressed:
             self.stop()
 
     def release(self) -> None:
-        if self._clock() - self._pressed_at < _BUTTON_SECONDS:
-            raise ValueError("the emergency stop topic still says true")
-        self._turn(stop_reason="")
+        with self.lock:
+            for topic, pressed_at in list(self._pressed_at.items()):
+                if self._clock() - pressed_at < _BUTTON_SECONDS:
+                    raise ValueError(f"{topic} still says true")
+            self._turn(stop_reason="")
 
     def confirm_reset(self) -> None:
         if self.reset_confirmed is None:
@@ -108,5 +110,7 @@ def limit(action: Any, space: spaces.Box, previous: np.ndarray | None = None, ch
     if not np.isfinite(action).all():
         raise Interrupted(f"an action that is not finite, {action}")
     if change is not None and previous is not None:
+        if not np.isfinite(previous).all():
+            raise Interrupted(f"a position that is not known, {previous}")
         action = np.clip(action, previous - change, previous + change)
     return np.clip(action, space.low, space.high).astype(np.float32)

@@ -51,17 +51,11 @@ class Writer:
         else:
             if not spec.fields and not hasattr(kind(), "data"):
                 raise SettingsError(f"action: list the `fields` of {kind.__name__} that the action fills")
-            listed = not isinstance(getattr(kind(), "data", 0), int | float)
-            paths = (
-                spec.fields
-                if spec.fields not in (None, ["data"])
-                else [f"data.{i}" for i in range(size)]
-                if listed
-                else ["data"]
-            )
-            paths = [path.removeprefix("twist.") if self._twist else path for path in paths or ()]
-            self._paths = [f"twist.{path}" if kind.__name__ == "TwistStamped" else path for path in paths]
-            self.labels = spec.joints or paths
+            paths = spec.fields or ["data"]
+            if paths == ["data"] and not isinstance(getattr(kind(), "data", 0), int | float):
+                paths = [f"data.{i}" for i in range(size)]
+            self._paths = [self._in_twist(path) for path in paths]
+            self.labels = spec.joints or [path.removeprefix("twist.") if self._twist else path for path in paths]
         if len(self.labels) != len(self._paths):
             raise SettingsError(f"action: {len(self.labels)} joints, but {len(self._paths)} fields")
         self.space = box(spec.low, spec.high, len(self._paths), "action")
@@ -76,14 +70,18 @@ class Writer:
         stop = self._spec.stop
         if isinstance(stop, list) and len(stop) != len(self._paths):
             raise SettingsError(f"action.stop has {len(stop)} values, but actions have {len(self._paths)}")
-        if stop or self._twist or self._trajectory:
-            return stop or ("hold" if self._trajectory and self._quantity == "positions" else "zero")
+        if self._twist or (self._trajectory and self._quantity != "positions"):
+            if stop == "hold":
+                raise SettingsError("action.stop: `hold` is for positions; velocities and efforts stop with `zero`")
+            return stop or "zero"
+        if stop or self._trajectory:
+            return stop or "hold"
         # Zero would send an arm to its zero pose, and hold would keep a wheel turning.
         raise SettingsError(
             f"action: say how a {self.kind.__name__} stops: `stop: zero` for velocities, `stop: hold` for positions"
         )
 
-    def message(self, action: np.ndarray, stamp: Any) -> Any:
+    def message(self, action: np.ndarray, stamp: Any, stopping: bool = False) -> Any:
         message = self.kind()
         for path, value in zip(self._paths, action.tolist(), strict=True):
             fields.write(message, path, value)
@@ -95,18 +93,25 @@ class Writer:
             for part in (message, *(getattr(message, name) for name in message.get_fields_and_field_types())):
                 if hasattr(part, "header") and type(part).__name__ != "JointTrajectory":
                     part.header.stamp = stamp
-        for path, value in self._spec.constants.items():
-            fields.write(message, path, value)
+        zeroed = stopping and (self._twist or self.stop_command() == "zero")
+        for key, value in self._spec.constants.items():
+            fields.write(message, path := self._in_twist(key), value)
+            if zeroed and isinstance(fields.read(message, path), float | np.floating):
+                fields.write(message, path, 0.0)  # it may be a speed
         return message
 
     def action(self, message: Any) -> np.ndarray:
         """The action that a message stands for."""
         try:
-            values = np.array([fields.read(message, path) for path in self._paths], np.float32)
-            return (
-                values[[message.joint_names.index(joint) for joint in self._spec.joints or ()]]
-                if self._trajectory
-                else values
-            )
+            if self._trajectory:
+                values = getattr(message.points[0], self._quantity)
+                return np.array([values[message.joint_names.index(j)] for j in self._spec.joints or ()], np.float32)
+            return np.array([fields.read(message, path) for path in self._paths], np.float32)
         except (IndexError, ValueError) as error:
             raise SettingsError(f"a teleoperation message lacks some of {self.labels}") from error
+
+    def _in_twist(self, path: str) -> str:
+        bare = path.removeprefix("twist.")
+        if not (self._twist and bare.startswith(("linear", "angular"))):
+            return path
+        return f"twist.{bare}" if self.kind.__name__ == "TwistStamped" else bare

@@ -1,5 +1,6 @@
 """An environment's node. Every wait in it ends when the robot is stopped, and no command follows a stop."""
 
+import contextlib
 import ctypes
 import math
 import signal
@@ -7,7 +8,8 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import rclpy
@@ -53,7 +55,8 @@ class Connection:
         self._sensor_timeout = sensor_timeout
         self._publishers: list[Any] = []
         self._clients: dict[str, Any] = {}
-        self._goal: Goal | None = None
+        self._goals: deque[Goal] = deque(maxlen=16)
+        """The latest goal, after any that a server would not cancel."""
         self._halting = False
         self._simulator: subprocess.Popen[bytes] | None = None
         self._throttle = Throttle()
@@ -88,6 +91,17 @@ class Connection:
                 publisher.publish(message)
 
         return publish
+
+    @contextlib.contextmanager
+    def commanding(self) -> Iterator[None]:
+        """Around code that may move the robot by other means than `publisher`, even after a stop has run."""
+        with self.safety.lock:
+            self.check()
+            self.moving = not self.dry_run
+        try:
+            yield
+        finally:
+            self.moving = not self.dry_run
 
     def check_listeners(self) -> None:
         """A subscriber of another type never hears a command, and ROS says nothing about it."""
@@ -170,7 +184,8 @@ class Connection:
         self._let_goal_end()
         with self.safety.lock:
             self.check()
-            self._goal = goal = Goal(client, request, self._spinner.executor, self.safety.lock)
+            goal = Goal(client, request, self._spinner.executor, self.safety.lock)
+            self._goals = deque([*(old for old in self._goals if not old.outcome), goal], self._goals.maxlen)
         self.wait_until(self.time.now() + timeout, lambda: goal.outcome)
         if goal.outcome:
             return goal.outcome, goal.result
@@ -179,10 +194,11 @@ class Connection:
         return "timeout", goal.result
 
     def halt(self, stop: Callable[[], None]) -> None:
-        """Cancel the goal, and run `stop` if anything was commanded since the last time. Any thread may call this."""
+        """Cancel the goals, and run `stop` if anything was commanded since the last time. Any thread may call this."""
         with self.safety.lock:
-            if self._goal and not self._goal.outcome:
-                self._goal.cancel()
+            for goal in self._goals:
+                if not goal.outcome:
+                    goal.cancel()
             if self.moving:
                 self.moving, self._halting = False, True
                 try:
@@ -204,7 +220,7 @@ class Connection:
 
     def _let_goal_end(self) -> None:
         """Give a cancelled goal a moment to end, so that the next does not overlap it."""
-        goal: Any = self._goal
+        goal: Any = self._goals[-1] if self._goals else None
         with self.safety.lock:
             if goal and not self.safety.lock.wait_for(lambda: goal.outcome, _CANCEL_SECONDS):
                 self._throttle.warn("cancel", f"a cancelled goal was still not over after {_CANCEL_SECONDS:g} s")

@@ -32,12 +32,22 @@ def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
     if not (own_profile or environment.get("ROS_LOCALHOST_ONLY") or any(environment.get(name) for name in _DISCOVERY)):
         environment.update({"ROS_LOCALHOST_ONLY": "1"} if _HUMBLE else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})
     if not own_profile:
-        profile = _fast_dds_profile(crowd).encode()
-        path = ros_home() / f"fastdds_{zlib.crc32(profile):08x}.xml"
-        if not path.exists():
-            write_atomically(path, profile)
-        environment[_PROFILES[_FAST_DDS_3]] = str(path)
+        _use_profile(crowd)
     rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
+
+
+def reset_profile() -> None:
+    """For children, once a node has read it: a simulator that inherited the crowd's would never find its robot."""
+    if os.environ.get(_PROFILES[_FAST_DDS_3], "").startswith(str(ros_home() / "fastdds_")):
+        _use_profile(crowd=False)
+
+
+def _use_profile(crowd: bool) -> None:
+    profile = _fast_dds_profile(crowd).encode()
+    path = ros_home() / f"fastdds_{zlib.crc32(profile):08x}.xml"
+    if not path.exists():
+        write_atomically(path, profile)
+    os.environ[_PROFILES[_FAST_DDS_3]] = str(path)
 
 
 def _fast_dds_profile(crowd: bool) -> str:

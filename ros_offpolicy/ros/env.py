@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.model import Model, validate
 from ros_offpolicy.core.settings import Namespace
@@ -43,6 +44,8 @@ class RosEnv(gymnasium.Env):
     """
 
     def __init__(self, **options: Any) -> None:
+        if type(self).stop is RosEnv.stop:
+            raise SettingsError(f"{type(self).__name__} needs a stop() method; it may be empty if it only sends goals")
         given = placement.get()
         self._place = place = given or Placement(Safety(), "/")
         self._options = own = validate(RosOptions, options | place.overrides)
@@ -210,7 +213,8 @@ class RosEnv(gymnasium.Env):
             info["interrupted"] = "no teleoperation"
         else:
             self._previous = executed
-            self.act(executed)
+            with ros.commanding():
+                self.act(executed)
         # A message from early in the tick may have been measured before the command took effect.
         ros.wait_until(self._tick_ends - period / 2)
         counts = self._counts()

@@ -19,6 +19,7 @@ from ros_offpolicy.robot.making import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, services, topics
+from ros_offpolicy.ros.distributions import reset_profile
 from ros_offpolicy.ros.spinner import Spinner
 
 
@@ -26,6 +27,7 @@ def run_robot(settings: Settings, name: str, run: str, signals: Signals, announc
     """`announce` is told whether the robot is real-time, once that is known."""
     namespace, options = settings.namespace, settings.options(name)
     node = rclpy.create_node(name, namespace=namespace)
+    reset_profile()
     parameters.log_through(node, settings)
     parameters.declare(node, settings)
     safety = Safety()

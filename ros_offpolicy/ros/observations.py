@@ -59,10 +59,6 @@ class Reader:
         depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
         return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{depth}"]
 
-    def joint_values(self, message: Any, field: str, joints: list[str]) -> np.ndarray | None:
-        values = dict(zip(message.name, getattr(message, field), strict=False))
-        return np.array([values[joint] for joint in joints], np.float32) if set(joints) <= set(values) else None
-
     def __call__(self, message: Any) -> np.ndarray:
         spec, space = self.spec, self.space
         if self.image:
@@ -70,10 +66,12 @@ class Reader:
         if self._function:
             values: Any = np.asarray(self._function(message), np.float32).ravel()
         elif spec.joints:
-            if (values := self.joint_values(message, self._field, spec.joints)) is None:
+            named = dict(zip(message.name, getattr(message, self._field), strict=False))
+            if not set(spec.joints) <= set(named):
                 raise SettingsError(
                     f"{spec.topic} has no {self._field} for all of {spec.joints}; its joints are {message.name}"
                 )
+            values = np.array([named[joint] for joint in spec.joints], np.float32)
         else:
             try:
                 values = fields.numbers(fields.read(message, self._field))
@@ -115,9 +113,7 @@ class Reader:
         pixels: Any = np.frombuffer(message.data, f"{'>' if message.is_bigendian else '<'}{dtype}").reshape(
             message.height, -1
         )
-        pixels = pixels[:, : message.width * stored].reshape(
-            message.height, message.width, stored
-        )  # rows may be padded
+        pixels = pixels[:, : message.width * stored].reshape(message.height, -1, stored)  # rows may be padded
         rows, columns = (
             ((np.arange(n) + 0.5) * old / n).astype(int)
             for n, old in ((height, message.height), (width, message.width))

@@ -53,6 +53,9 @@ class Sensor:
         self.topic, self.latched = node.resolve_topic_name(topic), latched
         self.latest: Any = None
         self.count = 0
+        self.joints: set[str] = set()
+        """Of a JointState topic: those that make a whole message. Several publishers may each give some."""
+        self._heard_joints: dict[str, list[float]] = {}
         self._node, self._kind, self._clock, self._changed = node, kind, clock, changed
         self._heard_at = (-math.inf, -math.inf)
         # Best effort matches reliable and best-effort publishers alike.
@@ -63,6 +66,9 @@ class Sensor:
         return min(self._clock.now() - self._heard_at[0], time.monotonic() - self._heard_at[1])
 
     def describe(self) -> str:
+        if self._heard_joints:
+            missing = sorted(self.joints - set(self._heard_joints))
+            return f"{self.topic} with the joints {missing}; it has given {sorted(self._heard_joints)}"
         others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {
             type_name(self._kind)
         }
@@ -70,7 +76,24 @@ class Sensor:
             f"{self.topic}, which is published as {others.pop()}, not {type_name(self._kind)}" if others else self.topic
         )
 
+    def _gather_joints(self, message: Any) -> bool:
+        """Whether all joints have now been heard anew. If so, `message` holds them all."""
+        heard = dict(self._heard_joints)
+        if not self.joints <= set(message.name):
+            columns = message.position, message.velocity, message.effort
+            for i, name in enumerate(message.name):
+                heard[name] = [column[i] if i < len(column) else math.nan for column in columns]
+            if not self.joints <= set(heard):
+                self._heard_joints = heard
+                return False
+            message.name = list(heard)
+            message.position, message.velocity, message.effort = map(list, zip(*heard.values(), strict=True))
+        self._heard_joints = {}
+        return True
+
     def _on_message(self, message: Any) -> None:
+        if self.joints and not self._gather_joints(message):
+            return
         with self._changed:
             self.latest, self._heard_at = message, (self._clock.now(), time.monotonic())
             self.count += 1

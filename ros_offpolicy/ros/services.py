@@ -43,8 +43,11 @@ def safety_actions(safety: Safety) -> Actions:
 
 def watch_emergency_stop(node: Node, topic: str, safety: Safety) -> None:
     """Three subscriptions: for a best-effort button, a reliable one, and one latched before we started."""
+    name = node.resolve_topic_name(topic)
     for qos in (qos_profile_sensor_data, QoSProfile(depth=10), LATCHED):
-        node.create_subscription(Bool, topic, lambda m: safety.button(m.data), qos, event_callbacks=no_qos_warnings())
+        node.create_subscription(
+            Bool, topic, lambda m: safety.button(name, m.data), qos, event_callbacks=no_qos_warnings()
+        )
 
 
 class Diagnostics:

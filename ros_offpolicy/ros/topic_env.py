@@ -83,8 +83,8 @@ class TopicOptions(RosOptions):
     def _one_target(self) -> "TopicOptions":
         if (self.action.topic is None) == (self.action.server is None):
             raise ValueError("action: give either `topic` or `server`")
-        if self.teleop and self.action.server:
-            raise ValueError("teleop needs an action that is a `topic`")
+        if self.action.server and (self.teleop or self.action.stop):
+            raise ValueError("teleop and action.stop need an action that is a `topic`; a stop cancels a goal")
         return self
 
 
@@ -97,8 +97,7 @@ class TopicEnv(RosEnv):
         self._stop = None if spec.action.server else self._writer.stop_command()
         self.action_space = self._writer.space
         self.observation_space = self._join([reader.space for reader in self._readers], _join_spaces, spaces.Dict)
-        if np.size(spec.max_action_change or 0) not in (1, len(self._writer.labels)):
-            raise SettingsError(f"max_action_change must be one number or {len(self._writer.labels)}")
+        self._check_options()
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
         self.interface |= {
             "observations": [label for reader in self._readers for label in reader.labels()],
@@ -128,19 +127,20 @@ class TopicEnv(RosEnv):
                 self._commanded = action
 
     def stop(self) -> None:
-        self._publish(self._writer.message(self.resting_action(), self._ros.time.stamp()))
+        if self._commanded is not None:
+            self._publish(self._writer.message(self.resting_action(), self._ros.time.stamp(), stopping=True))
+        self._commanded = None
 
     def resting_action(self) -> Any:
         if self._stop != "hold":
             return np.array(self._stop if isinstance(self._stop, list) else [0] * len(self._writer.labels), np.float32)
-        for reader in self._readers:
-            sensor, joints = self._sensors[reader.spec.topic], self._spec.action.joints
+        positions: dict[str, float] = {}
+        for sensor in self._sensors.values():
             # Going back to where a sensor last saw the joints, before it fell silent, would be a motion.
-            if joints and reader.kind.__name__ == "JointState" and sensor.age() < 2 / self.rate:
-                measured = reader.joint_values(sensor.latest, "position", joints)
-                if measured is not None and np.isfinite(measured).all():
-                    return measured
-        return self._commanded
+            if sensor.joints and (self._commanded is None or sensor.age() < 2 / self.rate):
+                positions.update(zip(sensor.latest.name, sensor.latest.position, strict=False))
+        measured = np.array([positions.get(joint, math.nan) for joint in self._spec.action.joints or [""]], np.float32)
+        return measured if self._commanded is None or np.isfinite(measured).all() else self._commanded
 
     def observe(self) -> Any:
         messages = {topic: sensor.latest for topic, sensor in self._sensors.items()}
@@ -183,6 +183,24 @@ class TopicEnv(RosEnv):
         heard_at, action = self._teleop
         return action if self._spec.teleop and time.monotonic() - heard_at < self._spec.teleop.timeout else None
 
+    def _check_options(self) -> None:
+        spec, size = self._spec, len(self._writer.labels)
+        if np.size(spec.max_action_change or 0) not in (1, size):
+            raise SettingsError(f"max_action_change must be one number or {size}")
+        observed = {joint for entry in spec.observations for joint in entry.joints or ()}
+        if spec.max_action_change and self._stop == "hold" and not set(spec.action.joints or [""]) <= observed:
+            raise SettingsError(
+                "max_action_change must know where the joints are before the first command: "
+                "give action.joints, and observe a JointState with those joints"
+            )
+        topics: dict[str, str] = {}
+        for reader in self._readers:
+            for label in reader.labels():
+                if (other := topics.setdefault(label, reader.spec.topic)) != reader.spec.topic:
+                    raise SettingsError(
+                        f"observations: a policy could not tell {other} from {reader.spec.topic}; give each a `name`"
+                    )
+
     def _join(self, parts: list[Any], concatenate: Any, keyed: Any) -> Any:
         """One vector of all that is no image; with images, a Dict in which that vector is `state`."""
         joined = {reader.name: part for reader, part in zip(self._readers, parts, strict=True) if reader.image}
@@ -196,6 +214,7 @@ class TopicEnv(RosEnv):
         spec = self._spec
         for reader in self._readers:
             self._observe_topic(reader.spec.topic, reader.kind, reader.spec.latched)
+            self._sensors[reader.spec.topic].joints.update(reader.spec.joints or ())
         if spec.action.topic:
             self._publish = self.publisher(spec.action.topic, self._kind)
         elif spec.action.server:

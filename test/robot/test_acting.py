@@ -182,11 +182,12 @@ def test_limits():
 def test_an_emergency_stop_is_latched_and_a_pressed_button_cannot_be_released():
     safety, halts = Safety(lambda: 0.0), []
     safety.halt = lambda: halts.append(1)
-    safety.button(True)
+    safety.button("/own", True)
+    safety.button("/fleet", False)
     safety.arm()
-    with pytest.raises(ValueError, match="still says true"):
+    with pytest.raises(ValueError, match="/own still says true"):
         safety.release()
-    safety.button(False)
+    safety.button("/own", False)
     assert "release" in safety.obstacle()
     safety.release()
     assert (safety.obstacle(), halts) == ("", [1])

@@ -63,3 +63,15 @@ def test_discarding_the_current_and_the_last_episode(running):
     net.run()
     data = read_transitions(net.folder.path)
     assert data["discarded"].tolist() == [True] * 7 + [False] * 7 + [True] * 3
+
+
+def test_a_stop_during_a_reset_keeps_the_next_action_from_the_robot(running):
+    net, loop, safety, take = running
+    take(1)
+    env = loop._agents.env
+    reset = env.reset
+    env.reset = lambda **options: (safety.stop(), reset(**options))[1]
+    take(6)
+    wait_until(lambda: "a release" in safety.waiting_for)
+    net.run()
+    assert net.stored() == list(range(7))

@@ -74,7 +74,7 @@ def test_commands():
     message = trajectory.message(action, None)
     assert (message.joint_names, list(message.points[0].positions)) == (["a", "b"], [0.5, -0.25])
     assert (message.points[0].time_from_start.nanosec, trajectory.stop_command()) == (250_000_000, "hold")
-    message.joint_names = ["b", "a"]
+    message.joint_names, message.points[0].positions = ["x", "b", "a"], [9.0, 0.5, -0.25]
     assert trajectory.action(message).tolist() == [-0.25, 0.5]
 
     array = writer("std_msgs/msg/Float64MultiArray", joints=["a", "b"])

@@ -3,6 +3,7 @@
 import itertools
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 from geometry_msgs.msg import Twist, TwistStamped, Vector3
@@ -11,6 +12,7 @@ from sensor_msgs.msg import Image, JointState, LaserScan
 from std_msgs.msg import Bool
 from trajectory_msgs.msg import JointTrajectory
 
+from ros_offpolicy import RosEnv
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.ros.topics import LATCHED, NEWEST
 
@@ -18,6 +20,7 @@ from support.processes import wait_until
 from support.ros_robot import DRIVE, PLAN, SPEED
 
 GO = np.float32([0.25, 0])
+ARRAY = {"topic": "arm", "type": "std_msgs/msg/Float64MultiArray", "low": [-1, -1], "high": 1}
 RESETS = {"topic": "odom", "type": "nav_msgs/msg/Odometry", "field": "pose.pose.position.x"}
 
 
@@ -116,6 +119,45 @@ def test_an_arm_holds_its_position(robot):
     wait_until(lambda: env.step(np.float32([1, 1])) and heard)
     env.close()
     wait_until(lambda: list(heard[-1].points[0].positions) == [0.25, 0.5])
+
+
+def test_an_arm_starts_from_where_it_is_though_two_drivers_report_its_joints(robot):
+    parts = itertools.cycle([JointState(name=["a"], position=[-0.75]), JointState(name=["b"], position=[0.5])])
+    robot.publish("joint_states", JointState, lambda: next(parts))
+    joints = {"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "joints": ["a", "b"]}
+    action = {"topic": "arm", "type": "trajectory_msgs/msg/JointTrajectory", "joints": ["a", "b"], "low": -1, "high": 1}
+    env = robot.env(observations=[joints], action=action, max_action_change=0.125)
+    for _ in range(2):
+        assert env.reset()[0].tolist() == [-0.75, 0.5]
+        assert env.step(np.float32([1, 1]))[4]["executed_action"].tolist() == [-0.625, 0.625]
+
+
+def test_a_constant_speed_stops_too(robot):
+    env = robot.started(action=DRIVE | {"fields": ["angular.z"], "constants": {"linear.x": 0.25}, "low": -1, "high": 1})
+    env.step(np.float32([1]))
+    env.close()
+    wait_until(lambda: robot.speeds() == [0.25, 0])
+
+
+def test_a_robot_that_is_commanded_past_ros_is_stopped_too(robot):
+    calls = []
+
+    class Vendor(RosEnv):
+        observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+        def act(self, action):
+            self._safety.stop()
+            calls.append("act")
+
+        def stop(self):
+            calls.append("stop")
+
+        def observe(self):
+            return np.zeros(1)
+
+    with Vendor(topic_namespace=robot.namespace, autostart=True) as env:
+        env.reset()
+        assert env.step(np.zeros(1))[3] and calls == ["stop", "act", "stop"]
 
 
 @pytest.mark.parametrize("qos", [NEWEST, LATCHED], ids=["best effort", "latched"])
@@ -241,6 +283,9 @@ def test_a_stop_cancels_the_goal(robot):
     [
         ({"sensor_timout": 1}, "did you mean 'sensor_timeout'"),
         ({"reward": None}, "needs a `reward`"),
+        ({"action": DRIVE | {"stop": "hold"}}, "is for positions"),
+        ({"observations": [SPEED | {"topic": "left/odom"}, SPEED | {"topic": "right/odom"}]}, "give each a `name`"),
+        ({"action": ARRAY | {"stop": "hold"}, "max_action_change": 0.1}, "where the joints are"),
         ({"action": DRIVE | {"low": [0, 0, 0]}}, "one number or 2"),
         ({"observations": [SPEED | {"feld": "x"}]}, "observations.0: unknown setting 'feld'"),
     ],

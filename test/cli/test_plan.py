@@ -1,0 +1,27 @@
+"""What the commands refuse or change before anything starts."""
+
+import pytest
+import yaml
+
+from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import load_settings
+
+
+@pytest.mark.parametrize(
+    ("job", "settings", "message"),
+    [
+        ("train", {"dry_run": True}, "only for deploy"),
+        ("robot", {"dry_run": True, "robot": "a"}, "only for deploy"),
+        ("train", {"topic_namespace": "/"}, "robot_0 and robot_1 would command the same topics"),
+    ],
+)
+def test_what_would_move_a_robot_by_surprise_is_refused(job, settings, message):
+    with pytest.raises(SettingsError, match=message):
+        make_plan(job, {"config": "base_velocity"} | settings)
+
+
+def test_a_deployment_inherits_neither_the_simulator_nor_its_arming(tmp_path):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump(load_settings({"config": "base_velocity"}).dump()))
+    options = make_plan("deploy", {"policy": str(tmp_path / "policy.onnx")}).settings.options(None)
+    assert options.env_kwargs["rate"] and not {"simulator", "autostart"} & set(options.env_kwargs)
