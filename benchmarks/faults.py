@@ -148,6 +148,7 @@ def memory_and_resume(folder):
     """Replay is full from 100,000 transitions on. Resuming is timed from the command until replay is rebuilt."""
     run_dir, sizes, seconds = folder / "run", {}, {}
     given = {"updates_per_transition": 0.002, "hyperparameters.buffer_size": 100_000, "robots": 2}
+    given["hyperparameters.policy_kwargs.net_arch"] = [256, 256]
     settings = {
         "config": "pendulum",
         "run_dir": run_dir,

@@ -5,6 +5,7 @@ import logging
 import warnings
 from typing import Any
 
+import onnx
 import torch
 
 from ros_offpolicy.core.errors import SettingsError
@@ -73,18 +74,20 @@ class Exporter:
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error
-        self._proto = program.model_proto
-        for graph in (self._proto.graph, *self._proto.functions):
+        proto = program.model_proto
+        proto.ClearField("metadata_props")
+        for graph in (proto.graph, *proto.functions):
             for part in (graph, *graph.node, *graph.value_info):
                 part.ClearField("metadata_props")  # stack traces, with this machine's paths
                 part.ClearField("doc_string")
+        self._template = proto.SerializeToString()
 
     def export(self, version: int) -> bytes:
+        proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field
         weights = self._acting.state_dict()
-        for initializer in self._proto.graph.initializer:
+        for initializer in proto.graph.initializer:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
-        self._proto.ClearField("metadata_props")
         for key, value in (("format", FORMAT), ("version", version), ("spaces", self._spaces)):
-            self._proto.metadata_props.add(key=key, value=str(value))
-        return self._proto.SerializeToString()
+            proto.metadata_props.add(key=key, value=str(value))
+        return proto.SerializeToString()

@@ -1,6 +1,7 @@
 """Replay, networks and optimisers: everything that an update reads or changes."""
 
 import contextlib
+import ctypes
 import os
 from collections.abc import Hashable
 from pathlib import Path
@@ -23,12 +24,18 @@ from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay import OVERRIDES, Replay
 from ros_offpolicy.learner.tuned import obstacle, tune
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def configure_torch(settings: Settings) -> None:
     spare = len(os.sched_getaffinity(0)) - len(settings.local_robots())
     torch.set_num_threads(settings.threads or max(1, min(4, spare)))
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into them, and they are slow
     torch.distributions.Distribution.set_default_validate_args(False)
+    # Otherwise glibc returns each update's temporaries to the kernel, and the next update faults them in again.
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+    mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 class Training:

@@ -76,6 +76,7 @@ def test_each_algorithm_learns_and_its_policy_file_shows_it(algorithm, given):
             {"n_critics": 3, "net_arch": [40]},
         ),
         ("sac", {"n_steps": 3, "normalize": True}, {"net_arch": []}),
+        ("sac", {}, {"net_arch": [128, 16]}),
         ("droq", {}, {"dropout_rate": 0}),
         ("td3", {}, {}),
         ("ddpg", {}, {}),

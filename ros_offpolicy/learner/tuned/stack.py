@@ -9,8 +9,11 @@ from torch import Tensor, nn
 
 from ros_offpolicy.learner.tuned.flat import Flat
 
+_ALL = slice(None)
 _NARROW = 32
 """BLAS is several times slower at a product with few columns than at its transpose."""
+_WIDE = 128
+"""From this width on, leaving out half of a product's rows saves more than picking them costs."""
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
@@ -62,17 +65,26 @@ class Stack:
 
     def backward(self, gradient: Tensor, rows: int | None = None) -> None:
         """Write the parameters' gradient, given that of the latest output's first `rows`."""
-        self._backward(gradient, rows, True)
+        self._backward(gradient, _ALL, slice(rows), True)
 
-    def action_gradient(self, gradient: Tensor, actions: int) -> Tensor:
-        """The gradient of the last inputs, summed over the networks, given that of the latest output."""
-        gradient = self._backward(gradient, None, False)
-        return torch.bmm(self._tape[0][0].weight[:, :, -actions:].mT, gradient.mT).sum(0).T
+    def action_gradient(self, gradient: Tensor, actions: int, sparse: bool = False) -> Tensor:
+        """The gradient of the last inputs, summed over the networks, given that of the latest output.
 
-    def _backward(self, g: Tensor, rows: int | None, learning: bool) -> Tensor:
+        `sparse` says that each row's gradient is 0 in all networks but one, as after a minimum.
+        """
+        weight = self._tape[0][0].weight[:, :, -actions:].mT
+        if not sparse or weight.shape[2] < _WIDE:
+            return torch.bmm(weight, self._backward(gradient, _ALL, _ALL, False).mT).sum(0).T
+        result = gradient.new_zeros(gradient.shape[1], actions)
+        for i in range(self.count):
+            rows, network = gradient[i, :, 0].nonzero()[:, 0], slice(i, i + 1)
+            result[rows] = (weight[i] @ self._backward(gradient[network, rows], network, rows, False)[0].T).T
+        return result
+
+    def _backward(self, g: Tensor, networks: slice, rows: slice | Tensor, learning: bool) -> Tensor:
         for i in reversed(range(len(self._tape))):
             (layer, x, norm), out = self._tape[i], self._gradients[i]
-            x = x if rows is None else x[:, :rows]
+            x = x[networks, rows] if isinstance(rows, slice) else x[networks.start].index_select(0, rows)[None]
             if learning:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)
@@ -80,7 +92,8 @@ class Stack:
                     torch.bmm(g.mT, x, out=out.weight)
                 torch.sum(g, 1, keepdim=True, out=out.bias)
             if i:
-                g = g * layer.weight if g.shape[2] == 1 else torch.bmm(g, layer.weight)
+                weight = layer.weight[networks]
+                g = g * weight if g.shape[2] == 1 else torch.bmm(g, weight)
                 _relu_backward(g, x, 0, grad_input=g)
                 if norm:
                     g = self._through_norm(g, norm, i - 1, learning)

@@ -103,7 +103,8 @@ class TunedSAC(TunedUpdate):
             chosen = torch.full_like(q, 1 / len(q))
         else:
             chosen = torch.zeros_like(q).scatter_(0, q.min(0, keepdim=True).indices, 1)
-        by_action = torch.addcdiv(-self.critics.action_gradient(chosen, width), actions, padded[:size], value=2 * alpha)
+        ascent = self.critics.action_gradient(chosen, width, sparse=not self._droq)
+        by_action = torch.addcdiv(-ascent, actions, padded[:size], value=2 * alpha)
         by_mean = by_action.mul_(slope[:size])
         by_log_std = (by_mean * spread[:size]).sub_(alpha).mul_(log_std[:size] == raw_log_std[:size])
         self.actor.backward(torch.cat([by_mean, by_log_std], 1).div_(size)[None], size)
