@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
+SEEDS = range(int(os.environ.get("SEEDS", 3)))
 COMMAND = [sys.executable, "-m", "ros_offpolicy"]
 os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
 

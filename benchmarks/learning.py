@@ -1,4 +1,4 @@
-"""What each method learns: three seeds, the final policy, 200 new episodes.
+"""What each method learns: three seeds (or SEEDS), the final policy, 200 new episodes.
 
 `python -m benchmarks.learning [NAME...]`
 """
@@ -7,9 +7,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import choose, evaluate, run, save, train
-
-SEEDS = (0, 1, 2)
+from benchmarks.common import SEEDS, choose, evaluate, run, save, train
 
 
 def zoo(env, algorithm, **values):

@@ -12,7 +12,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from benchmarks.common import RESULTS, ROOT, choose, evaluate, save, train
+from benchmarks.common import RESULTS, ROOT, SEEDS, choose, evaluate, save, train
 from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
 from ros_offpolicy.core.loading import with_overrides
@@ -26,7 +26,6 @@ from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import ActingLoop
 from ros_offpolicy.robot.safety import Safety
 
-SEEDS = range(int(os.environ.get("SEEDS", 3)))
 CORES = os.sched_getaffinity(0)
 PENDULUM = gymnasium.make("Pendulum-v1")
 SPACES = Spaces.of(PENDULUM.observation_space, PENDULUM.action_space)
