@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 import selectors
+import shlex
 import signal
 import socket
 import subprocess
@@ -20,7 +21,7 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
-_KILL_SECONDS = {"learner_node": 60.0, "environment_node": 15.0, "policy_node": 15.0}
+_KILL_SECONDS = {"learner_node": 60.0, "environment_node": 20.0, "policy_node": 15.0}
 
 
 @dataclass
@@ -126,7 +127,10 @@ class Launcher:
         elif LEARNER not in self._plan.processes:
             self._fail(cause, 1)
         else:
-            self._display.say(f"{cause}; {name} stays down until you start it: ros-offpolicy robot robot:={name}")
+            command = shlex.join(
+                ["ros-offpolicy", "robot", f"config:={settings.run_dir}/config.yaml", f"robot:={name}"]
+            )
+            self._display.say(f"{cause}; {name} stays down until you start it: {command}")
             if not (ending or self._has_robots()):
                 self._fail("no robots are left; fix the cause, then go on with resume:=true", 1)
 

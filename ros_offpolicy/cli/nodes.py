@@ -13,7 +13,7 @@ from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, rob
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import require
-from ros_offpolicy.core.loading import parse_arguments, with_overrides
+from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
@@ -51,7 +51,9 @@ class Start:
                 default, overrides.get("namespace") or Settings.model_fields["namespace"].default
             )
             overrides = ({"robot": name} if node == "robot" != name else {}) | parameters | overrides
-        return with_overrides(self.plan["settings"], overrides) if self.plan else load(overrides)
+        if not self.plan:
+            return load(overrides)
+        return with_overrides(parse_yaml(self.plan["settings"], HANDOVER), overrides)
 
     def tell(self, kind: bytes, body: bytes) -> bool:
         """Whether the launcher got it. Never waits for it."""

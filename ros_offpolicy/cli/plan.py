@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.loading import load_settings, to_yaml
+from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, Settings, flatten
 from ros_offpolicy.learner.folder import RunFolder
 
@@ -48,7 +49,7 @@ class Plan:
     """Robots that are started with a learner join that run and no other."""
 
     def environment(self, process: Process, channel: int) -> dict[str, str]:
-        handover = {"settings": self.settings.dump(), "run": self.run, "launcher": os.getpid(), "channel": channel}
+        handover = {"settings": to_yaml(self.settings), "run": self.run, "launcher": os.getpid(), "channel": channel}
         handover["crowd"] = process != LEARNER and len(self.processes) - 1 > _CROWD
         defaults = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{severity}] [{name}]: {message}", "OPENBLAS_NUM_THREADS": "1"}
         if process != LEARNER:
@@ -64,22 +65,37 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     refuse_deployment_options(settings)
     if job == "robot":
         return Plan(settings, [Process("environment_node", robot_name(settings))])
+    folder = RunFolder(settings)
+    if folder.live_changes and {"config", "env"} & set(overrides):
+        kept = {name: value for name, value in folder.live_changes.items() if name not in overrides}
+        settings = load_settings(kept | overrides)
+        log.info(f"keeping what was changed during the run: {kept}")
     robots = settings.local_robots() if job == "train" else []
     for robot in robots or list(settings.groups())[:1]:
         settings.require_env(robot)
     _refuse_shared_topics(settings, robots)
-    options = [settings.options(name) for name in settings.groups()]
-    if any(robot.gated for robot in options) and all(robot.role != "evaluator" for robot in options):
-        raise SettingsError("a gated robot would wait for ever: add a robot with role: evaluator")
-    if any(robot.gated for robot in options) and settings.evaluation.pass_return is None:
-        raise SettingsError("a gated robot needs evaluation.pass_return, the mean return that a policy must reach")
-    run = RunFolder(settings).stored_run or uuid.uuid4().hex
+    _refuse_closed_gate(settings)
+    run = folder.stored_run or uuid.uuid4().hex
     return Plan(settings, [LEARNER, *(Process("environment_node", robot) for robot in robots)], run)
 
 
 def refuse_deployment_options(settings: Settings) -> None:
     if settings.dry_run:
         raise SettingsError("dry_run is only for deploy, and this would move the robot; `check` commands nothing")
+
+
+def _refuse_closed_gate(settings: Settings) -> None:
+    options = [settings.options(name) for name in settings.groups()]
+    if not any(robot.gated for robot in options):
+        return
+    if all(robot.role != "evaluator" for robot in options):
+        raise SettingsError("a gated robot would wait for ever: add a robot with role: evaluator")
+    if settings.evaluation.pass_return is None:
+        raise SettingsError("a gated robot needs evaluation.pass_return, the mean return that a policy must reach")
+    if all(robot.gated or robot.role == "evaluator" for robot in options) and not (
+        settings.initial_policy or settings.resume
+    ):
+        raise SettingsError("gated robots alone would wait for ever: add one that is not gated, or an initial_policy")
 
 
 def _refuse_shared_topics(settings: Settings, robots: list[str]) -> None:

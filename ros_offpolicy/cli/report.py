@@ -43,7 +43,7 @@ class Run:
         with contextlib.closing(Journal(Path(folder).expanduser() / "journal.db")) as journal:
             if not (last := journal.last_id()):
                 raise SettingsError(f"{folder} holds no transitions yet")
-            self.robots = sorted({session.robot for session in journal.sessions()}, key=lambda name: (len(name), name))
+            self.robots = sorted({session.robot for session in journal.sessions()}, key=_in_order)
             episodes = journal.query(
                 "SELECT robot, e.transitions, time, total_reward FROM episodes e JOIN sessions s ON s.id = session "
                 "WHERE NOT evaluation ORDER BY e.rowid"
@@ -60,6 +60,11 @@ class Run:
             self.middle = _actions(
                 journal, "t.id BETWEEN ? AND ?", last // 2 - _SAMPLES // 4, last // 2 + _SAMPLES // 4
             )
+
+
+def _in_order(name: str) -> tuple[str, int, str]:
+    """robot_2 before robot_10."""
+    return name.rstrip("0123456789"), len(name), name
 
 
 def _actions(journal: Journal, where: str, *values: int) -> Actions:
@@ -159,6 +164,7 @@ def main(arguments: argparse.Namespace) -> None:
     runs, output = [Run(folder) for folder in arguments.words], Path(arguments.output).expanduser()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
         figure = Figure((12, 9), dpi=110, layout="constrained")
+        figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[union-attr, call-arg]
         heights = [3, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]
         axes = figure.subplot_mosaic("AB\nTT\nRP", height_ratios=heights)
         _returns(axes["A"], runs, 0)

@@ -15,6 +15,12 @@ _CONTINUOUS = _ENTROPY + _DETERMINISTIC
 _TARGETS = tuple(name for name in ALGORITHMS if name != "crossq")
 _PRIORITIES = ("dqn", *_DETERMINISTIC)
 
+_NEEDS = {
+    "prioritized_replay_alpha": "prioritized_replay",
+    "prioritized_replay_beta": "prioritized_replay",
+    "sde_sample_freq": "use_sde",
+    "use_sde_at_warmup": "use_sde",
+}
 _ELSEWHERE = {
     "n_envs": "set `robots`",
     "seed": "set `seed` at the top level",
@@ -154,6 +160,12 @@ class Hyperparameters(Model):
     def _combinations(self) -> "Hyperparameters":
         if (self.noise_type is None) != (self.noise_std is None):
             raise ValueError("noise_type and noise_std go together")
+        given = self.model_dump(exclude_defaults=True)
+        for key, needed in _NEEDS.items():
+            if key in given and needed not in given:
+                raise ValueError(f"{key} does nothing without {needed}: true")
+        if isinstance(self.ent_coef, int | float) and self.target_entropy not in (None, "auto"):
+            raise ValueError("target_entropy does nothing with a fixed ent_coef")
         if (self.replay_buffer_class is None) != (self.replay_buffer_kwargs is None):
             raise ValueError(
                 "HER needs both replay_buffer_class: HerReplayBuffer and replay_buffer_kwargs.reward_function"

@@ -46,7 +46,7 @@ for _side in (_Loader, _Dumper):
     }
 
 
-def _parse(text: bytes | str, source: str) -> Any:
+def parse_yaml(text: bytes | str, source: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -68,7 +68,7 @@ def parse_arguments(arguments: Iterable[str]) -> dict[str, Any]:
         key, separator, text = argument.partition(":=")
         if not separator or not key:
             raise SettingsError(f"cannot read '{argument}': settings are given as key:=value")
-        values[key] = (text or None) if key in _TEXT else _parse(text, f"the value of {key}")
+        values[key] = (text or None) if key in _TEXT else parse_yaml(text, f"the value of {key}")
     return values
 
 
@@ -88,7 +88,7 @@ def read_config(name: str) -> dict[str, Any]:
     if path is None:
         names = sorted(path.stem for path in shipped().glob("*.yaml"))
         raise SettingsError(f"config: '{name}' is neither a file nor one of {', '.join(names)}{suggest(name, names)}")
-    values = _parse(path.read_bytes(), str(path))
+    values = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise SettingsError(f"{path} must hold `key: value` lines, such as `env: Pendulum-v1`")
     return values

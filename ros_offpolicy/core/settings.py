@@ -166,6 +166,7 @@ class Settings(RobotOptions):
         self.hyperparameters.check_for(self.algorithm)
         self._settle_length()
         self._settle_ratio()
+        self._settle_members()
         if not self.namespace:
             raise ValueError("namespace cannot be the root")
         if len(self.groups()) > MAX_ROBOTS:
@@ -174,6 +175,15 @@ class Settings(RobotOptions):
         if shares + (self.demonstrations.replay_share if self.demonstrations.runs else 0) > 1 + 1e-9:
             raise ValueError("the values of replay_share add up to more than 1")
         return self
+
+    def _settle_members(self) -> None:
+        """An entry that is named like one robot of a counted group gives that robot options of its own."""
+        for name, own in self.robots.items():
+            key, _, index = name.rpartition("_")
+            group = self.robots.get(key)
+            if group and own.count is None and index.isdigit() and int(index) < (group.count or 0):
+                shared = group.model_dump(exclude_unset=True, exclude={"count", "replay_share"})
+                self.robots[name] = Group(**merge(shared, own.model_dump(exclude_unset=True)))
 
     def _settle_length(self) -> None:
         steps, self.hyperparameters.n_timesteps = self.hyperparameters.n_timesteps, None
@@ -205,9 +215,10 @@ class Settings(RobotOptions):
         """Each robot's name, and the name of its group."""
         groups: dict[str, str] = {}
         for key, group in self.robots.items():
-            for name in [key] if group.count is None else [f"{key}_{i}" for i in range(group.count)]:
-                if groups.setdefault(name, key) != key:
-                    raise ValueError(f"robots: two groups both make a robot called '{name}'")
+            if group.count is None:
+                groups[key] = key
+            for i in range(group.count or 0):
+                groups.setdefault(f"{key}_{i}", key)
         return groups
 
     def options(self, robot: str | None) -> Group:

@@ -100,7 +100,7 @@ class Transitions:
         }
         for reason, fine in reversed(checks.items()):
             faults.update(dict.fromkeys(np.flatnonzero(~fine).tolist(), reason))
-        return faults
+        return {i: reason for i, reason in faults.items() if not rows["flags"][i] & DISCARD}
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.learner.folder import RunFolder
 from ros_offpolicy.learner.intake import Intake
 
@@ -28,7 +29,8 @@ class Controls:
     def live(self) -> dict[str, Any]:
         """The settings that can change, with their values now."""
         settings = self._intake.settings
-        shares = {f"robots.{name}.replay_share": group.replay_share for name, group in settings.robots.items()}
+        own = dict.fromkeys(settings.groups()) | {name: group.replay_share for name, group in settings.robots.items()}
+        shares = {f"robots.{name}.replay_share": share for name, share in own.items()}
         return {
             "updates_per_transition": settings.updates_per_transition,
             "pinned_policy": settings.pinned_policy,
@@ -48,4 +50,13 @@ class Controls:
         for key in ("updates_per_transition", "pinned_policy", "robots", "demonstrations"):
             setattr(settings, key, getattr(changed, key))
         self.shares_changed = True
+        self._folder.live_changes[name] = value
+        self.store_settings()
+
+    def store_settings(self) -> None:
+        """Live changes are also noted on their own, so that resuming with the first config does not undo them."""
+        now = flatten(self._intake.settings.model_dump())
+        changes = {name: value for name, value in self._folder.live_changes.items() if now.get(name) == value}
+        with self._intake.journal.transaction():
+            self._intake.journal.set("live_changes", changes)
         self._folder.write_config()

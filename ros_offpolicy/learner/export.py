@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -45,6 +46,14 @@ class Acting(torch.nn.Module):
     def _in_units(self, unit: torch.Tensor) -> torch.Tensor:
         action = self.low + 0.5 * (unit.reshape(-1, *self.low.shape) + 1) * (self.high - self.low)
         return torch.minimum(action, self.high)  # rounding may pass the upper bound
+
+
+def load_policy_file(model: Any, normalizer: Normalizer, spaces: Spaces, path: Path) -> None:
+    """Give the acting network and the normaliser the weights of one of their own policy files."""
+    weights = Acting(model, normalizer, spaces).state_dict()
+    for initializer in onnx.load(path).graph.initializer:
+        if initializer.name in weights:
+            weights[initializer.name].copy_(torch.tensor(onnx.numpy_helper.to_array(initializer)))
 
 
 class Exporter:

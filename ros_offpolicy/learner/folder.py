@@ -37,6 +37,8 @@ class RunFolder:
         self.path = Path(settings.run_dir).expanduser()
         self.journal_path = self.path / "journal.db"
         self.stored_run = ""
+        self.live_changes: dict[str, Any] = {}
+        """The settings that were changed while the stored run was running, by dotted name."""
         self._settings = settings
         if self.path.exists() and not self.path.is_dir():
             raise SettingsError(f"run_dir: {self.path} is a file, not a folder")
@@ -45,7 +47,9 @@ class RunFolder:
                 # Robots act only on a published policy, so a start that never got that far has nothing to keep.
                 if journal.last_policy() or journal.last_id():
                     self._check_resume(journal)
-                    self.stored_run = journal.get("run")
+                    self.stored_run, self.live_changes = journal.get("run"), journal.get("live_changes", {})
+        if not self.stored_run and any(self.path.glob("checkpoints/*.pt")):
+            raise SettingsError(f"{self.path} holds checkpoints but no journal; choose another run_dir")
 
     def open(self, run: str = "") -> Journal:
         """Take the folder for this process, and open its journal for writing."""
@@ -67,7 +71,8 @@ class RunFolder:
                 journal.query("DELETE FROM sessions")
                 journal.set("run", run or uuid.uuid4().hex)
             journal.set("fixed_settings", _fixed(self._settings))
-        self.write_config()
+        if not self.stored_run:  # a resumed run keeps its settings until the new ones have proved to work
+            self.write_config()
         return journal
 
     def release(self) -> None:

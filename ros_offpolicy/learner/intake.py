@@ -132,9 +132,12 @@ class Intake:
         for arrival in arrivals:
             member, rows = self.roster.members[arrival.robot], arrival.transitions.rows
             member.durations.append((float(rows["duration"].sum()), float(rows["seconds"].sum()), len(rows)))
+            for row in rows[arrival.transitions.flagged(t.OVERRIDE | t.INTERRUPTED)]:
+                if row["flags"] & t.EVALUATION:
+                    self.releases.disqualify(int(row["policy"]))
             for row in rows[arrival.transitions.flagged(t.ENDED)]:
                 member.returns.append(float(row["episode_return"]))
-                if row["flags"] & t.EVALUATION and not row["flags"] & t.INTERRUPTED:
+                if row["flags"] & t.EVALUATION:
                     self.releases.score(int(row["policy"]), float(row["episode_return"]), now)
 
     def _follow_ending(self, now: float, robots: list[Member]) -> None:

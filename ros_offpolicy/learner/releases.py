@@ -44,7 +44,9 @@ class Releases:
         self._scores: list[float] = []
         history = journal.query("SELECT policy, transitions, mean_return, passed FROM evaluations")
         self.best: tuple[float, int] | None = max(((row[2], row[0]) for row in history), default=None)
-        self._passed = [row[0] for row in history if row[3] and self._path(row[0]).exists()]
+        bar = settings.evaluation.pass_return  # a resumed run may have raised it
+        passed = [version for version, _, mean, fine in history if fine and (bar is None or mean >= bar)]
+        self._passed = [version for version in passed if self._path(version).exists()]
         self._judged: int = history[-1][0] if history else 0
         self._judged_from: int = history[-1][1] if history else 0
         self.pin(settings.pinned_policy)
@@ -69,13 +71,24 @@ class Releases:
         on_its_way = not self.pinned and any(robot.report.policy < self.newest.version for robot in followers)
         interval = max(self._settings.policy_interval, _SECONDS_PER_ROBOT * len(robots))
         self.wanted = now - self._offered_at >= max(interval, on_its_way * len(self.newest.model) / _SLOWEST_LINK)
-        due = final or transitions >= self._judged_from + self._settings.evaluation.interval
+        given = self._settings.initial_policy and not self._judged  # gated robots may be waiting to start from it
+        due = final or given or transitions >= self._judged_from + self._settings.evaluation.interval
         if due and self.unjudged() and self.candidate is None and any(r.hello.role == "evaluator" for r in robots):
             self.candidate, self._judged_from, self._scores = self.newest, transitions, []
             self._send("candidate", self.candidate)
 
     def unjudged(self) -> bool:
-        return bool(self.offers or (self.newest and self.newest.updates and self.newest.version > self._judged))
+        newest = self.newest
+        return bool(
+            self.offers
+            or (newest and (newest.updates or self._settings.initial_policy) and newest.version > self._judged)
+        )
+
+    def disqualify(self, version: int) -> None:
+        """An evaluator had to be stopped or steered. Its other episodes would flatter the policy."""
+        if self.candidate and version == self.candidate.version:
+            self.candidate, self._judged = None, version
+            log.info(f"policy {version} was interrupted or overridden in its evaluation: not passed")
 
     def score(self, version: int, episode_return: float, now: float) -> None:
         """Count one of an evaluator's episodes."""

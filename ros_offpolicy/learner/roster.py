@@ -80,6 +80,10 @@ class Roster:
             return None
         if member is None and len(self.members) >= MAX_ROBOTS:
             raise Refusal(f"a run takes at most {MAX_ROBOTS} robots")
+        expected = self._settings.options(report.robot)
+        if (expected.gated and not report.hello.gated) or expected.role not in ("collector", report.hello.role):
+            setting = "gated: true" if expected.gated and not report.hello.gated else f"role: {expected.role}"
+            raise Refusal(f"the learner's settings give it `{setting}`; start it with the same config")
         if report.hello.gated and self._settings.evaluation.pass_return is None:
             raise Refusal("a gated robot needs evaluation.pass_return on the learner")
         self._check_spaces(report.hello)

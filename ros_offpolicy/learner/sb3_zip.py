@@ -11,6 +11,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.learner.checkpoints import load_checkpoint
+from ros_offpolicy.learner.export import load_policy_file
 from ros_offpolicy.learner.journal import Journal
 from ros_offpolicy.learner.models import CLASSES, SpacesOnly, build_model
 from ros_offpolicy.learner.normalizer import Moments
@@ -30,6 +31,9 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     settings = settings.model_copy(update={"hyperparameters": trained, "device": "cpu", "tuned_update": False})
     training = Training(settings, spaces, checkpoint)
     model = training.model
+    if settings.pinned_policy:
+        load_policy_file(model, training.normalizer, spaces, run_dir / f"policies/{settings.pinned_policy}.onnx")
+        log.info(f"the zip acts as the pinned policy {settings.pinned_policy}; its other networks are the newest")
     if algorithm != settings.algorithm:
         network = {
             key: value for key, value in (given.policy_kwargs or {}).items() if key not in ("dropout_rate", "n_atoms")

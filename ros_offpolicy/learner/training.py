@@ -15,7 +15,7 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.core.transition import Transitions
+from ros_offpolicy.core.transition import OVERRIDE, Transitions
 from ros_offpolicy.learner.feed import Feed
 from ros_offpolicy.learner.journal import Arrival, Journal
 from ros_offpolicy.learner.models import build_model, load_initial_policy
@@ -68,8 +68,15 @@ class Training:
         return f"{self.settings.algorithm} on {self.model.device}, with {how}"
 
     def apply_shares(self) -> None:
-        self._groups = self.settings.groups()
-        self.replay.lanes.share(self._share_of)
+        settings, lanes = self.settings, self.replay.lanes
+        self._groups = settings.groups()
+        self._shown_share = settings.demonstrations.replay_share
+        if not settings.demonstrations.runs:
+            # Overrides come unplanned: they must not squeeze out other robots, nor fill batches with a few samples.
+            held = sum(lanes.sizes[i] for name, i in lanes.names.items() if name.endswith(OVERRIDES))
+            free = 1 - sum(group.replay_share or 0 for group in settings.robots.values())
+            self._shown_share *= (free if free > 1e-9 else 1) * min(1.0, held / self.model.batch_size)
+        lanes.share(self._share_of)
 
     def load_demonstrations(self) -> None:
         for run in self.settings.demonstrations.runs:
@@ -84,6 +91,8 @@ class Training:
     def absorb(self, arrival: Arrival) -> None:
         self._add(arrival.robot, arrival.session, arrival.transitions, arrival.ids > self._normalized_until)
         self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
+        if arrival.transitions.flagged(OVERRIDE).any():
+            self.apply_shares()
 
     def update(self, count: int, pacing: Pacing) -> None:
         """Do `count` critic updates, and what SB3's collection loop would do between them."""
@@ -145,7 +154,7 @@ class Training:
         group = self._groups.get(robot, "")
         share = self.settings.robots[group].replay_share if group else None
         if robot == DEMONSTRATIONS or (lane != robot and share != 0):
-            return DEMONSTRATIONS, self.settings.demonstrations.replay_share
+            return DEMONSTRATIONS, self._shown_share
         return group, share
 
     def _follow_dqn_target(self, transitions: float) -> None:

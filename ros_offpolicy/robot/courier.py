@@ -1,6 +1,5 @@
 """The thread that drives a robot's link, and delivers what is left when the robot stops."""
 
-import math
 import sqlite3
 import threading
 import time
@@ -13,39 +12,38 @@ from ros_offpolicy.robot.safety import Safety
 
 FLUSH_SECONDS = 0.1
 """A transition is in the outbox this soon after its action ends. A killed robot loses only that tail."""
-ACTION_SECONDS, DELIVERY_SECONDS = 2.0, 3.0
+_DELIVERY_SECONDS = 3.0
 
 
 class Courier:
     def __init__(self, link: Link, safety: Safety) -> None:
         self.error: BaseException | None = None
         self._link, self._safety = link, safety
-        self._acting_ends_at = math.inf
+        self._acting, self._hurried = True, False
         self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
         self._thread.start()
 
     def hurry(self) -> None:
-        """The robot was told to stop: wait only briefly for the action under way."""
-        self._acting_ends_at = min(self._acting_ends_at, time.monotonic() + ACTION_SECONDS)
+        """The robot was told to stop: do not wait for a long backlog, even one that is shrinking."""
+        self._hurried = True
 
     def finish(self) -> None:
         """The last transition was handed over. Returns once all are delivered, or after a bounded wait."""
-        self._acting_ends_at = min(self._acting_ends_at, time.monotonic())
+        self._acting = False
         self._link.wake.set()
         self._thread.join()
 
     def _run(self) -> None:
         link = self._link
         try:
-            while time.monotonic() < self._acting_ends_at:
+            while self._acting:
                 self._turn()
             self._turn()
-            while (
-                link.backlog()
-                and link.silence() < wire.SILENCE
-                and time.monotonic() < self._acting_ends_at + DELIVERY_SECONDS
-            ):
+            end = time.monotonic() + _DELIVERY_SECONDS
+            while (backlog := link.backlog()) and link.silence() < wire.SILENCE and time.monotonic() < end:
                 self._turn()
+                if link.backlog() < backlog and not self._hurried:
+                    end = time.monotonic() + _DELIVERY_SECONDS
             self._leave()
         except (sqlite3.Error, OSError) as error:
             self.error = Failure(f"cannot write the outbox: {error}; free some space, or set outbox_dir")

@@ -12,7 +12,7 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import Signals
-from ros_offpolicy.robot.courier import ACTION_SECONDS, DELIVERY_SECONDS, Courier
+from ros_offpolicy.robot.courier import Courier
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import ActingLoop
 from ros_offpolicy.robot.making import make_agents
@@ -21,6 +21,8 @@ from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, services, topics
 from ros_offpolicy.ros.distributions import reset_profile
 from ros_offpolicy.ros.spinner import Spinner
+
+_ACTION_SECONDS = 10.0
 
 
 def run_robot(settings: Settings, name: str, run: str, signals: Signals, announce: Callable[[bool], None]) -> None:
@@ -32,7 +34,7 @@ def run_robot(settings: Settings, name: str, run: str, signals: Signals, announc
     parameters.declare(node, settings)
     safety = Safety()
     # An environment may block for ever. By this time it has been halted, and its transitions delivered.
-    deadline = threading.Timer(ACTION_SECONDS + DELIVERY_SECONDS + 1, os._exit, [0])
+    deadline = threading.Timer(_ACTION_SECONDS, os._exit, [0])
     deadline.daemon = True
     signals.on_stop(deadline.start)
     signals.on_stop(safety.close)

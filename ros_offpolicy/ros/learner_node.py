@@ -24,7 +24,7 @@ from ros_offpolicy.ros import parameters, services, topics
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
 _STATUS_SECONDS = 0.5
-_LEAST_LINGER, _MOST_LINGER = 0.5, 4.0
+_LEAST_LINGER, _MOST_LINGER = 0.5, 11.0
 
 
 class Transport:
@@ -128,6 +128,7 @@ class LearnerNode:
         executor, intake = SingleThreadedExecutor(), self._intake
         executor.add_node(self._node)
         polled = shown = -_STATUS_SECONDS
+        stored = False
         try:
             while self._serving:
                 busy = self._received or intake.releases.offers or (intake.pacing.owed() and not self._controls.paused)
@@ -137,6 +138,9 @@ class LearnerNode:
                     continue
                 self._received = False
                 intake.poll()
+                if not stored and self._controls.state != "starting":
+                    stored = True
+                    self._controls.store_settings()
                 if time.monotonic() - shown >= _STATUS_SECONDS:
                     shown = time.monotonic()
                     self._publish_status("stopping" if self._controls.stopping else self._controls.state)

@@ -1,6 +1,7 @@
 """The policy node: a lifecycle node that drives a robot with a trained policy."""
 
 from collections import deque
+from pathlib import Path
 from typing import Any
 
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
@@ -118,6 +119,8 @@ class PolicyNode(LifecycleNode):
         if source != FOLLOW:
             self._adopt(Policy.load(str(source)))
             log.info(f"the policy is {source}")
+            if (pinned := self._settings.pinned_policy) and Path(source).name == "policy.onnx":
+                log.warning(f"that is its run's newest policy; the run is pinned to policies/{pinned}.onnx")
         self._source = source
         if source == FOLLOW and self._followed:
             self._on_policy(self._followed[0])

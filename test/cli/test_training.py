@@ -235,12 +235,14 @@ def test_evaluation_gating_and_what_comes_out_of_a_run(fleet):
 
     fleet.do("report", fleet.run_dir, "--output", "pictures/run.png")
     assert (fleet.folder / "pictures/run.png").read_bytes().startswith(b"\x89PNG")
-    fleet.do("export", fleet.run_dir, "--output", "model.zip")
+    config, version = fleet.run_dir / "config.yaml", Policy.load(fleet.run_dir / "best.onnx").version
+    config.write_text(config.read_text().replace("pinned_policy: 0", f"pinned_policy: {version}"))
+    assert "pinned" in fleet.do("export", fleet.run_dir, "--output", "model.zip")
     normaliser = VecNormalize.load(str(fleet.folder / "model_vecnormalize.pkl"), DummyVecEnv([Copy]))
     action = SAC.load(fleet.folder / "model.zip").predict(
         normaliser.normalize_obs(np.float32([0.4])), deterministic=True
     )[0]
-    assert action == pytest.approx(Policy.load(fleet.run_dir / "policy.onnx")([0.4]), abs=1e-5)
+    assert action == pytest.approx(Policy.load(fleet.run_dir / "best.onnx")([0.4]), abs=1e-5)
 
 
 def test_a_hundred_agents_in_one_simulator_with_hindsight(fleet):

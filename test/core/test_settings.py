@@ -39,7 +39,6 @@ def test_numbers_and_names_as_people_write_them(tmp_path):
         ({"algorithm": "PPO"}, "on-policy.*sac"),
         ({"robots": 0}, "robots"),
         ({"robots": {"../x": {}}}, "no robot name"),
-        ({"robots": {"a": {"count": 2}, "a_1": {}}}, "both make a robot called 'a_1'"),
         ({"robots": {"a": {"replay_share": 0.7}, "b": {"replay_share": 0.7}}}, "more than 1"),
         ({"namespace": "a b"}, "no ROS namespace"),
         ({"hyperparameters.gamma": 2}, "hyperparameters.gamma"),

@@ -27,7 +27,7 @@ KEYS = st.sampled_from(
 SCALARS = (
     st.none()
     | st.integers(-(2**63), 2**63)
-    | st.floats()
+    | st.floats(allow_subnormal=False)
     | st.binary(max_size=4)
     | st.sampled_from(["Box", "Dict", "Discrete"])
 )

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from ros_offpolicy import read_transitions
+from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
@@ -281,6 +282,18 @@ def test_a_live_change_counts_from_now_and_survives_a_resume(net):
     net.start_learner()
     assert net.intake.pacing.budget() == 200 + 30
     assert "updates_per_transition: 3" in (net.folder.path / "config.yaml").read_text()
+    first_command = {"env": net.settings.env, "run_dir": net.settings.run_dir, "resume": True}
+    assert make_plan("learner", first_command).settings.updates_per_transition == 3
+    assert make_plan("learner", first_command | {"updates_per_transition": 2}).settings.updates_per_transition == 2
+
+
+def test_one_robot_of_a_group_can_be_kept_out(tmp_path):
+    net = Network(tmp_path, robots={"sim": {"count": 3, "real_time": True}})
+    controls = Controls(net.intake, net.folder)
+    assert "robots.sim_1.replay_share" in controls.live()
+    controls.change("robots.sim_1.replay_share", 0)
+    options = [net.settings.options(name) for name in net.settings.local_robots()]
+    assert [(robot.replay_share, robot.real_time) for robot in options] == [(None, True), (0, True), (None, True)]
 
 
 def test_a_run_with_no_robots_left_says_so(net):
@@ -351,6 +364,27 @@ def test_a_gated_robot_never_holds_a_policy_that_failed(tmp_path):
     net.kill_learner()
     net.start_learner()
     assert joined(net, "late", gated=True).policy.version == 5
+
+    net.kill_learner()
+    net.settings.evaluation.pass_return = 15
+    net.start_learner()
+    assert joined(net, "later", gated=True).policy.version == 3
+
+
+def test_a_policy_that_a_person_rescued_does_not_pass(tmp_path):
+    net = Network(tmp_path, evaluation={"episodes": 1, "interval": 0, "pass_return": 10})
+    judge, gated = joined(net, "judge", role="evaluator"), joined(net, "lab", gated=True)
+    net.offer(2)
+    net.run()
+    judge.hand_over(record(flags=t.EVALUATION | t.OVERRIDE, policy=2))
+    judge.hand_over(record(flags=t.EVALUATION | t.TERMINATED, policy=2, total=99))
+    net.run()
+    assert (gated.policy, net.intake.releases.best) == (None, None)
+
+
+def test_a_robot_cannot_leave_its_gate_behind(tmp_path):
+    net = Network(tmp_path, robots={"lab": {"gated": True}}, evaluation={"pass_return": 10})
+    assert "`gated: true`" in joined(net, "lab").refusal
 
 
 def test_a_target_return_or_a_time_limit_ends_the_run(tmp_path):

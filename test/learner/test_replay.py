@@ -135,9 +135,11 @@ def test_shares_of_a_batch():
 
 def test_overrides_are_demonstrations_and_evaluations_stay_out():
     flags = {"human": t.OVERRIDE, "judge": t.EVALUATION, "stopped": t.INTERRUPTED}
-    assert batch_by_robot(1, {"a": 900, "human": 5, "judge": 50, "stopped": 50}, flags) == pytest.approx(
-        [100, 100, 0, 0], abs=1
-    )
+    amounts = {"a": 900, "human": 256, "judge": 50, "stopped": 50}
+    assert batch_by_robot(1, amounts, flags) == pytest.approx([100, 100, 0, 0], abs=1)
+    assert batch_by_robot(1, {"a": 900, "human": 64}, flags) == pytest.approx([175, 25], abs=1)
+    amounts = {"a": 900, "human": 256, "lab": 10}
+    assert batch_by_robot({"lab": {"replay_share": 0.5}}, amounts, flags) == pytest.approx([50, 50, 100], abs=1)
 
 
 def test_a_discarded_episode_leaves_and_its_rest_stays_out():
