@@ -1,15 +1,18 @@
 """A robot's environment, made from the settings."""
 
 import importlib
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import channel_axis
 from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent
@@ -50,14 +53,22 @@ def _make(name: str, kwargs: dict[str, Any]) -> Any:
     module, _, attribute = name.rpartition(":")
     factory = getattr(importlib.import_module(module), attribute, None) if module else None
     if callable(factory):
-        env = factory(**kwargs)
+        env = factory(**_unquoted(kwargs, factory))
     else:
         steps = kwargs.get("max_episode_steps")  # Gymnasium takes this one itself, and only as an int
         kwargs = kwargs | {"max_episode_steps": steps and int(float(steps))}
-        env = gymnasium.make(attribute, **kwargs)
+        creator = getattr(gymnasium.registry.get(attribute), "entry_point", None)
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        env = gymnasium.make(attribute, **(_unquoted(kwargs, creator) if creator else kwargs))
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise SettingsError(f"it gave a {type(env).__name__}, not a Gymnasium environment")
     return env
+
+
+def _unquoted(kwargs: dict[str, Any], factory: Any) -> dict[str, Any]:
+    """A quoted number is a number where the argument's default is one. Elsewhere it may be meant as text."""
+    defaults = {name: parameter.default for name, parameter in inspect.signature(factory).parameters.items()}
+    return {k: with_numbers(v) if type(defaults.get(k)) in (int, float) else v for k, v in kwargs.items()}
 
 
 def _wrap(env: Any, settings: Settings) -> Any:

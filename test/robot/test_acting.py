@@ -199,3 +199,8 @@ def test_acting_imports_no_torch():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "onnxruntime" in loaded
     assert not {"torch", "stable_baselines3"} & set(loaded)
+
+
+def test_a_quoted_number_reaches_an_environment_that_expects_a_number():
+    assert agents_for(settings(env="Pendulum-v1", env_kwargs={"g": "9.5"})).env.unwrapped.g == 9.5
+    assert agents_for(settings(env="gymnasium:make_vec", env_kwargs={"id": "Pendulum-v1", "num_envs": "3"})).count == 3
