@@ -16,7 +16,7 @@ from ros_offpolicy.learner.journal import Journal
 from ros_offpolicy.learner.roster import Member
 
 _KEPT = 20
-_SECONDS_PER_ROBOT = 0.02
+_SECONDS_PER_ROBOT = 0.05
 _SLOWEST_LINK = 100_000  # bytes a second
 
 

@@ -12,6 +12,7 @@ from ros_offpolicy.robot.safety import Safety
 
 FLUSH_SECONDS = 0.1
 """A transition is in the outbox this soon after its action ends. A killed robot loses only that tail."""
+_ALIGN_SECONDS = 0.03
 _DELIVERY_SECONDS = 3.0
 
 
@@ -56,6 +57,9 @@ class Courier:
         link, safety = self._link, self._safety
         link.wake.wait(FLUSH_SECONDS)
         link.wake.clear()
+        if link.hello.real_time and not safety.waiting_for and not safety.closing:
+            link.acting.clear()
+            link.acting.wait(_ALIGN_SECONDS)  # loading a policy holds the GIL for milliseconds
         link.waiting_for = safety.waiting_for
         if safety.closing and link.phase == "running":
             link.phase = "stopping"

@@ -20,6 +20,8 @@ from ros_offpolicy.robot.policy import Policy
 
 _BATCHES_IN_FLIGHT = 8
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
+_GATHER_SECONDS = 0.4
+"""A message costs both sides about a millisecond whatever its size, so transitions that are in no hurry go together."""
 
 
 class Link:
@@ -43,15 +45,18 @@ class Link:
         self.waiting_for = ""
         self.wake = threading.Event()
         """Set when `poll` has something urgent to do."""
+        self.acting = threading.Event()
+        """Set as each action begins: the moment at which other threads disturb the control loop least."""
         self._settings, self._send = settings, send
         self._spaces = Spaces.parse(hello.spaces)
         self._fresh: deque[bytes] = deque()
         self._replies: deque[bytes] = deque(maxlen=256)
         self._newest_policy: deque[bytes] = deque(maxlen=1)
         self._handed, self._wake_at = 0, math.inf
+        self._short_of_credit = False
         self._in_flight: deque[tuple[str, int]] = deque()
         self._position = 0
-        self._heard_at = self._sent_at = -math.inf
+        self._heard_at = self._sent_at = self._delivered_at = -math.inf
         self._retry_at, self._retry_after = math.inf, _FIRST_RETRY
         self._throttle = Throttle()
 
@@ -59,7 +64,7 @@ class Link:
         self._fresh.append(record)
         self._handed += 1
         if self._handed >= self._wake_at:
-            self._wake_at = math.inf
+            self._wake_at, self._short_of_credit = math.inf, True
             self.wake.set()
 
     def has_credit(self) -> bool:
@@ -88,12 +93,13 @@ class Link:
                 self._take_reply(wire.decode(wire.Reply, self._replies.popleft()))
             except wire.WireError as error:
                 self._throttle.warn("reply", f"ignored a malformed reply: {error}")
+        hurried, self._short_of_credit = self._short_of_credit, False
         if self.outbox and self._fresh:
             self._store(self.outbox)
         if self.reply and self._newest_policy:
             self._take_policy(self._newest_policy.popleft())
         if self.outbox and self.silence() < wire.SILENCE:
-            self._deliver(self.outbox)
+            self._deliver(self.outbox, hurried)
         if self.clock() - self._sent_at >= wire.HEARTBEAT:
             self.report()
 
@@ -151,12 +157,15 @@ class Link:
                 f"the outbox is full: {outbox.dropped[self.session]} transitions dropped; raise outbox_limit_mb",
             )
 
-    def _deliver(self, outbox: Outbox) -> None:
+    def _deliver(self, outbox: Outbox, hurried: bool) -> None:
         now = self.clock()
         if self._in_flight and now >= self._retry_at:
             self._in_flight.clear()
             self._position = 0
             self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
+        hurried = hurried or self.phase != "running" or not self.has_credit() or outbox.fills_a_batch()
+        if not hurried and now < self._delivered_at + _GATHER_SECONDS:
+            return
         while (
             outbox.count and len(self._in_flight) < _BATCHES_IN_FLIGHT and (found := outbox.batch_after(self._position))
         ):
@@ -164,6 +173,7 @@ class Link:
             if not self._in_flight:
                 self._retry_at = now + self._retry_after
             self._in_flight.append((batch.session, batch.first + len(batch.records)))
+            self._delivered_at = now
             self.report(batch)
 
     def _take_policy(self, payload: bytes) -> None:
@@ -171,7 +181,8 @@ class Link:
             message = wire.decode(wire.PolicyMessage, payload)
             if message.run == self.run:
                 policy = Policy(message.model, "the learner's policy")
-                policy.require_fit(self._spaces)
+                if self.policy is None or policy.spaces is not self.policy.spaces:
+                    policy.require_fit(self._spaces)
                 self.policy, self._sent_at = policy, -math.inf  # the learner holds the next until this one is reported
         except (wire.WireError, SettingsError) as error:
             self._throttle.warn("policy", f"ignored a policy: {error}")

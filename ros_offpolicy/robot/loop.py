@@ -57,6 +57,7 @@ class ActingLoop:
                 continue
             if not self._talks_to_ros and self._safety.obstacle():  # it may have come during a long reset
                 continue
+            link.acting.set()
             started = link.clock()
             steps = agents.step(actions)
             ended = link.clock()

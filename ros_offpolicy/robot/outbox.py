@@ -63,6 +63,9 @@ class Outbox:
                 self._db.execute("REPLACE INTO dropped VALUES (?, ?)", (self._session, self.dropped[self._session]))
         self.count += len(rows)
 
+    def fills_a_batch(self) -> bool:
+        return self._bytes >= _BATCH_BYTES
+
     def batch_after(self, position: int) -> tuple[Batch, int] | None:
         """The next consecutive records after `position`, and the position of their last."""
         rows = self._db.execute(

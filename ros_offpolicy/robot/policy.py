@@ -1,5 +1,6 @@
 """A policy file, run by ONNX Runtime."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -12,6 +13,11 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Arrays, Spaces
 
 FORMAT = 1
+
+
+@functools.lru_cache(maxsize=1)
+def _parse_spaces(text: str) -> Spaces:
+    return Spaces.parse(json.loads(text))
 
 
 class Policy:
@@ -30,7 +36,7 @@ class Policy:
                     f"its format is {metadata.get('format', 'not stated')}, and this release reads {FORMAT}"
                 )
             self.version = int(metadata["version"])
-            self.spaces = Spaces.parse(json.loads(metadata["spaces"]))
+            self.spaces = _parse_spaces(metadata["spaces"])
             self.outputs = [output.name for output in self._session.get_outputs()]
             self._try_once()
         except Exception as error:  # ONNX Runtime's errors share no narrower base.

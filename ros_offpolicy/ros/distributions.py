@@ -73,7 +73,7 @@ def _fast_dds_profile(crowd: bool) -> str:
     </profiles>"""
 
 
-def no_qos_warnings() -> Any:
-    """Event callbacks for a subscription that is meant to match only some publishers."""
+def no_qos_events(side: str = "Subscription") -> Any:
+    """In place of rclpy's default handlers, which warn of a mismatch and each slow the executor down."""
     events = importlib.import_module("rclpy.qos_event" if _HUMBLE else "rclpy.event_handler")
-    return events.SubscriptionEventCallbacks(use_default_callbacks=False)
+    return getattr(events, f"{side}EventCallbacks")(use_default_callbacks=False)

@@ -13,7 +13,7 @@ from std_srvs.srv import Trigger
 
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.ros.distributions import no_qos_warnings
+from ros_offpolicy.ros.distributions import no_qos_events
 from ros_offpolicy.ros.topics import LATCHED
 
 Actions = dict[str, Callable[[], None]]
@@ -46,7 +46,7 @@ def watch_emergency_stop(node: Node, topic: str, safety: Safety) -> None:
     name = node.resolve_topic_name(topic)
     for qos in (qos_profile_sensor_data, QoSProfile(depth=10), LATCHED):
         node.create_subscription(
-            Bool, topic, lambda m: safety.button(name, m.data), qos, event_callbacks=no_qos_warnings()
+            Bool, topic, lambda m: safety.button(name, m.data), qos, event_callbacks=no_qos_events()
         )
 
 

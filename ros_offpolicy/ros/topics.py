@@ -10,6 +10,7 @@ from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 from std_msgs.msg import UInt8MultiArray
 
 from ros_offpolicy.core.wire import Channel
+from ros_offpolicy.ros.distributions import no_qos_events
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -23,14 +24,24 @@ class Topic(NamedTuple):
     reading: QoSProfile
 
     def subscribe(self, node: Node, namespace: str, receive: Callable[[bytes], None]) -> None:
-        node.create_subscription(
-            UInt8MultiArray, f"/{namespace}/{self.name}", lambda m: receive(bytes(m.data)), self.reading
-        )
+        def take_all(message: Any) -> None:
+            """The executor would build its wait set anew for each message that is queued."""
+            receive(bytes(message.data))
+            for _ in range(self.reading.depth - 1):
+                with subscription.handle:
+                    taken = subscription.handle.take_message(UInt8MultiArray, False)
+                if taken is None:
+                    return
+                receive(bytes(taken[0].data))
+
+        name, events = f"/{namespace}/{self.name}", no_qos_events()
+        subscription = node.create_subscription(UInt8MultiArray, name, take_all, self.reading, event_callbacks=events)
 
 
 class Sender:
     def __init__(self, node: Node, namespace: str, topic: Topic) -> None:
-        self._publisher = node.create_publisher(UInt8MultiArray, f"/{namespace}/{topic.name}", topic.writing)
+        name, events = f"/{namespace}/{topic.name}", no_qos_events("Publisher")
+        self._publisher = node.create_publisher(UInt8MultiArray, name, topic.writing, event_callbacks=events)
 
     def __call__(self, payload: bytes) -> None:
         message: Any = UInt8MultiArray()

@@ -132,6 +132,7 @@ def test_five_is_lost_and_seven_arrives_twice(net):
     link = joined(net, real_time=True)
     for number in range(8):
         send(link, [number])
+        link._short_of_credit = True  # so that each goes in a batch of its own
         link.poll()
     batches = [message for message in net.in_transit if wire.decode(wire.Report, message[1]).batch]
     net.in_transit = [*batches[:5], batches[6], batches[7], batches[7]]
