@@ -10,7 +10,7 @@ else
 ROS_EXTRA := ,ros
 ROS_TESTS := ros-test-msgs
 endif
-INSTALL := $(BIN)/pip install --quiet -c constraints.txt
+INSTALL := "$(BIN)/pip" install --quiet -c constraints.txt
 
 .PHONY: train test lint bench docs
 
@@ -27,7 +27,7 @@ lint: $(VENV)/.test
 	lint-imports
 
 bench: $(VENV)/.train $(VENV)/.sbx
-	SBX_PYTHON=$(abspath $(VENV))/sbx/bin/python python -m benchmarks.speed
+	SBX_PYTHON="$(abspath $(VENV))/sbx/bin/python" python -m benchmarks.speed
 	python -m benchmarks.fleet
 	cp benchmarks/results/updates.png docs/updates.png
 
@@ -35,6 +35,7 @@ docs: $(VENV)/.train
 	python docs/make_settings.py > docs/settings.md
 
 $(VENV)/.train: setup.py constraints.txt
+	@echo "Installing into $(VENV). This takes a few minutes, once."
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
 	$(INSTALL) -e ".[learner$(ROS_EXTRA)]"
 	touch $@

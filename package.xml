@@ -20,7 +20,7 @@
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>std_srvs</exec_depend>
   <exec_depend>trajectory_msgs</exec_depend>
-  <!-- The Python libraries are in setup.py and come from pip: Ubuntu's torch and pydantic are too old. -->
+  <!-- The Python libraries are in setup.py and come from pip: apt's torch and pydantic can be too old. -->
 
   <test_depend>python3-pytest</test_depend>
   <test_depend>test_msgs</test_depend>

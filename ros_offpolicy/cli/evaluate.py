@@ -27,8 +27,12 @@ def main(arguments: argparse.Namespace) -> None:
     if not isinstance(episodes, int) or episodes < 1:
         raise SettingsError(f"episodes must be a whole number above 0, not {episodes}")
     path = Path(targets[0]).expanduser()
-    path = path / "policy.onnx" if path.is_dir() else path
-    policy, settings = Policy.load(path), load_settings(overrides, beside(str(path)))
+    run = path if path.is_dir() else None
+    path = run / "policy.onnx" if run else path
+    settings = load_settings(overrides, beside(str(path)))
+    if run and settings.pinned_policy:
+        path = run / f"policies/{settings.pinned_policy}.onnx"
+    policy = Policy.load(path)
     refuse_deployment_options(settings)
     if "config" not in overrides and any(key.endswith("topic_namespace") for key in flatten(overrides)):
         forget_simulator(settings, overrides)

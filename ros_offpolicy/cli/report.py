@@ -24,7 +24,7 @@ _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#ececec",
-    "legend.frameon": False,
+    "legend.edgecolor": "none",
     "legend.fontsize": 9,
     "text.parse_math": False,  # names of runs stay text
 }

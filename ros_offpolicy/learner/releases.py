@@ -54,7 +54,7 @@ class Releases:
     def pin(self, version: int) -> None:
         """Have robots act on a kept version, or on the newest again with 0. Gated robots take it only if it passed."""
         if version and not self._path(version).exists():
-            raise SettingsError(f"pinned_policy: version {version} is not kept; these are: {self._kept()}")
+            raise SettingsError(f"cannot pin version {version}: it is not kept; these are: {self._kept()}")
         self.pinned = version
         if newest := self._load(version) if version else self.newest:
             self._send("newest", newest)

@@ -28,7 +28,7 @@ class Member:
     heard_at: float
     limit: int = 0
     rivals: dict[str, float] = field(default_factory=dict)
-    returns: deque[float] = field(default_factory=lambda: deque(maxlen=20))
+    returns: deque[float] = field(default_factory=lambda: deque(maxlen=5))
     durations: deque[tuple[float, float, int]] = field(default_factory=lambda: deque(maxlen=100))
     """Ticks, seconds and transitions of the latest batches."""
 

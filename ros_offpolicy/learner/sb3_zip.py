@@ -23,7 +23,7 @@ _PLAIN = {"droq": "sac", "d4pg": "ddpg"}
 
 def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     with contextlib.closing(Journal(run_dir / "journal.db")) as journal:
-        spaces, checkpoint = journal.spaces(), load_checkpoint(run_dir)
+        spaces, transitions, checkpoint = journal.spaces(), journal.get("transitions", 0), load_checkpoint(run_dir)
     if spaces is None or checkpoint is None:
         raise SettingsError(f"{run_dir} has no checkpoint yet; ask for one with: ros-offpolicy control checkpoint")
     given, algorithm = settings.hyperparameters, _PLAIN.get(settings.algorithm, settings.algorithm)
@@ -45,7 +45,7 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
         for actor in filter(None, (model.actor, getattr(model, "actor_target", None))):
             actor.load_state_dict(training.model.actor.state_dict())
         log.info(f"SB3 has no {settings.algorithm}: the zip holds the trained actor, with untrained critics")
-    model.buffer_size = given.buffer_size
+    model.buffer_size, model.num_timesteps = given.buffer_size, transitions
     output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("wb") as file:
         model.save(file)

@@ -6,6 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Arrays, Spaces
 
 _INFO_KEYS = ("duration", "tick_rewards", "executed_action", "override", "interrupted", "is_success")
@@ -57,7 +58,10 @@ class OneAgent:
 
     def step(self, actions: np.ndarray) -> list[Step]:
         before = _pack(self._now, 0)
-        observation, reward, terminated, truncated, info = self.env.step(actions[0].copy())
+        result = self.env.step(actions[0].copy())
+        if len(result) != 5:
+            raise SettingsError("step() must return Gymnasium's (observation, reward, terminated, truncated, info)")
+        observation, reward, terminated, truncated, info = result
         self._now = self.spaces.copy_observation(observation)
         self.between_episodes = bool(terminated or truncated)
         return [

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 
+from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.making import layers
 from ros_offpolicy.robot.policy import Policy
@@ -25,14 +26,18 @@ class Deployment:
         self._safety = safety
 
     def run(self) -> None:
-        safety = self._safety
+        safety, announced = self._safety, False
         while True:
             with safety.lock:
                 while not safety.closing and (obstacle := safety.obstacle() or ("" if self.policy else "a policy")):
                     safety.wait_for(obstacle)
                     safety.lock.wait(0.1)
                 if safety.closing:
+                    log.info(f"stopped after {self.steps} steps")
                     return
+                if safety.waiting_for or not announced:
+                    announced = True
+                    log.info("acting")
                 safety.wait_for("")
             with self.busy:
                 if self.agents and self.policy and not safety.obstacle():

@@ -13,8 +13,6 @@ from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.recorder import Recorder
 from ros_offpolicy.robot.safety import Interrupted, Safety
 
-_FOR_CREDIT = "the learner to catch up"
-
 
 class ActingLoop:
     def __init__(
@@ -27,6 +25,7 @@ class ActingLoop:
         self._talks_to_ros = talks_to_ros
         self._recorder = Recorder(agents.spaces, agents.count, self._role == "evaluator")
         self._throttle = Throttle()
+        self._for_credit = "the next evaluation" if self._role == "evaluator" else "the learner to catch up"
 
     def run(self) -> None:
         """Act until the safety chain is closed."""
@@ -93,7 +92,7 @@ class ActingLoop:
         with safety.lock:
             safety.halt()
             while not safety.closing and (obstacle := self._obstacle()):
-                if obstacle == _FOR_CREDIT:
+                if obstacle == self._for_credit:
                     safety.waiting_for = obstacle  # too frequent to log
                 else:
                     safety.wait_for(obstacle)
@@ -116,4 +115,4 @@ class ActingLoop:
             return "the learner to return" if may_stop and link.silence() > self._settings.learner_timeout else ""
         if link.has_credit() or (self._whole_episodes and not between):
             return ""
-        return _FOR_CREDIT if link.silence() < wire.SILENCE else "the learner to return"
+        return self._for_credit if link.silence() < wire.SILENCE else "the learner to return"
