@@ -48,8 +48,8 @@ CASES = {
         for name in (*SHIPPED, "apex_dqn", "apex_ddpg", "reach_her", "pixels_dqn", "pendulum_100")
     },
     "reach_plain": NO_HER,
-    "reach_her_short": {"config": "reach_her", "total_transitions": 1000},
-    "reach_demonstrations": {"config": "reach_her", "total_transitions": 1000},
+    "reach_her_short": {"config": "reach_her", "total_transitions": 2000},
+    "reach_demonstrations": {"config": "reach_her", "total_transitions": 2000},
     "zoo_sac": zoo("Pendulum-v1", "sac", n_timesteps=20000, learning_rate=1e-3),
     "zoo_tqc": zoo("Pendulum-v1", "tqc", n_timesteps=20000, learning_rate=1e-3),
     "zoo_td3": zoo("Pendulum-v1", "td3", **DETERMINISTIC),
