@@ -21,6 +21,7 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
+_START_SECONDS = 3.0
 _KILL_SECONDS = {"learner_node": 60.0, "environment_node": 20.0, "policy_node": 15.0}
 
 
@@ -29,6 +30,7 @@ class Child:
     popen: subprocess.Popen[bytes]
     simulator: bool = False
     """Known only once the node has made its environment."""
+    starting_until: float = field(default_factory=lambda: time.monotonic() + _START_SECONDS)
     error: str = ""
     unfinished_line: bytes = field(default=b"", repr=False)
 
@@ -51,7 +53,7 @@ class Launcher:
             if self._signals.stopped.is_set():
                 self._stop()
             # The others wait for the learner's first status: by then it has the namespace and the run's folder.
-            while self._unstarted and self._learner and self._stopped_at == math.inf:
+            while self._unstarted and self._learner and self._stopped_at == math.inf and self._has_room():
                 self._start(self._unstarted.pop(0))
             for process, child in list(self._children.items()):
                 if child.popen.poll() is not None:
@@ -60,6 +62,11 @@ class Launcher:
                 elif time.monotonic() > self._stopped_at + _KILL_SECONDS[process.node]:
                     child.popen.kill()
         return self._status
+
+    def _has_room(self) -> bool:
+        """Dozens of robots that start at once starve the learner, and race for DDS's ports."""
+        starting = [p for p, child in self._children.items() if p.robot and child.starting_until > time.monotonic()]
+        return len(starting) < max(4, len(os.sched_getaffinity(0)))
 
     def _start(self, process: Process, simulator: bool = False) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -100,7 +107,7 @@ class Launcher:
         elif kind == ERROR:
             child.error = body.decode()
         elif kind == REAL_TIME:
-            child.simulator = body == b"0"
+            child.simulator, child.starting_until = body == b"0", 0.0
 
     def _on_output(self, child: Child, output: bytes) -> None:
         *lines, child.unfinished_line = (child.unfinished_line + output).split(b"\n")
@@ -120,10 +127,12 @@ class Launcher:
                 self._stop()
         elif process == LEARNER or (code == SettingsError.status and not self._restarts[process]):
             self._fail(cause, SettingsError.status if code == SettingsError.status else 1)
-        elif child.simulator and self._restarts[process] < settings.restarts and not ending:
+        elif (
+            (child.simulator or code == -signal.SIGALRM) and self._restarts[process] < settings.restarts and not ending
+        ):
             self._restarts[process] += 1
             self._display.say(f"{cause}; starting {name} again ({self._restarts[process]} of {settings.restarts})")
-            self._start(process, simulator=True)
+            self._start(process, child.simulator)
         elif LEARNER not in self._plan.processes:
             self._fail(cause, 1)
         else:
