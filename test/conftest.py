@@ -39,3 +39,10 @@ def robot():
 
     with RosRobot() as robot:
         yield robot
+
+
+@pytest.fixture
+def net(tmp_path):
+    from support.network import Network
+
+    return Network(tmp_path)

@@ -6,7 +6,7 @@ from ros_offpolicy.learner.intake import Intake
 from ros_offpolicy.learner.releases import Release
 from ros_offpolicy.robot.link import Link
 
-from support.data import SPACES, constant_policy, settings
+from support.data import SPACES, constant_policy, record, settings
 
 LEARNER = "learner"
 
@@ -91,3 +91,14 @@ class Network:
         messages, self.in_transit = self.in_transit, []
         for message in messages:
             self.deliver(*message)
+
+
+def joined(net, name="a", **hello):
+    link = net.start_robot(name, **hello)
+    net.run()
+    return link
+
+
+def send(link, numbers):
+    for number in numbers:
+        link.hand_over(record(number))
