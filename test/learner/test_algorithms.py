@@ -59,7 +59,7 @@ def test_each_algorithm_learns_and_its_policy_file_shows_it(algorithm, given):
     update(training, 1000 if algorithm == "crossq" else 500)
     policy = Policy(exporter.export(2))
     assert before < -3
-    assert evaluate(policy, agents_for(chosen), 10)["mean_return"] > -2.2
+    assert evaluate(policy, agents_for(chosen), 10)["mean_return"] > (-2.2 if algorithm == "crossq" else -1.5)
     if algorithm != "dqn":
         assert policy(np.float32([0.3])) == pytest.approx(
             training.model.predict(np.float32([0.3]), deterministic=True)[0], abs=1e-5
