@@ -122,14 +122,13 @@ class Launcher:
             return
         cause = child.error or (f"{name} was killed by {signal.Signals(-code).name}" if code < 0 else f"{name} crashed")
         ending = self._learner is not None and self._learner.state == "finishing"
+        hung = code == -signal.SIGALRM and child.starting_until > 0  # once it has made its robot, that may be real
         if code == 0:
             if process == self._plan.processes[0]:
                 self._stop()
         elif process == LEARNER or (code == SettingsError.status and not self._restarts[process]):
             self._fail(cause, SettingsError.status if code == SettingsError.status else 1)
-        elif (
-            (child.simulator or code == -signal.SIGALRM) and self._restarts[process] < settings.restarts and not ending
-        ):
+        elif (child.simulator or hung) and self._restarts[process] < settings.restarts and not ending:
             self._restarts[process] += 1
             self._display.say(f"{cause}; starting {name} again ({self._restarts[process]} of {settings.restarts})")
             self._start(process, child.simulator)
