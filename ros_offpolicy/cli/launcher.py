@@ -146,10 +146,9 @@ class Launcher:
         """Whether transitions can still come: from our robots, remote ones, or one that joined by itself."""
         settings, known = self._plan.settings, self._learner.robots if self._learner else {}
         joined = {name for name, robot in known.items() if robot.connected}
-        robots = (joined | set(settings.groups())) - set(settings.local_robots()) | {
-            p.robot for p in self._children if p.robot
-        }
-        return any(settings.options(name).role != "evaluator" for name in robots)
+        elsewhere = (joined | set(settings.groups())) - set(settings.local_robots())
+        ours = {process.robot for process in (*self._children, *self._unstarted) if process.robot}
+        return any(settings.options(name).role != "evaluator" for name in elsewhere | ours)
 
     def _fail(self, message: str, status: int) -> None:
         self._display.say(f"error: {message}")

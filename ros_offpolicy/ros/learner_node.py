@@ -65,7 +65,9 @@ class LearnerNode:
         topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
         actions = {"pause": controls.pause, "resume": controls.resume, "checkpoint": controls.checkpoint}
         services.offer(node, f"/{settings.namespace}/learner", actions)
-        parameters.declare(node, settings, controls.live(), controls.change)
+        self._live = parameters.Live(node, controls.change)
+        self._live.declare(controls.live())
+        parameters.declare(node, settings)
 
     def run(self, signals: Signals) -> None:
         signals.on_stop(self._controls.stop)
@@ -136,14 +138,16 @@ class LearnerNode:
                 if wait > 0:
                     executor.spin_once(timeout_sec=wait)
                     continue
+                # Before the poll: after one that a slow disk held up, every robot would look silent.
+                if time.monotonic() - shown >= _STATUS_SECONDS:
+                    shown = time.monotonic()
+                    self._live.declare(self._controls.live())
+                    self._publish_status("stopping" if self._controls.stopping else self._controls.state)
                 self._received = False
                 intake.poll()
                 if not stored and self._controls.state != "starting":
                     stored = True
                     self._controls.store_settings()
-                if time.monotonic() - shown >= _STATUS_SECONDS:
-                    shown = time.monotonic()
-                    self._publish_status("stopping" if self._controls.stopping else self._controls.state)
                 polled = time.monotonic()
         except BaseException as error:
             self._error = error

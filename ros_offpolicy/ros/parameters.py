@@ -33,28 +33,37 @@ def read_overrides(name: str, namespace: str) -> tuple[str, dict[str, Any]]:
     return name, {key: list(value) if isinstance(value, array.array) else value for key, value in own.items()}
 
 
-def declare(
-    node: Node, settings: Settings, live: dict[str, Any] | None = None, change: Callable[[str, Any], None] | None = None
-) -> None:
-    """Show the scalar settings. Those in `live` are set through `change`, which may raise SettingsError."""
-    live = live or {}
-    for name, value in (flatten(settings.model_dump()) | live).items():
+def declare(node: Node, settings: Settings) -> None:
+    """Show the scalar settings, read-only. Those that are `Live` must have been declared before."""
+    for name, value in flatten(settings.model_dump()).items():
         if isinstance(value, bool | int | float | str) and not node.has_parameter(name):
-            descriptor = ParameterDescriptor(read_only=name not in live, dynamic_typing=True)
-            node.declare_parameter(name, value, descriptor, ignore_override=True)
+            node.declare_parameter(name, value, ParameterDescriptor(read_only=True), ignore_override=True)
 
-    def on_set(parameters: list[Any]) -> SetParametersResult:
+
+class Live:
+    """Parameters that are set through `change`, which may raise SettingsError."""
+
+    def __init__(self, node: Node, change: Callable[[str, Any], None]) -> None:
+        self._node, self._change = node, change
+        self._names: set[str] = set()
+        node.add_on_set_parameters_callback(self._on_set)
+
+    def declare(self, values: dict[str, Any]) -> None:
+        for name in values.keys() - self._names:
+            descriptor = ParameterDescriptor(dynamic_typing=True)
+            self._node.declare_parameter(name, values[name], descriptor, ignore_override=True)
+            self._names.add(name)  # only now, because declaring calls back too
+
+    def _on_set(self, parameters: list[Any]) -> SetParametersResult:
         try:
             for parameter in parameters:
-                if change and parameter.name in live:
-                    change(parameter.name, parameter.value)
+                if parameter.name in self._names:
+                    self._change(parameter.name, parameter.value)
                     log.info(f"{parameter.name} is now {parameter.value}")
         except SettingsError as error:
             log.warning(f"refused a change: {error}")
             return SetParametersResult(successful=False, reason=str(error))
         return SetParametersResult(successful=True)
-
-    node.add_on_set_parameters_callback(on_set)
 
 
 class _ToRos(logging.Handler):

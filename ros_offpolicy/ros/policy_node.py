@@ -35,7 +35,8 @@ class PolicyNode(LifecycleNode):
         self._diagnostics = services.Diagnostics(self)
         safety.armed = self._autostart = False
         parameters.log_through(self, settings)
-        parameters.declare(self, settings, {"policy": self._source}, lambda _, source: self._use(source))
+        parameters.Live(self, lambda _, source: self._use(source)).declare({"policy": self._source})
+        parameters.declare(self, settings)
         actions = services.safety_actions(safety) | {"arm": self._arm, "disarm": self._disarm}
         del actions["confirm_reset"]
         services.offer(self, f"/{settings.namespace}/policy", actions)
@@ -141,13 +142,8 @@ class PolicyNode(LifecycleNode):
     def _report(self) -> None:
         safety, deployment = self._safety, self._deployment
         level = services.ERROR if safety.stop_reason else services.WARN if safety.waiting_for else services.OK
-        message = (
-            f"waiting for {safety.waiting_for}"
-            if safety.waiting_for
-            else "dry run"
-            if self._settings.dry_run
-            else "acting"
-        )
+        doing = "dry run" if self._settings.dry_run else "acting"
+        message = f"waiting for {safety.waiting_for}" if safety.waiting_for else doing
         values = {"policy": self._source, "version": deployment.policy and deployment.policy.version}
         self._diagnostics.publish(
             {"policy": (level, message, values | {"steps": deployment.steps, "action": deployment.action})}

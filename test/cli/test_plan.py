@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from ros_offpolicy.cli.launcher import Launcher
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
@@ -25,3 +26,9 @@ def test_a_deployment_inherits_neither_the_simulator_nor_its_arming(tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(load_settings({"config": "base_velocity"}).dump()))
     options = make_plan("deploy", {"policy": str(tmp_path / "policy.onnx")}).settings.options(None)
     assert options.env_kwargs["rate"] and not {"simulator", "autostart"} & set(options.env_kwargs)
+
+
+@pytest.mark.parametrize("role", ["collector", "evaluator"])
+def test_a_collector_that_has_yet_to_start_counts_as_a_robot_that_is_left(role):
+    plan = make_plan("train", {"env": "Pendulum-v1", "role": role})
+    assert Launcher(plan, None, None)._has_robots() == (role == "collector")

@@ -1,6 +1,7 @@
 """Whole runs, through the real commands and nodes."""
 
 import json
+import os
 import random
 import shutil
 import signal
@@ -14,6 +15,7 @@ from rcl_interfaces.srv import GetParameters
 from std_msgs.msg import UInt8MultiArray
 
 from ros_offpolicy import Policy, read_transitions
+from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.ros import topics
 
 from support.processes import wait_until
@@ -140,6 +142,15 @@ def test_a_simulator_is_restarted_a_real_robot_is_not_and_an_empty_fleet_says_so
     assert {name: robot["transitions"] for name, robot in fleet.summary()["robots"].items()} == {"sim": 21, "real": 7}
 
 
+def test_a_real_robot_is_started_again_only_if_it_hung_before_it_could_move(fleet):
+    options = {"marker": str(fleet.folder / "hung")}
+    job = fleet.start("robot", robot="lab", env="support.tasks:hangs_once", env_kwargs=options, real_time=True)
+    job.wait_for("starting lab again (1 of 3)")
+    job.wait_for("waiting for a learner")
+    os.kill(job.node("environment_node"), signal.SIGALRM)
+    assert "error: lab was killed by SIGALRM" in job.finish(1)
+
+
 def test_weights_that_become_nan_are_never_published(fleet):
     output = fleet.do("train", env=COUNTER, status=1, **{"hyperparameters.learning_rate": 1e30})
     assert "no longer finite" in output and not (fleet.run_dir / "checkpoints").exists()
@@ -181,6 +192,7 @@ def test_a_live_learner(fleet, robot):
     wait_until(lambda: fleet.status()["robots"]["first"]["policy"] == version)
     assert "not kept" in fleet.do("control", "pin", 9999, status=1)
     fleet.do("control", "set", updates_per_transition=0.5)
+    fleet.do("control", "set", **{"robots.first.replay_share": 0.5})  # a robot that the settings do not list
     assert "read-only" in fleet.do("control", "set", seed=1, status=1)
     fleet.do("control", "discard-last", "first")
     fleet.do("control", "pause", "first", "learner")
@@ -202,7 +214,8 @@ def test_a_live_learner(fleet, robot):
         job.signal_all(signal.SIGINT)
         job.finish()
     assert read_transitions(fleet.run_dir)["discarded"].sum() == 10
-    assert f"pinned_policy: {version}" in (fleet.run_dir / "config.yaml").read_text()
+    kept = load_settings({"config": str(fleet.run_dir / "config.yaml")})
+    assert (kept.pinned_policy, kept.options("first").replay_share, kept.local_robots()) == (version, 0.5, ["robot_0"])
 
 
 def test_evaluation_gating_and_what_comes_out_of_a_run(fleet):

@@ -1,6 +1,7 @@
 """Tiny environments and functions that the tests name in their settings."""
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -61,6 +62,14 @@ class Counter(gymnasium.Env):
         if self.log:
             os.write(self.log, b".")
         return self.state, np.nan if self.state[0] == self.nan_at else 1.0, False, self.steps == self.length, {}
+
+
+def hangs_once(marker):
+    """The first time, the node's watchdog goes off before there is a robot."""
+    if not Path(marker).exists():
+        Path(marker).touch()
+        signal.raise_signal(signal.SIGALRM)
+    return Counter()
 
 
 class Detour(gymnasium.Env):
