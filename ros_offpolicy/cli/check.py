@@ -13,7 +13,7 @@ from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
-from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.replay import replay_bytes
 from ros_offpolicy.learner.roster import misfit
@@ -21,14 +21,6 @@ from ros_offpolicy.robot.making import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.safety import Safety
-
-_DISCOVERY = (
-    "ROS_AUTOMATIC_DISCOVERY_RANGE",
-    "ROS_LOCALHOST_ONLY",
-    "ROS_STATIC_PEERS",
-    "ROS_DISCOVERY_SERVER",
-    "ROS_DOMAIN_ID",
-)
 
 
 class Checks:
@@ -67,6 +59,7 @@ class Checks:
 
     def _discovery(self) -> str:
         require("ros")
+        from ros_offpolicy.ros.distributions import discovery_variables, stays_on_this_host
         from ros_offpolicy.ros.remote import Remote
 
         with contextlib.closing(Remote(self._settings.namespace)) as remote:
@@ -74,14 +67,9 @@ class Checks:
                 heard = f"a learner is already running in {remote.status(2.0).run_dir}"
             except Failure:
                 heard = "no learner is running in this namespace"
-        variables = {name: os.environ[name] for name in _DISCOVERY if os.environ.get(name)}
-        local = variables.get(_DISCOVERY[0]) == "LOCALHOST" or variables.get(_DISCOVERY[1]) == "1"
-        if (
-            local
-            and not set(variables) & set(_DISCOVERY[2:4])
-            and any(group.remote for group in self._settings.robots.values())
-        ):
+        if stays_on_this_host() and any(group.remote for group in self._settings.robots.values()):
             raise Failure("there are remote robots, but discovery stays on this host; see docs/many-machines.md")
+        variables = discovery_variables() | {"ROS_DOMAIN_ID": os.environ.get("ROS_DOMAIN_ID") or "0"}
         return f"{json.dumps(variables)}; {heard}"
 
     def _robot(self, robot: str | None) -> str:
@@ -104,7 +92,7 @@ class Checks:
         return f"sees {shapes}; acts in {agents.spaces.action}"
 
     def _policy(self, spaces: Spaces) -> str:
-        if self._settings.policy == "learner":
+        if self._settings.policy == FOLLOW:
             return "checked when it arrives"
         Policy.load(self._settings.policy or "").require_fit(spaces)
         return "fits the robot"

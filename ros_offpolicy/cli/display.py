@@ -30,7 +30,7 @@ def _cells(robot: RobotStatus) -> dict[str, str]:
     return dict(zip(_COLUMNS, values, strict=True))
 
 
-def headline(status: Status) -> str:
+def _headline(status: Status) -> str:
     parts = [
         f"{status.state}: {status.transitions}/{status.total_transitions} transitions",
         f"{status.updates} updates ({status.update_rate:.0f}/s, {status.updates_owed} owed)",
@@ -45,8 +45,8 @@ def headline(status: Status) -> str:
     return ", ".join(parts)
 
 
-def plain(status: Status) -> str:
-    lines = [headline(status)]
+def _plain(status: Status) -> str:
+    lines = [_headline(status)]
     for name, robot in status.robots.items():
         cells = _cells(robot)
         facts = [f"{cells.pop('transitions')} transitions", f"{cells.pop('per s')}/s"]
@@ -55,7 +55,7 @@ def plain(status: Status) -> str:
     return "\n".join(lines)
 
 
-def table(status: Status, every_column: bool = False) -> RenderableType:
+def _table(status: Status, every_column: bool = False) -> RenderableType:
     rows = {name: _cells(robot) for name, robot in status.robots.items()}
     columns = [
         c
@@ -72,7 +72,7 @@ def table(status: Status, every_column: bool = False) -> RenderableType:
         robots.add_row(*map(Text, cells), style=None if robot.connected else "dim")
     progress = ProgressBar(status.total_transitions, status.transitions, width=72)
     return Group(
-        Text(headline(status)), progress, Text(), robots, *(Text(warning, "yellow") for warning in status.warnings)
+        Text(_headline(status)), progress, Text(), robots, *(Text(warning, "yellow") for warning in status.warnings)
     )
 
 
@@ -94,12 +94,12 @@ class Display:
     def show(self, status: Status) -> None:
         with contextlib.suppress(OSError):  # a closed terminal or pipe must not cost the run
             if self.live:
-                self.live.update(table(status), refresh=True)
+                self.live.update(_table(status), refresh=True)
             elif status.state != "starting" and (
                 time.monotonic() - self._printed_at >= _PLAIN_SECONDS or status.state in ("finished", "stopped")
             ):
                 self._printed_at = time.monotonic()
-                print(plain(status), flush=True)
+                print(_plain(status), flush=True)
 
     def say(self, line: str) -> None:
         with contextlib.suppress(OSError):
@@ -111,6 +111,6 @@ class Display:
 
 def print_status(status: Status) -> None:
     if sys.stdout.isatty():
-        Console().print(table(status, every_column=True))
+        Console().print(_table(status, every_column=True))
     else:
-        print("\n".join([plain(status), *status.warnings]))
+        print("\n".join([_plain(status), *status.warnings]))

@@ -3,11 +3,11 @@
 import argparse
 import importlib
 import logging
-import os
 import sys
 
 from ros_offpolicy import __version__
 from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.imports import search_current_folder
 from ros_offpolicy.core.loading import parse_arguments
 from ros_offpolicy.core.log import log
 
@@ -69,7 +69,7 @@ def main() -> int:
         top.error(f"unknown option {unknown[0]}; settings are given as key:=value")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
-    sys.path.insert(0, os.getcwd())  # `env:=my_module:MyEnv` finds a module in the current folder
+    search_current_folder()
     try:
         module, positional, _ = _COMMANDS[arguments.command]
         arguments.words = [word for word in words if ":=" not in word] if positional[:1].isupper() else []

@@ -12,7 +12,7 @@ from typing import Any
 from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, robot_name
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.imports import require, search_current_folder
 from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
@@ -28,7 +28,7 @@ class Start:
         self.plan = json.loads(os.environ.pop(HANDOVER, "{}"))
         self.signals = Signals(self.plan.get("launcher"))
         self._channel = socket.socket(fileno=self.plan["channel"]) if self.plan else None
-        sys.path.insert(0, os.getcwd())  # `env:=my_module:MyEnv` finds a module in the current folder
+        search_current_folder()
 
     def settings(self, node: str, load: Callable[[dict[str, Any]], Settings]) -> Settings:
         from rclpy.utilities import remove_ros_args

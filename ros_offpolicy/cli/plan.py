@@ -18,7 +18,7 @@ HANDOVER = "ROS_OFFPOLICY_PLAN"
 """The environment variable in which a node gets its settings, so that all nodes agree even if the file changes."""
 OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
 """Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
-DEMO = "pendulum"
+_DEMO = "pendulum"
 _CROWD = 12
 """With more local robots than this, the robots do not discover each other."""
 
@@ -61,7 +61,7 @@ class Plan:
 def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     if job == "deploy":
         return Plan(deployment_settings(overrides), [Process("policy_node")])
-    settings = load_settings(overrides, DEMO if job == "train" else None)
+    settings = load_settings(overrides, _DEMO if job == "train" else None)
     refuse_deployment_options(settings)
     if job == "robot":
         return Plan(settings, [Process("environment_node", robot_name(settings))])

@@ -50,16 +50,16 @@ class Run:
             )
             self.episode_robots = np.array([row[0] for row in episodes])
             self.episodes = np.array([row[1:] for row in episodes]).reshape(-1, 3)
-            self.evaluations = np.array(
-                journal.query("SELECT transitions, time, mean_return FROM evaluations")
-            ).reshape(-1, 3)
-            self.policies = np.array(journal.query("SELECT version, time, transitions, updates FROM policies")).reshape(
-                -1, 4
-            )
+            self.evaluations = _columns(journal, "evaluations", "transitions", "time", "mean_return")
+            self.policies = _columns(journal, "policies", "version", "time", "transitions", "updates")
             self.sampled = _actions(journal, "t.id % ? = 0", last // _SAMPLES + 1)
             self.middle = _actions(
                 journal, "t.id BETWEEN ? AND ?", last // 2 - _SAMPLES // 4, last // 2 + _SAMPLES // 4
             )
+
+
+def _columns(journal: Journal, table: str, *names: str) -> np.ndarray:
+    return np.array(journal.query(f"SELECT {', '.join(names)} FROM {table}")).reshape(-1, len(names))
 
 
 def _in_order(name: str) -> tuple[str, int, str]:
@@ -103,6 +103,8 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
             )
         if not robot and len(run.evaluations):
             axes.plot(run.evaluations[:, column], run.evaluations[:, 2], "D", color=colour, ms=4)
+    if len(runs) > 1 and any(len(run.evaluations) for run in runs):
+        axes.plot([], [], "D", color="#888888", ms=4, label="evaluation")
     if len(runs) == 1:
         episodes, evaluations = runs[0].episodes, runs[0].evaluations
         axes.plot(*_smooth(episodes[:, column], episodes[:, 2]), color="#222222", lw=2.4, label="all robots")

@@ -1,14 +1,21 @@
-"""Where a host's own files go, and writing a file so that no crash leaves half of it."""
+"""Stored files: where a host's own go, which formats open, and writing one so that no crash leaves half of it."""
 
 import contextlib
 import os
 from pathlib import Path
 
-from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.errors import Failure, SettingsError
+
+POLICY_FORMAT = 1
 
 
 def ros_home() -> Path:
     return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "ros_offpolicy"
+
+
+def refuse_newer(path: Path, found: int, known: int) -> None:
+    if found > known:
+        raise SettingsError(f"{path} has format {found}, and this release reads {known}; upgrade ros_offpolicy")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

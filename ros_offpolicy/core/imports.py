@@ -1,10 +1,14 @@
 """Python objects that the user's settings name. Nothing from the network or a policy file comes here."""
 
 import importlib.util
+import os
 import pkgutil
+import sys
 from typing import Any
 
 from ros_offpolicy.core.errors import Failure, SettingsError
+
+_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco"}
 
 
 def resolve(name: str, setting: str) -> Any:
@@ -15,7 +19,9 @@ def resolve(name: str, setting: str) -> Any:
         raise SettingsError(f"{setting}: cannot import '{name}': {type(error).__name__}: {error}") from error
 
 
-_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco"}
+def search_current_folder() -> None:
+    """So that `env:=my_module:MyEnv` finds a module there, however the process was started."""
+    sys.path.insert(0, os.getcwd())
 
 
 def require(extra: str) -> None:

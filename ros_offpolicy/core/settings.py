@@ -183,7 +183,7 @@ class Settings(RobotOptions):
             group = self.robots.get(key)
             if group and own.count is None and index.isdigit() and int(index) < (group.count or 0):
                 shared = group.model_dump(exclude_unset=True, exclude={"count", "replay_share"})
-                self.robots[name] = Group(**merge(shared, own.model_dump(exclude_unset=True)))
+                self.robots[name] = Group(**_merge(shared, own.model_dump(exclude_unset=True)))
 
     def _settle_length(self) -> None:
         steps, self.hyperparameters.n_timesteps = self.hyperparameters.n_timesteps, None
@@ -228,7 +228,7 @@ class Settings(RobotOptions):
         )
         shared = {key: getattr(self, key) for key in RobotOptions.model_fields}
         return Group.model_construct(
-            **{**shared, **own, "env_kwargs": merge(self.env_kwargs, own.get("env_kwargs", {}))}
+            **{**shared, **own, "env_kwargs": _merge(self.env_kwargs, own.get("env_kwargs", {}))}
         )
 
     def local_robots(self) -> list[str]:
@@ -255,11 +255,11 @@ class Settings(RobotOptions):
         return values
 
 
-def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = merge(base[key], value) if both else value
+        merged[key] = _merge(base[key], value) if both else value
     return merged
 
 

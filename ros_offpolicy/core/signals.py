@@ -20,9 +20,8 @@ class Signals:
         self._reader, writer = os.pipe()
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer)
-        self._numbers = [
-            n for n in STOP_SIGNALS if n != signal.SIGHUP or signal.getsignal(n) != signal.SIG_IGN
-        ]  # nohup
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        self._numbers = [number for number in STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
         for number in self._numbers:
             signal.signal(number, lambda *_: None)
         os.register_at_fork(after_in_child=_forget)

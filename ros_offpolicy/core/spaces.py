@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 
 from ros_offpolicy.core.errors import SettingsError
 
-MAX_VALUES = 16_000_000
+_MAX_VALUES = 16_000_000
 Arrays = dict[str, np.ndarray]
 """Observations by input name: the keys of a Dict space, else just `observation`."""
 
@@ -44,13 +44,13 @@ def _build(description: Any, nested: bool = False) -> Space:
     kind = description["type"]
     if kind == "Dict" and not nested and 0 < len(description["spaces"]) <= 256:
         return spaces.Dict([(str(key), _build(inner, True)) for key, inner in description["spaces"]])
-    if kind == "Discrete" and description["n"] <= MAX_VALUES:
+    if kind == "Discrete" and description["n"] <= _MAX_VALUES:
         return spaces.Discrete(description["n"], start=description["start"])
     if kind != "Box":
         raise ValueError(f"unsupported space {str(description)[:80]}")
     shape = tuple(int(size) for size in description["shape"])
-    if not 0 < math.prod(shape) <= MAX_VALUES:
-        raise ValueError(f"a Box must hold from 1 to {MAX_VALUES} values, not {shape}")
+    if not 0 < math.prod(shape) <= _MAX_VALUES:
+        raise ValueError(f"a Box must hold from 1 to {_MAX_VALUES} values, not {shape}")
     dtype: Any = {"uint8": np.uint8, "float32": np.float32}[description["dtype"]]
     low, high = (np.asarray(description[side], np.float32).astype(dtype) for side in ("low", "high"))
     return spaces.Box(np.resize(low, shape), np.resize(high, shape), dtype=dtype)

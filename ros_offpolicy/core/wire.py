@@ -10,7 +10,7 @@ from ros_offpolicy.core.settings import RobotName, Role
 
 FORMAT = 1
 MAX_BYTES = 256 * 2**20
-MAX_DEPTH = 16
+_MAX_DEPTH = 16
 HEARTBEAT = 0.5
 """Seconds between the reports of a robot with nothing to send."""
 SILENCE = 3.0
@@ -149,7 +149,7 @@ def decode(kind: type[M], payload: bytes) -> M:
     if not isinstance(values, dict) or "format" not in values:
         raise WireError("not a map with a `format`")
     if _too_deep(values):
-        raise WireError(f"nested deeper than {MAX_DEPTH}")
+        raise WireError(f"nested deeper than {_MAX_DEPTH}")
     if values["format"] != FORMAT:
         raise WireError(f"format {str(values['format'])[:20]}, but this release reads format {FORMAT}")
     try:
@@ -160,7 +160,7 @@ def decode(kind: type[M], payload: bytes) -> M:
 
 def _too_deep(values: Any) -> bool:
     level = [values]
-    for _ in range(MAX_DEPTH):
+    for _ in range(_MAX_DEPTH):
         inner = (item for outer in level for item in (outer.values() if type(outer) is dict else outer))
         level = [item for item in inner if type(item) in (dict, list)]
         if not level:

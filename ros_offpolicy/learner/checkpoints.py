@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.files import write_atomically
+from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.files import refuse_newer, write_atomically
 from ros_offpolicy.core.log import log
 
 FORMAT = 1
@@ -37,8 +37,7 @@ def load_checkpoint(run_dir: Path) -> dict[str, Any] | None:
         except Exception as error:  # torch raises many kinds for a damaged file
             log.warning(f"skipping the damaged checkpoint {path} ({type(error).__name__})")
             continue
-        if version > FORMAT:
-            raise SettingsError(f"{path} has format {version}, and this release reads {FORMAT}; upgrade ros_offpolicy")
+        refuse_newer(path, version, FORMAT)
         return state
     if paths:
         raise Failure(f"no checkpoint in {paths[0].parent} loads; move them away to learn again from the journal alone")

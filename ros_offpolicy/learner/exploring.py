@@ -15,7 +15,5 @@ def exploration(settings: Settings, transitions: int, rank: float, gated: bool) 
         epsilon=epsilon**power if settings.algorithm == "dqn" else 0.0,
         noise_type=given.noise_type,
         noise_std=(given.noise_std or 0.0) ** power,
-        sde_steps=given.sde_sample_freq
-        if given.sde_sample_freq > 0
-        else given.steps_per_rollout(settings.algorithm) or 0,
+        sde_steps=max(0, given.sde_sample_freq) or given.steps_per_rollout(settings.algorithm) or 0,
     )

@@ -10,10 +10,9 @@ import onnx
 import torch
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.normalizer import Normalizer
-
-FORMAT = 1
 
 
 class Acting(torch.nn.Module):
@@ -97,6 +96,6 @@ class Exporter:
         for initializer in proto.graph.initializer:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
-        for key, value in (("format", FORMAT), ("version", version), ("spaces", self._spaces)):
+        for key, value in (("format", POLICY_FORMAT), ("version", version), ("spaces", self._spaces)):
             proto.metadata_props.add(key=key, value=str(value))
         return proto.SerializeToString()

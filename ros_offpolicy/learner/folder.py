@@ -13,7 +13,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.loading import to_yaml
 from ros_offpolicy.core.settings import Settings, flatten
-from ros_offpolicy.learner.journal import Journal
+from ros_offpolicy.learner.journal import Journal, totals
 
 FORMAT = 1
 # The stored networks and values mean something else once one of these changes.
@@ -35,15 +35,15 @@ class RunFolder:
                 raise SettingsError("resume:=true needs the run's folder: add run_dir:=FOLDER")
             settings.run_dir = f"runs/{time.strftime('%Y%m%d_%H%M%S')}_{settings.algorithm}_{uuid.uuid4().hex[:4]}"
         self.path = Path(settings.run_dir).expanduser()
-        self.journal_path = self.path / "journal.db"
+        self._journal_path = self.path / "journal.db"
         self.stored_run = ""
         self.live_changes: dict[str, Any] = {}
         """The settings that were changed while the stored run was running, by dotted name."""
         self._settings = settings
         if self.path.exists() and not self.path.is_dir():
             raise SettingsError(f"run_dir: {self.path} is a file, not a folder")
-        if settings.resume or self.journal_path.exists():
-            with contextlib.closing(Journal(self.journal_path)) as journal:
+        if settings.resume or self._journal_path.exists():
+            with contextlib.closing(Journal(self._journal_path)) as journal:
                 # Robots act only on a published policy, so a start that never got that far has nothing to keep.
                 if journal.last_policy() or journal.last_id():
                     self._check_resume(journal)
@@ -64,7 +64,7 @@ class RunFolder:
         for partial in (*self.path.glob("*.[0-9]*.partial"), *self.path.glob("checkpoints/*.partial")):
             partial.unlink()  # of a learner that was killed while writing
         limit = self._settings.journal_limit_mb
-        journal = Journal(self.journal_path, writable=True, limit_bytes=limit and limit * 1e6)
+        journal = Journal(self._journal_path, writable=True, limit_bytes=limit and limit * 1e6)
         with journal.transaction():
             if not self.stored_run:
                 journal.query("DELETE FROM meta")
@@ -85,20 +85,13 @@ class RunFolder:
         )
 
     def write_summary(self, journal: Journal, updates: int, seconds: float, outcome: str) -> dict[str, Any]:
-        blank = {"transitions": 0, "episodes": 0, "dropped": 0, "rejected": 0}
-        robots = {name: dict(blank) for name in self._settings.local_robots()}
-        for session in journal.sessions():
-            counts = robots.setdefault(session.robot, dict(blank))
-            for key in blank:
-                counts[key] += getattr(session, key)
-            counts["dropped"] += session.lost
         summary = {
             "format": FORMAT,
             "outcome": outcome,
             "transitions": journal.get("transitions", 0),
             "updates": updates,
             "wall_seconds": round(seconds, 2),
-            "robots": robots,
+            "robots": totals(journal.sessions(), self._settings.local_robots()),
         }
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
         return summary

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.files import refuse_newer
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import Transitions, record_type
 
@@ -49,6 +50,22 @@ class Session:
     rejected: int = 0
 
 
+def totals(sessions: Iterable[Session], expected: Iterable[str]) -> dict[str, dict[str, int]]:
+    """Each robot's counts over all its starts, with zeros for an expected one that has not started."""
+    robots: dict[str, list[Session]] = {name: [] for name in expected}
+    for session in sessions:
+        robots.setdefault(session.robot, []).append(session)
+    return {
+        name: {
+            "transitions": sum(session.transitions for session in own),
+            "episodes": sum(session.episodes for session in own),
+            "dropped": sum(session.dropped + session.lost for session in own),
+            "rejected": sum(session.rejected for session in own),
+        }
+        for name, own in robots.items()
+    }
+
+
 class Arrival(NamedTuple):
     """Stored transitions of one session, in order, with their row ids and the run's time at which each ended."""
 
@@ -70,10 +87,7 @@ class Journal:
             uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
             self._db = sqlite3.connect(uri, uri=True, check_same_thread=False)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            if version > FORMAT:
-                raise SettingsError(
-                    f"{path} has format {version}, and this release reads {FORMAT}; upgrade ros_offpolicy"
-                )
+            refuse_newer(path, version, FORMAT)
             if writable:
                 self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
                 if version == 0:

@@ -11,7 +11,7 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.hyperparameters import Normalize
 from ros_offpolicy.core.spaces import Spaces, channel_axis, is_image
 
-EPSILON = 1e-8
+_EPSILON = 1e-8
 
 
 class Moments(torch.nn.Module):
@@ -54,7 +54,7 @@ class Normalizer(torch.nn.Module):
         """The observations in the form that SB3's networks take."""
         inputs = dict(observations)
         for key, moments in zip(self.keys, self.moments, strict=True):
-            scaled = (inputs[key].float() - moments.mean.float()) / torch.sqrt(moments.var.float() + EPSILON)
+            scaled = (inputs[key].float() - moments.mean.float()) / torch.sqrt(moments.var.float() + _EPSILON)
             inputs[key] = scaled.clamp(-self.options.clip_obs, self.options.clip_obs)
         for key in self._transposed:
             inputs[key] = inputs[key].permute(0, 3, 1, 2)
@@ -67,7 +67,7 @@ class Normalizer(torch.nn.Module):
         if not self.options.norm_reward:
             return rewards
         bound = self.options.clip_reward
-        return (rewards / torch.sqrt(self.returns.var + EPSILON).float()).clamp(-bound, bound)
+        return (rewards / torch.sqrt(self.returns.var + _EPSILON).float()).clamp(-bound, bound)
 
     def update(self, session: Hashable, transitions: t.Transitions) -> None:
         if not (self.keys or self.options.norm_reward):

@@ -3,8 +3,6 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from gymnasium.spaces import Dict
-
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
@@ -45,7 +43,7 @@ def misfit(settings: Settings, spaces: Spaces) -> str | None:
         )
     if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
         return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"
-    if given.policy and (given.policy == "MultiInputPolicy") != isinstance(spaces.observation, Dict):
+    if given.policy and (given.policy == "MultiInputPolicy") != spaces.keyed:
         return f"hyperparameters.policy {given.policy} does not fit {spaces.observation}; leave it out"
     if (size := record_type(spaces).itemsize) > wire.MAX_BYTES // 2:
         return f"one transition takes {size} bytes, over the limit of {wire.MAX_BYTES // 2}"
@@ -96,10 +94,7 @@ class Roster:
             spaces = Spaces.parse(hello.spaces)
         except ValueError as error:
             raise Refusal(str(error)) from error
-        if (
-            reason := self.spaces.mismatch(spaces, "the run", "this robot")
-            if self.spaces
-            else misfit(self._settings, spaces)
-        ):
+        known = self.spaces
+        if reason := known.mismatch(spaces, "the run", "this robot") if known else misfit(self._settings, spaces):
             raise Refusal(reason)
-        self.spaces = self.spaces or spaces
+        self.spaces = known or spaces

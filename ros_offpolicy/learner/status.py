@@ -6,6 +6,7 @@ from collections import deque
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.learner.intake import Intake
+from ros_offpolicy.learner.journal import totals
 from ros_offpolicy.learner.roster import Member
 
 _RATE_SECONDS = 5.0
@@ -26,14 +27,11 @@ class Watch:
 
     def status(self, state: str) -> wire.Status:
         intake, pacing, now = self._intake, self._intake.pacing, self._intake.now()
-        robots = {name: wire.RobotStatus() for name in intake.settings.groups()}
-        for session in intake.ledger.sessions.values():
-            robot = robots.setdefault(session.robot, wire.RobotStatus())
-            robot.waiting_for = "a restart"
-            robot.transitions += session.transitions
-            robot.episodes += session.episodes
-            robot.dropped += session.dropped + session.lost
-            robot.rejected += session.rejected
+        sessions = intake.ledger.sessions.values()
+        counted = totals(sessions, intake.settings.groups())
+        robots = {name: wire.RobotStatus.model_validate(own) for name, own in counted.items()}
+        for session in sessions:
+            robots[session.robot].waiting_for = "a restart"
         updates = None if state == "starting" else pacing.updates  # a checkpoint's count is no progress
         self._history.append((now, updates, {name: robot.transitions for name, robot in robots.items()}))
         while len(self._history) > 2 and now - self._history[1][0] >= _RATE_SECONDS:

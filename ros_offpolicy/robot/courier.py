@@ -10,7 +10,7 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.safety import Safety
 
-FLUSH_SECONDS = 0.1
+_FLUSH_SECONDS = 0.1
 """A transition is in the outbox this soon after its action ends. A killed robot loses only that tail."""
 _ALIGN_SECONDS = 0.03
 _DELIVERY_SECONDS = 3.0
@@ -55,7 +55,7 @@ class Courier:
 
     def _turn(self) -> None:
         link, safety = self._link, self._safety
-        link.wake.wait(FLUSH_SECONDS)
+        link.wake.wait(_FLUSH_SECONDS)
         link.wake.clear()
         if link.hello.real_time and not safety.waiting_for and not safety.closing:
             link.acting.clear()

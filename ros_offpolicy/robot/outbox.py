@@ -5,8 +5,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from ros_offpolicy.core.errors import Failure
-from ros_offpolicy.core.files import ros_home
+from ros_offpolicy.core.files import refuse_newer, ros_home
 from ros_offpolicy.core.wire import Batch
 
 FORMAT = 1
@@ -39,12 +38,9 @@ class Outbox:
         self._db = sqlite3.connect(path, check_same_thread=False)
         self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {'FULL' if durable else 'NORMAL'};")
         version = self._db.execute("PRAGMA user_version").fetchone()[0]
+        refuse_newer(path, version, FORMAT)
         if version == 0:
             self._db.executescript(_SCHEMA)
-        elif version != FORMAT:
-            raise Failure(
-                f"the outbox {path} has format {version}, and this release reads {FORMAT}; upgrade ros_offpolicy"
-            )
         self.count, self._bytes = self._db.execute("SELECT count(*), total(length(record)) FROM records").fetchone()
         self.dropped: dict[str, int] = dict(self._db.execute("SELECT session, count FROM dropped"))
 

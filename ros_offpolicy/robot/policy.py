@@ -10,9 +10,8 @@ import numpy as np
 import onnxruntime
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.spaces import Arrays, Spaces
-
-FORMAT = 1
 
 
 @functools.lru_cache(maxsize=1)
@@ -31,9 +30,9 @@ class Policy:
         try:
             self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
             metadata = self._session.get_modelmeta().custom_metadata_map
-            if metadata.get("format") != str(FORMAT):
+            if metadata.get("format") != str(POLICY_FORMAT):
                 raise ValueError(
-                    f"its format is {metadata.get('format', 'not stated')}, and this release reads {FORMAT}"
+                    f"its format is {metadata.get('format', 'not stated')}, and this release reads {POLICY_FORMAT}"
                 )
             self.version = int(metadata["version"])
             self.spaces = _parse_spaces(metadata["spaces"])

@@ -103,11 +103,17 @@ class Connection:
         finally:
             self.moving = not self.dry_run
 
+    def subscriber_types(self, topic: str) -> set[str]:
+        return {info.topic_type for info in self.node.get_subscriptions_info_by_topic(topic)}
+
+    def service_types(self, service: str) -> list[str]:
+        """Empty while nobody serves it."""
+        return dict(self.node.get_service_names_and_types()).get(service, [])
+
     def check_listeners(self) -> None:
         """A subscriber of another type never hears a command, and ROS says nothing about it."""
         for topic, kind in self.commanded.items():
-            ours = type_name(kind)
-            theirs = {info.topic_type for info in self.node.get_subscriptions_info_by_topic(topic)}
+            ours, theirs = type_name(kind), self.subscriber_types(topic)
             if theirs and ours not in theirs:
                 raise SettingsError(f"{topic} is commanded as {ours}, but its subscriber takes {theirs.pop()}")
             if theirs != {ours}:

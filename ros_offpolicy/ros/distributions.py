@@ -13,7 +13,8 @@ from ros_offpolicy.core.files import ros_home, write_atomically
 
 _RCLPY = int(importlib.metadata.version("rclpy").split(".")[0])
 _HUMBLE, _FAST_DDS_3 = _RCLPY < 4, _RCLPY >= 8
-_DISCOVERY = ("ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
+_RANGE, _HUMBLES_RANGE = "ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY"
+_PEERS = ("ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _UNPROBED = range(32, 160)
 """On localhost, each process takes the first free participant id and probes only the ids below these."""
@@ -27,13 +28,21 @@ def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
     """
     if rclpy.ok():
         return
-    environment = os.environ
-    own_profile = any(environment.get(name) for name in _PROFILES) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
-    if not (own_profile or environment.get("ROS_LOCALHOST_ONLY") or any(environment.get(name) for name in _DISCOVERY)):
-        environment.update({"ROS_LOCALHOST_ONLY": "1"} if _HUMBLE else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})
+    own_profile = any(os.environ.get(name) for name in _PROFILES) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
+    if not (own_profile or discovery_variables()):
+        os.environ.update({_HUMBLES_RANGE: "1"} if _HUMBLE else {_RANGE: "LOCALHOST"})
     if not own_profile:
         _use_profile(crowd)
     rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
+
+
+def discovery_variables() -> dict[str, str]:
+    return {name: os.environ[name] for name in (_RANGE, _HUMBLES_RANGE, *_PEERS) if os.environ.get(name)}
+
+
+def stays_on_this_host() -> bool:
+    given = discovery_variables()
+    return (given.get(_RANGE) == "LOCALHOST" or given.get(_HUMBLES_RANGE) == "1") and given.keys().isdisjoint(_PEERS)
 
 
 def reset_profile() -> None:
@@ -53,7 +62,7 @@ def _use_profile(crowd: bool) -> None:
 def _fast_dds_profile(crowd: bool) -> str:
     """By default a lost packet is repaired only after up to 3 s."""
     period = "heartbeat_period" if _FAST_DDS_3 else "heartbeatPeriod"
-    local = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST" and not _HUMBLE
+    local = os.environ.get(_RANGE) == "LOCALHOST" and not _HUMBLE
     first = 7410 + 250 * int(os.environ.get("ROS_DOMAIN_ID") or 0)
     ports = [first + 2 * i for i in _UNPROBED if first + 2 * i < 2**16]
     own_id = builtin = ""

@@ -23,7 +23,7 @@ def interface_type(name: str, kind: str = "msg") -> Any:
         ) from error
 
 
-def is_message(value: Any) -> bool:
+def _is_message(value: Any) -> bool:
     return hasattr(value, "get_fields_and_field_types")
 
 
@@ -33,7 +33,7 @@ def _parts(path: str) -> list[str]:
 
 def _inside(value: Any, part: str, path: str, grow: str | None = None) -> Any:
     """With `grow`, the element type of a list, a list that is too short is made longer."""
-    if not is_message(value):
+    if not _is_message(value):
         if not part.isdigit() or not hasattr(value, "__len__"):
             raise SettingsError(f"the field '{path}' has nothing called '{part}'")
         while grow and len(value) <= int(part):
@@ -59,7 +59,7 @@ def write(message: Any, path: str, value: Any) -> None:
     element = None
     for part in _parts(path):
         holder, message = message, _inside(message, part, path, element)
-        declared = holder.get_fields_and_field_types().get(part, "") if is_message(holder) else ""
+        declared = holder.get_fields_and_field_types().get(part, "") if _is_message(holder) else ""
         element = match[1] if (match := re.match(r"sequence<([\w/]+)", declared)) else None
     if isinstance(message, bool | int | np.integer) and not isinstance(value, bool):
         value = float(value) > 0.5 if isinstance(message, bool) else round(float(value))
@@ -67,7 +67,7 @@ def write(message: Any, path: str, value: Any) -> None:
         value = float(value)
     elif not isinstance(message, str | bool) and not isinstance(value, list):
         raise SettingsError(f"the field '{path}' is no single number")
-    if not is_message(holder):
+    if not _is_message(holder):
         holder[int(part)] = value
     elif part == "yaw" and type(holder).__name__ == "Quaternion":
         holder.x, holder.y, holder.z, holder.w = 0.0, 0.0, math.sin(value / 2), math.cos(value / 2)
@@ -77,7 +77,7 @@ def write(message: Any, path: str, value: Any) -> None:
 
 def numbers(value: Any) -> np.ndarray:
     """All the numbers in a field, in the order of their declaration. Headers and text are left out."""
-    if is_message(value):
+    if _is_message(value):
         value = [getattr(value, name) for name in value.get_fields_and_field_types() if name != "header"]
     if isinstance(value, list):
         return np.concatenate(

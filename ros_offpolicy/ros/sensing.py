@@ -69,12 +69,9 @@ class Sensor:
         if self._heard_joints:
             missing = sorted(self.joints - set(self._heard_joints))
             return f"{self.topic} with the joints {missing}; it has given {sorted(self._heard_joints)}"
-        others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {
-            type_name(self._kind)
-        }
-        return (
-            f"{self.topic}, which is published as {others.pop()}, not {type_name(self._kind)}" if others else self.topic
-        )
+        ours = type_name(self._kind)
+        others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {ours}
+        return f"{self.topic}, which is published as {others.pop()}, not {ours}" if others else self.topic
 
     def _gather_joints(self, message: Any) -> bool:
         """Whether all joints have now been heard anew. If so, `message` holds them all."""

@@ -8,38 +8,33 @@ from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.ros.sensing import Sensor, type_name
 
 _SECONDS = 8.0
-Finding = tuple[bool, str, str]
 
 
-def survey(env: Any) -> Iterator[Finding]:
+def survey(env: Any) -> Iterator[tuple[bool, str, str]]:
     """For a RosEnv in a dry run: whether each thing is fine, its name, and what was found."""
     ros, end = env._ros, time.monotonic() + _SECONDS
 
-    def appears(there: Callable[[], object]) -> bool:
-        while not there() and time.monotonic() < end:
+    def appears(there: Callable[..., object], *arguments: object) -> bool:
+        while not there(*arguments) and time.monotonic() < end:
             time.sleep(0.05)
-        return bool(there())
+        return bool(there(*arguments))
 
     if ros.time.topic:
         running = appears(lambda: ros.time.stalled_for() < 1)
         yield running, ros.time.topic, "running" if running else "use_sim_time is set, but this clock does not run"
     for sensor in ros.sensors:
-        yield appears(lambda: sensor.count), sensor.topic, _publishers(ros.node, sensor)  # noqa: B023
+        yield appears(getattr, sensor, "count"), sensor.topic, _publishers(ros.node, sensor)
     if all(sensor.count for sensor in ros.sensors):
         try:
             env.observe()
         except Failure as error:
             yield False, "observation", str(error)
     for topic, kind in ros.commanded.items():
-        appears(lambda: ros.node.get_subscriptions_info_by_topic(topic))  # noqa: B023
-        theirs = sorted({info.topic_type for info in ros.node.get_subscriptions_info_by_topic(topic)})
-        yield (
-            type_name(kind) in theirs,
-            topic,
-            f"commanded as {type_name(kind)}; subscribers take {', '.join(theirs) or 'nothing'}",
-        )
+        appears(ros.subscriber_types, topic)
+        ours, theirs = type_name(kind), sorted(ros.subscriber_types(topic))
+        yield ours in theirs, topic, f"commanded as {ours}; subscribers take {', '.join(theirs) or 'nothing'}"
     for name in ros.needed_services:
-        found = appears(lambda: name in dict(ros.node.get_service_names_and_types()))  # noqa: B023
+        found = appears(ros.service_types, name)
         yield found, name.removesuffix("/_action/send_goal"), "is served" if found else "nobody serves it"
 
 

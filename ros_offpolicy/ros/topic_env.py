@@ -169,12 +169,9 @@ class TopicEnv(RosEnv):
             self.wait_for_manual_reset()
         elif reset and reset.service:
             name = self.node.resolve_service_name(reset.service)
-            if not (
-                reset.type
-                or self._ros.wait(lambda: name in dict(self.node.get_service_names_and_types()), reset.timeout)
-            ):
+            if not (reset.type or self._ros.wait(lambda: self._ros.service_types(name), reset.timeout)):
                 raise Failure(f"the service {name} did not appear within {reset.timeout:g} s")
-            reset.type = reset.type or dict(self.node.get_service_names_and_types())[name][0]
+            reset.type = reset.type or self._ros.service_types(name)[0]
             response = self.call(reset.service, fields.interface_type(reset.type, "srv"), timeout=reset.timeout)
             if not getattr(response, "success", True):
                 raise Failure(f"the service {name} could not reset: {getattr(response, 'message', '')}")

@@ -44,9 +44,8 @@ class D4PG(PrioritizedDDPG):
 
     def critic_losses(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         with torch.no_grad():
-            following = self.critic_target(batch.next_observations, self.actor_target(batch.next_observations))[
-                0
-            ].softmax(1)
+            next_actions = self.actor_target(batch.next_observations)
+            following = self.critic_target(batch.next_observations, next_actions)[0].softmax(1)
             target = project(following, batch.rewards, (1 - batch.dones) * batch.discounts, self.atoms)
         log_probabilities = self.critic(batch.observations, batch.actions)[0].log_softmax(1)
         divergences = (torch.xlogy(target, target) - target * log_probabilities).sum(1, keepdim=True)

@@ -49,7 +49,7 @@ class TunedUpdate:
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         raise NotImplementedError
 
-    def fit_critics(self, pairs: Tensor, target: Tensor, weight: float) -> None:
+    def _fit_critics(self, pairs: Tensor, target: Tensor, weight: float) -> None:
         """One step on `weight` times the sum of the critics' mean squared errors."""
         errors = self.critics.forward(pairs).sub_(target)
         self.critics.backward(errors * (2 * weight / len(pairs)))
@@ -91,7 +91,7 @@ class TunedSAC(TunedUpdate):
         surprise += 0.5 * width * math.log(2 * math.pi)
 
         next_q = self.targets.forward(torch.cat([after, actions[-size:]], 1)).amin(0)
-        self.fit_critics(pairs, torch.addcmul(rewards, discounts, next_q.add_(surprise[-size:], alpha=alpha)), 0.5)
+        self._fit_critics(pairs, torch.addcmul(rewards, discounts, next_q.add_(surprise[-size:], alpha=alpha)), 0.5)
         self.targets.flat.values.lerp_(self.critics.flat.values, model.tau)
         self.losses["ent_coef"] = lambda: alpha
         if not actors_turn:
@@ -128,7 +128,7 @@ class TunedTD3(TunedUpdate):
         noise.clamp_(-model.target_noise_clip, model.target_noise_clip)
         next_actions = noise.add_(self._actor_target.forward(after)[0].tanh_()).clamp_(-1, 1)
         next_q = self.targets.forward(torch.cat([after, next_actions], 1)).amin(0)
-        self.fit_critics(pairs, torch.addcmul(rewards, discounts, next_q), 1.0)
+        self._fit_critics(pairs, torch.addcmul(rewards, discounts, next_q), 1.0)
         if model._n_updates % model.policy_delay:
             return
 
