@@ -21,6 +21,7 @@ from ros_offpolicy.learner.export import Exporter
 from ros_offpolicy.learner.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.learner.turns import Turns
 from ros_offpolicy.robot.agents import OneAgent
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import ActingLoop
@@ -57,11 +58,13 @@ def filled(robots=1, transitions=2000, **values):
 
 def our_updates(algorithm, width, seed, count):
     training = filled(algorithm=algorithm, seed=seed, **{"hyperparameters.policy_kwargs.net_arch": [width, width]})
-    pacing = Pacing(1, 0, 10**6)
-    training.update(60, pacing)
-    started = time.perf_counter()
-    for _ in range(count // 20):
-        training.update(20, pacing)
+    turns = Turns(training, Pacing(1, 0, 10**6))
+    warm = time.perf_counter() + 1  # as the peers get a warm-up; it includes timing each way
+    while time.perf_counter() < warm:
+        turns.take(20, robots_can_wait=False)
+    started, end = time.perf_counter(), training.updates + count
+    while owed := end - training.updates:
+        turns.take(min(20, owed), robots_can_wait=False)
     return count / (time.perf_counter() - started)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, robot_name
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.imports import require, search_current_folder
+from ros_offpolicy.core.imports import for_good, require, search_current_folder
 from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
@@ -78,7 +78,8 @@ def _learner(start: Start) -> None:
 
 
 def _environment(start: Start) -> None:
-    from ros_offpolicy.ros.environment_node import run_robot
+    with for_good():
+        from ros_offpolicy.ros.environment_node import run_robot
 
     def announce(real_time: bool) -> None:
         start.tell(REAL_TIME, b"%d" % real_time)
@@ -88,7 +89,8 @@ def _environment(start: Start) -> None:
 
 
 def _policy(start: Start) -> None:
-    from ros_offpolicy.ros.policy_node import PolicyNode
+    with for_good():
+        from ros_offpolicy.ros.policy_node import PolicyNode
 
     PolicyNode(start.settings("policy", deployment_settings)).run(start.signals)
 

@@ -1,9 +1,12 @@
-"""Python objects that the user's settings name. Nothing from the network or a policy file comes here."""
+"""Importing: what the user's settings name, and optional parts. Nothing from the network or a policy comes here."""
 
+import contextlib
+import gc
 import importlib.util
 import os
 import pkgutil
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from ros_offpolicy.core.errors import Failure, SettingsError
@@ -17,6 +20,17 @@ def resolve(name: str, setting: str) -> Any:
         return pkgutil.resolve_name(name)
     except Exception as error:
         raise SettingsError(f"{setting}: cannot import '{name}': {type(error).__name__}: {error}") from error
+
+
+@contextlib.contextmanager
+def for_good() -> Iterator[None]:
+    """Around loading what lives until exit. Searching that for garbage costs seconds, and pauses a control loop."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def search_current_folder() -> None:

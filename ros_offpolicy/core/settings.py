@@ -105,7 +105,7 @@ class Settings(RobotOptions):
     namespace: Namespace = Field("offpolicy", description="The ROS namespace of this run's nodes and topics.")
     device: str = Field("auto", description="The learner's torch device.")
     threads: Count | None = Field(
-        None, ge=1, description="Torch threads. By default the cores left by local robots, 1 to 4."
+        None, ge=1, description="The learner's. By default 1 to 4, chosen by timing; see performance.md."
     )
     tuned_update: bool = Field(
         True, description="Use the faster update where it applies. False forces SB3's `train()`."

@@ -14,8 +14,8 @@ from ros_offpolicy.learner.intake import Intake
 from ros_offpolicy.learner.journal import Journal
 from ros_offpolicy.learner.releases import Release
 from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.learner.turns import Turns
 
-_TURN_SECONDS = 0.05
 _FILE_SECONDS = 2.0
 
 
@@ -29,7 +29,7 @@ class LearningLoop:
         log.info(training.describe())
         self._exporter = Exporter(training.model, training.normalizer, spaces)
         self._version, self._published_updates = last_version, -1
-        self._count = 1
+        self._turns = Turns(training, self._pacing)
         self._saved_at = self._written_at = time.monotonic()
 
     def run(self) -> None:
@@ -54,7 +54,7 @@ class LearningLoop:
                 if collected and (not owed or pacing.starved or intake.ending != "total_transitions"):
                     break
                 if owed and not (pacing.starved or controls.paused):
-                    self._update(owed)
+                    self._turns.take(owed, robots_can_wait=not intake.roster.has_real_time)
                 else:
                     intake.news.wait(0.1)
                 now = time.monotonic()
@@ -81,12 +81,6 @@ class LearningLoop:
                 f"resumed at {self._training.updates} updates, with {len(self._training.replay)} transitions in replay"
             )
         return True
-
-    def _update(self, owed: int) -> None:
-        """As many updates as fill one turn, so that new data and a stop are never kept waiting."""
-        count, started = min(owed, self._count), time.monotonic()
-        self._training.update(count, self._pacing)
-        self._count = max(1, min(64, int(count * _TURN_SECONDS / (time.monotonic() - started))))
 
     def _publish(self, write: bool, keep: bool = False) -> None:
         self._training.require_finite()

@@ -33,6 +33,10 @@ class Pacing:
     def owed(self) -> int:
         return max(0, self.budget() - self.updates)
 
+    def behind(self) -> bool:
+        """Whether the learner is what limits the simulators."""
+        return self.owed() > _LEAD_UPDATES / 2
+
     def learned_from(self) -> float:
         """The transitions that a learner in lock-step would have seen at this many updates: the clock of schedules."""
         ratio, since, earned = self.terms

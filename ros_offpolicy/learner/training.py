@@ -24,12 +24,13 @@ from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay import OVERRIDES, Replay
 from ros_offpolicy.learner.tuned import obstacle, tune
 
+MOST_THREADS = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def configure_torch(settings: Settings) -> None:
     spare = len(os.sched_getaffinity(0)) - len(settings.local_robots())
-    torch.set_num_threads(settings.threads or max(1, min(4, spare)))
+    torch.set_num_threads(settings.threads or max(1, min(MOST_THREADS, spare)))
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into them, and they are slow
     torch.distributions.Distribution.set_default_validate_args(False)
     # Otherwise glibc returns each update's temporaries to the kernel, and the next update faults them in again.
@@ -60,7 +61,7 @@ class Training:
         )
         torch.manual_seed(settings.seed + self.updates)
         self._obstacle = obstacle(settings, model)
-        self._tuned = None if self._obstacle else tune(model)
+        self.tuned = None if self._obstacle else tune(model)
         self.apply_shares()
 
     def describe(self) -> str:
@@ -97,7 +98,7 @@ class Training:
     def update(self, count: int, pacing: Pacing) -> None:
         """Do `count` critic updates, and what SB3's collection loop would do between them."""
         model, given = self.model, self.settings.hyperparameters
-        train = self._tuned.train if self._tuned else model.train
+        train = self.tuned.train if self.tuned else model.train
         # SAC and TQC count their target interval within one call, and DQN updates its target outside `train`.
         interval = 1 if self.spaces.discrete else given.target_update_interval or 1
         singly, tau = self.spaces.discrete or interval > 1, model.tau
@@ -120,8 +121,8 @@ class Training:
             )
 
     def state(self) -> dict[str, Any]:
-        if self._tuned:
-            self._tuned.share_optimizer_steps()
+        if self.tuned:
+            self.tuned.share_optimizer_steps()
         log_alpha = getattr(self.model, "log_ent_coef", None)
         return {
             "updates": self.updates,

@@ -13,6 +13,7 @@ from rclpy.node import Node
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.imports import for_good
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.signals import Signals
@@ -92,11 +93,14 @@ class LearnerNode:
             raise self._error
 
     def _learn(self) -> None:
-        from ros_offpolicy.learner.loop import LearningLoop  # torch takes seconds to import; robots join meanwhile
+        with for_good():
+            from ros_offpolicy.learner.loop import LearningLoop  # torch takes seconds; robots join meanwhile
 
         while not self._controls.stopping:
             if spaces := self._intake.roster.spaces:
-                LearningLoop(self._intake, spaces, self._controls, self._last_version).run()
+                with for_good():
+                    loop = LearningLoop(self._intake, spaces, self._controls, self._last_version)
+                loop.run()
                 return
             time.sleep(_IDLE_SECONDS)
 

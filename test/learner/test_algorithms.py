@@ -23,7 +23,6 @@ from ros_offpolicy.robot.evaluation import evaluate
 from support.data import agents_for, policy_file, random_transitions, settings, training_for, update
 from support.tasks import Copy
 
-TUNED = ("sac", "droq", "td3", "ddpg")
 EXTRA = {"d4pg": {"v_min": -4, "v_max": 0}, "droq": {"policy_delay": 2}}
 
 
@@ -84,20 +83,23 @@ def test_each_algorithm_learns_and_its_policy_file_shows_it(algorithm, given):
 )
 def test_the_tuned_update_matches_the_reference(algorithm, given, network):
     given, results = {"gamma": 0.99, "learning_rate": 3e-4} | given, []
-    for tuned in (True, False):
-        chosen = small(algorithm, given, network, env="ros_offpolicy/SparseReach-v0", tuned_update=tuned)
+    for blas in (None, "torch", "numpy"):
+        chosen = small(algorithm, given, network, env="ros_offpolicy/SparseReach-v0", tuned_update=bool(blas))
         training, losses = training_for(chosen), []
-        assert ("with the tuned" in training.describe()) == tuned
+        assert ("with the tuned" in training.describe()) == bool(blas)
+        if blas:
+            training.tuned.use_blas(blas)
         for _ in range(100):
             update(training, 1)
             losses += [training.model.logger.name_to_value[f"train/{name}_loss"] for name in ("critic", "actor")]
         results.append((weights(training), losses))
-    assert torch.allclose(results[0][0], results[1][0], atol=2e-4)
-    assert results[0][1] == pytest.approx(results[1][1], rel=2e-3, abs=1e-4)
+    for found, losses in results[1:]:
+        assert torch.allclose(found, results[0][0], atol=2e-4)
+        assert losses == pytest.approx(results[0][1], rel=2e-3, abs=1e-4)
 
 
 def test_the_tuned_dropout_drops_its_share_and_its_gradient_is_right():
-    critics = training_for(small("droq", network={"dropout_rate": 0.2}))._tuned.critics
+    critics = training_for(small("droq", network={"dropout_rate": 0.2})).tuned.critics
     inputs, outputs = torch.randn(500, 2), []
     for change in (-1e-3, 1e-3, 0):
         torch.manual_seed(1)

@@ -1,9 +1,10 @@
 """Several ReLU MLPs of one shape, computed as one batched product for each layer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,13 @@ _WIDE = 128
 """From this width on, leaving out half of a product's rows saves more than picking them costs."""
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _norm_backward = torch.ops.aten.native_layer_norm_backward.default
+
+
+def _numpy_bmm(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    return torch.from_numpy(np.matmul(a.numpy(), b.numpy(), out=None if out is None else out.numpy()))
+
+
+PRODUCTS: dict[str, Callable[..., Tensor]] = {"torch": torch.bmm, "numpy": _numpy_bmm}
 
 
 class Layer(NamedTuple):
@@ -32,6 +40,8 @@ class Stack:
 
     def __init__(self, networks: Sequence[Any], optimizer: Any = None, heads: Sequence[nn.Linear] = ()) -> None:
         self.count = len(networks)
+        self.product = PRODUCTS["torch"]
+        """For the large products. The others are not worth a choice."""
         linears = [
             *zip(*([m for m in net if isinstance(m, nn.Linear)] for net in networks), strict=True),
             *([heads] if heads else []),
@@ -56,7 +66,7 @@ class Stack:
         self._tape = []
         for layer in hidden:
             self._tape.append((layer, x, norm))
-            x = torch.bmm(x, layer.weight.mT).add_(layer.bias)
+            x = self.product(x, layer.weight.mT).add_(layer.bias)
             if layer.gain is not None:
                 x, norm = self._drop_and_normalize(x, layer)
             x.relu_()
@@ -89,11 +99,11 @@ class Stack:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)
                 else:
-                    torch.bmm(g.mT, x, out=out.weight)
+                    self.product(g.mT, x, out=out.weight)
                 torch.sum(g, 1, keepdim=True, out=out.bias)
             if i:
                 weight = layer.weight[networks]
-                g = g * weight if g.shape[2] == 1 else torch.bmm(g, weight)
+                g = g * weight if g.shape[2] == 1 else self.product(g, weight)
                 _relu_backward(g, x, 0, grad_input=g)
                 if norm:
                     g = self._through_norm(g, norm, i - 1, learning)

@@ -8,7 +8,7 @@ from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
 
 from ros_offpolicy.learner.tuned.flat import Flat
-from ros_offpolicy.learner.tuned.stack import Stack
+from ros_offpolicy.learner.tuned.stack import PRODUCTS, Stack
 
 _SQUASH_EPSILON = 1e-6
 
@@ -18,6 +18,7 @@ class TunedUpdate:
         self.model, self.actor = model, actor
         self.critics = Stack(model.critic.q_networks, model.critic.optimizer)
         self.targets = Stack(model.critic_target.q_networks)
+        self.stacks = [actor, self.critics, self.targets]
         self.learned = [actor.flat, self.critics.flat]
         self.rate = 0.0
         self.losses: dict[str, Any] = {}
@@ -55,6 +56,10 @@ class TunedUpdate:
         self.critics.backward(errors * (2 * weight / len(pairs)))
         self.critics.flat.step(self.rate)
         self.losses["critic_loss"] = lambda: weight * errors.square().sum() / len(pairs)
+
+    def use_blas(self, name: str) -> None:
+        for stack in self.stacks:
+            stack.product = PRODUCTS[name]
 
     def share_optimizer_steps(self) -> None:
         for flat in self.learned:
@@ -121,6 +126,7 @@ class TunedTD3(TunedUpdate):
     def __init__(self, model: Any) -> None:
         super().__init__(model, Stack([model.actor.mu], model.actor.optimizer))
         self._actor_target = Stack([model.actor_target.mu])
+        self.stacks.append(self._actor_target)
 
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         model, size, width = self.model, len(before), pairs.shape[1] - before.shape[1]

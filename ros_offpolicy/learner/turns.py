@@ -1,0 +1,81 @@
+"""Updates in short turns, each computed in the way that is fastest on this machine under its present load.
+
+The CPU's name does not tell. Cores may be busy, shared or under a quota, and torch's BLAS can run at half of a
+CPU's speed. So the ways are timed in the run itself. They differ only in rounding.
+"""
+
+import math
+import os
+import statistics
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from ros_offpolicy.core.log import log
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.training import MOST_THREADS, Training
+
+_TURN_SECONDS, _MOST_UPDATES = 0.05, 64
+"""Turns are short, so that new data and a stop are never kept waiting."""
+_TRIALS = 5
+_FIRST_PAUSE, _LONGEST_PAUSE = 4.0, 32.0
+"""Between trials. The pause doubles, because the load changes most while robots are still starting."""
+_CLEAR_GAIN, _HOPELESS = 1.1, 1.5
+_WORTH_SHARING = 0.004
+"""Seconds. In a shorter update, threads mostly wait for each other."""
+
+
+class Way(NamedTuple):
+    threads: int
+    blas: str = "torch"
+
+
+class Turns:
+    def __init__(self, training: Training, pacing: Pacing, clock: Callable[[], float] = time.monotonic) -> None:
+        self._training, self._pacing, self._clock = training, pacing, clock
+        self._usual = self._in_use = usual = Way(torch.get_num_threads())
+        free = training.model.device.type == "cpu" and not training.settings.threads
+        self._modest = [usual, Way(1)] if free else [usual]
+        # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
+        if training.tuned and Way(1) in self._modest and os.environ.get("OPENBLAS_NUM_THREADS") == "1":
+            self._modest.append(Way(1, "numpy"))
+        self._greedy = Way(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else usual
+        self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_TRIALS))
+        """Of one update, in each way's latest turns."""
+        self._pause, self._next_trials = _FIRST_PAUSE, -math.inf
+        self._count, self._announced = 1, {usual}
+
+    def take(self, owed: int, robots_can_wait: bool) -> None:
+        """Do some of the owed updates. The robots' cores are used only while they would be waiting for the learner."""
+        if self._clock() >= self._next_trials:
+            self._next_trials, self._pause = self._clock() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
+            self._seconds.clear()
+        long = min(self._seconds[self._usual], default=0) > _WORTH_SHARING
+        greedy = long and robots_can_wait and self._pacing.behind()
+        way = self._choose([*self._modest, self._greedy] if greedy else self._modest)
+        if way != self._in_use:
+            self._in_use = way
+            torch.set_num_threads(way.threads)
+            if self._training.tuned:
+                self._training.tuned.use_blas(way.blas)
+        count, started = min(owed, self._count), self._clock()
+        self._training.update(count, self._pacing)
+        self._seconds[way].append((self._clock() - started) / count)
+        self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[way][-1])))
+
+    def _choose(self, ways: list[Way]) -> Way:
+        seconds = self._seconds
+        bar = _HOPELESS * min(seconds[self._usual], default=math.inf)
+        if untried := [way for way in ways if len(seconds[way]) < _TRIALS and min(seconds[way], default=0) < bar]:
+            return min(untried, key=lambda way: len(seconds[way]))
+        # A stall counts against the others, since threads that fight for a core cause them, but not against the usual.
+        costs = {way: _CLEAR_GAIN * statistics.fmean(seconds[way]) for way in ways}
+        costs[self._usual] = statistics.median(seconds[self._usual])
+        best = min(ways, key=costs.__getitem__)
+        if best not in self._announced:
+            self._announced.add(best)
+            log.info(f"updates were timed as fastest with {best.blas}'s matrix products on {best.threads} of the cores")
+        return best

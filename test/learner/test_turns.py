@@ -1,0 +1,57 @@
+"""Choosing how to compute updates, on a clock that each update moves by what the test says it costs."""
+
+import os
+
+import pytest
+import torch
+
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.turns import Turns
+
+from support.data import settings, training_for
+
+
+class Machine:
+    """Two cores, of which the robots leave one."""
+
+    def __init__(self, monkeypatch, costs, threads=None):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+        self.time, self.costs, self.used, self.pacing = 0.0, costs, [], Pacing(1, 0, 10**9)
+        self.training = training_for(settings(**{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
+        self.training.settings.threads, self.training.update = threads, self.update
+        self.turns = Turns(self.training, self.pacing, lambda: self.time)
+
+    def update(self, count, pacing):
+        way = torch.get_num_threads() if self.training.tuned.critics.product is torch.bmm else "numpy"
+        self.used += [way] * count
+        self.time += count * self.costs[way]
+
+    def mostly(self, owed=1000, robots_can_wait=True):
+        """The way that does nine tenths of the updates in the next minute."""
+        self.used, self.pacing.transitions, end = [], owed, self.time + 60
+        while self.time < end:
+            self.turns.take(owed, robots_can_wait)
+        (way,) = (way for way in self.costs if self.used.count(way) > 0.9 * len(self.used))
+        return way
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_afterwards():
+    yield
+    torch.set_num_threads(1)
+
+
+def test_the_fastest_way_is_kept_until_the_load_changes(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006, "numpy": 0.0095})
+    assert machine.mostly() == 2
+    machine.costs[2] = 0.1
+    assert machine.mostly() == 1
+    machine.costs["numpy"] = 0.005
+    assert machine.mostly() == "numpy"
+
+
+@pytest.mark.parametrize(("threads", "state"), [(None, {"robots_can_wait": False}), (None, {"owed": 10}), (1, {})])
+def test_the_cores_of_robots_that_need_them_are_not_even_tried(monkeypatch, threads, state):
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.001, "numpy": 0.01}, threads)
+    assert machine.mostly(**state) == 1 and 2 not in machine.used
