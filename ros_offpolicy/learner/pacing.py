@@ -4,6 +4,8 @@ import math
 
 _LEAD_UPDATES = 128
 _LEAST_WINDOW, _MOST_LEAD = 8, 4096
+_ROOMY_WINDOW = 24
+"""A simulator asks for more at half of its window, so small ones mean many messages. This is worth thrice the lead."""
 
 
 class Pacing:
@@ -55,4 +57,5 @@ class Pacing:
         lead = min(_MOST_LEAD, _LEAD_UPDATES / self.ratio) if self.ratio else _MOST_LEAD
         end = self.learning_starts if self.transitions < self.learning_starts else self.total
         to_go = math.ceil((min(end, self.total) - self.transitions) / simulators)
-        return max(0, min(to_go, max(_LEAST_WINDOW, int(lead / simulators))))
+        share = lead / simulators
+        return max(0, min(to_go, int(max(_LEAST_WINDOW, share, min(3 * share, _ROOMY_WINDOW)))))

@@ -24,6 +24,8 @@ from ros_offpolicy.learner.status import Watch
 from ros_offpolicy.ros import parameters, services, topics
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
+_SECONDS_PER_ROBOT = 0.0025
+"""Each poll holds up training, so a large fleet's messages are gathered for longer."""
 _STATUS_SECONDS = 0.5
 _LEAST_LINGER, _MOST_LINGER = 0.5, 11.0
 
@@ -138,7 +140,8 @@ class LearnerNode:
         try:
             while self._serving:
                 busy = self._received or intake.releases.offers or (intake.pacing.owed() and not self._controls.paused)
-                wait = polled + (_BUSY_SECONDS if busy else _IDLE_SECONDS) - time.monotonic()
+                gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(intake.roster.members)))
+                wait = polled + (gathering if busy else _IDLE_SECONDS) - time.monotonic()
                 if wait > 0:
                     executor.spin_once(timeout_sec=wait)
                     continue
