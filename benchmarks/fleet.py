@@ -1,6 +1,7 @@
 """Fleets of real nodes, beside free-running loops and SB3's lock-step. `python -m benchmarks.fleet [NAME...]`
 
 Times come from the environments' own notes. A free-running robot is one whose steps take just their intended time.
+Each case is repeated once for each seed, with new random step times.
 """
 
 import itertools
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import common
-from benchmarks.common import choose, namespace, query, save, start, stop, stored, wait_until
+from benchmarks.common import SEEDS, choose, namespace, query, save, start, stop, stored, wait_until
 from benchmarks.tasks import Timed, read_steps
 
 BASE = {"config": "pendulum", "env": "benchmarks.tasks:Timed", "total_transitions": 10**9}
@@ -31,14 +32,17 @@ def observe(robots, seconds, options, **settings):
                 lambda: query(folder / "run", "SELECT count(*) FROM sessions WHERE transitions > 2") == [(count,)], 600
             )
             time.sleep(2)
-            began = time.monotonic()
+            began, newest = time.monotonic(), "SELECT time, updates FROM policies ORDER BY version DESC LIMIT 1"
+            before = query(folder / "run", newest)[0]
             time.sleep(seconds)
+            passed, updates = np.subtract(query(folder / "run", newest)[0], before)
             sizes = common.memory(job)
         finally:
             stop(job)
         steps = read_steps(folder).values()
         facts = {
             "lost": sum(map(len, steps)) - stored(folder / "run"),
+            "updates_per_second": float(updates / passed),
             "robot_megabytes": max(size for node, size in sizes.items() if node.startswith("robot")),
         }
     return [s[(s[:, 0] > began) & (s[:, 0] < began + seconds)] for s in steps], facts
@@ -84,17 +88,18 @@ def uneven():
 
 def sixteen():
     """Steps of 50 ms, 64x64 networks, one update for each transition."""
-    one, many = (rate(observe(robots, seconds, {"low": 0.05})[0]) for robots, seconds in ((1, 5), (16, 15)))
-    return {"one": one, "sixteen": many, "ratio": many / one}
+    one = rate(observe(1, 5, {"low": 0.05})[0])
+    steps, facts = observe(16, 30, {"low": 0.05})
+    # Robots may run some hundred transitions ahead of the learner, which must not count as speed.
+    ratio = min(rate(steps), facts["updates_per_second"]) / one
+    return {"one": one, "sixteen": rate(steps), "updates_per_second": facts["updates_per_second"], "ratio": ratio}
 
 
 def many():
     """Processes at 10 Hz, with a tenth of an update for each transition."""
-    results = {}
-    for robots in map(int, os.environ.get("ROBOTS", "64").split()):
-        steps, facts = observe(robots, 15, {"low": 0.1}, updates_per_transition=0.1)
-        results[robots] = {"of_free_running": of_free_running(steps), **facts}
-    return results
+    robots = int(os.environ.get("ROBOTS", 64))
+    steps, facts = observe(robots, 15, {"low": 0.1}, updates_per_transition=0.1)
+    return {"robots": robots, "of_free_running": of_free_running(steps), **facts}
 
 
 def jitter():
@@ -140,4 +145,4 @@ def cpu_ticks(pids):
 if __name__ == "__main__":
     CASES = {case.__name__: case for case in (pair, uneven, sixteen, many, jitter, intake)}
     for case in choose(CASES):
-        save(f"fleet_{case}", CASES[case]())
+        save(f"fleet_{case}", [CASES[case]() for _ in SEEDS])

@@ -35,16 +35,20 @@ def updates(library, algorithm, width, seed, count):
     return count / (time.perf_counter() - started)
 
 
-def whole_run(library, seed, transitions, threads):
-    """The mean return, and the seconds that scoring took, which are not part of the run."""
+def score(model):
+    """The mean return of whatever has SB3's `predict`, always on the same 200 episodes."""
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
+    return float(evaluate_policy(model, make_vec_env("Pendulum-v1", 20, 1000), 200)[0])
+
+
+def whole_run(library, seed, transitions, threads):
+    """The mean return, and the seconds that scoring took, which are not part of the run."""
     model = make(library, "sac", 256, seed, envs=4, gradient_steps=-1 if library == "sb3" else 4, threads=threads)
     model.learn(transitions)
     started = time.perf_counter()
-    score = evaluate_policy(model, make_vec_env("Pendulum-v1", 20, 1000), 200)[0]
-    return float(score), time.perf_counter() - started
+    return score(model), time.perf_counter() - started
 
 
 def predict():

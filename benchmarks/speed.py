@@ -12,7 +12,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from benchmarks.common import RESULTS, ROOT, SEEDS, choose, evaluate, save, train
+from benchmarks.common import RESULTS, ROOT, SEEDS, choose, save, train
+from benchmarks.peers import score
 from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
 from ros_offpolicy.core.loading import with_overrides
@@ -72,7 +73,7 @@ def updates():
     """On one core, with a batch of 256, in float32. The median of the seeds."""
     os.sched_setaffinity(0, {max(CORES)})
     results = {}
-    for algorithm, width, count in (("sac", 256, 200), ("sac", 64, 800), ("droq", 256, 200)):
+    for algorithm, width, count in (("sac", 256, 400), ("sac", 64, 1000), ("droq", 256, 400)):
         rates = {"ours": [], "sbx": [], **({"sb3": []} if algorithm == "sac" else {})}
         for seed in SEEDS:
             for name, found in rates.items():
@@ -99,13 +100,21 @@ def plot(results):
     figure.savefig(RESULTS / "updates.png")
 
 
+class Predicting:
+    def __init__(self, path):
+        self._policy = Policy.load(path)
+
+    def predict(self, observations, **_):
+        return np.array([self._policy(observation) for observation in observations]), None
+
+
 def whole_run():
     """From the command to its exit, on all cores. SB3 gets the thread count that a short trial finds better."""
 
     def timed(library, seed, transitions, threads):
         started = time.perf_counter()
-        score, scoring = peer("whole_run", library, seed, transitions, threads)
-        return {"seconds": time.perf_counter() - started - scoring, "mean_return": score}
+        mean_return, scoring = peer("whole_run", library, seed, transitions, threads)
+        return {"seconds": time.perf_counter() - started - scoring, "mean_return": mean_return}
 
     threads = min((1, len(CORES)), key=lambda count: timed("sb3", 0, 500, count)["seconds"])
     results = {"sb3_threads": threads, "ours": [], "sb3": [], "sbx": []}
@@ -113,9 +122,8 @@ def whole_run():
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
             train(Path(folder), {"env": "Pendulum-v1", "robots": 4, "total_transitions": 10_000, "seed": seed})
-            results["ours"].append(
-                {"seconds": time.perf_counter() - started, "mean_return": evaluate(folder, 200)["mean_return"]}
-            )
+            seconds = time.perf_counter() - started
+            results["ours"].append({"seconds": seconds, "mean_return": score(Predicting(f"{folder}/policy.onnx"))})
         for library in ("sb3", "sbx"):
             results[library].append(timed(library, seed, 10_000, threads))
     return results
