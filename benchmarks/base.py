@@ -14,6 +14,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from benchmarks.common import RESULTS, ROOT, choose, evaluate, namespace, save, 
 from benchmarks.direct_base import subgoals
 from ros_offpolicy import Policy, read_transitions
 from ros_offpolicy.core.loading import read_config
+from ros_offpolicy.envs import navigation
 
 TICK_SECONDS = 0.025  # as in the shipped config: 5 ticks a second, at 8 times real time
 TIME_LIMIT = 420
@@ -55,8 +57,8 @@ def deployed(policy, episodes=100):
     remote.node.create_subscription(Odometry, f"/{space}/odom", odoms.append, NEWEST)
     reset = remote.node.create_client(Trigger, f"/{space}/reset")
 
-    def docked():
-        return odoms and math.hypot(odoms[-1].pose.pose.position.x, odoms[-1].pose.pose.position.y) < 0.25
+    def latest():
+        return SimpleNamespace(messages={"odom": odoms[-1], "scan": scans[-1]})
 
     try:
         assert remote.wait(lambda: reset.service_is_ready() and scans and odoms, 60)
@@ -64,8 +66,8 @@ def deployed(policy, episodes=100):
             assert remote.wait(reset.call_async(Trigger.Request()).done)
             del scans[:], odoms[:]
             remote.wait(lambda: len(scans) > 1 and len(odoms) > 1)
-            remote.wait(lambda: docked() or min(scans[-1].ranges) < 0.17 or len(odoms) > 200, 60)
-            successes += bool(docked())
+            remote.wait(lambda: navigation.ended(latest()) or len(odoms) > 200, 60)
+            successes += navigation.docked(latest())
     finally:
         node.terminate()
         node.wait()

@@ -72,16 +72,16 @@ def stop(*jobs):
     return [job.wait(90) for job in jobs]
 
 
-def query(run_dir, sql):
+def query(run_dir, sql, *values):
     """No rows, while there is no journal yet."""
     uri = f"{(Path(run_dir) / 'journal.db').as_uri()}?mode=ro"
     with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
-        return db.execute(sql).fetchall()
+        return db.execute(sql, values).fetchall()
     return []
 
 
-def stored(run_dir):
-    return sum(row[0] for row in query(run_dir, "SELECT transitions FROM sessions"))
+def stored(run_dir, robot="%"):
+    return sum(row[0] for row in query(run_dir, "SELECT transitions FROM sessions WHERE robot LIKE ?", robot))
 
 
 def wait_until(condition, seconds=300):
@@ -92,10 +92,14 @@ def wait_until(condition, seconds=300):
         time.sleep(0.2)
 
 
+def nodes(job):
+    return [int(pid) for pid in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()]
+
+
 def memory(job):
     """The resident megabytes of each of a job's nodes, by its last argument."""
     sizes = {}
-    for pid in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
+    for pid in nodes(job):
         name = Path(f"/proc/{pid}/cmdline").read_text().strip("\0").split("\0")[-1]
         sizes[name] = round(
             int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6, 1

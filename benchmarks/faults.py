@@ -57,7 +57,7 @@ def kills(folder, count=50):
     for _ in range(count):
         time.sleep(chance.uniform(0.5, 5))
         name = chance.choice(list(jobs))
-        killed |= set(map(int, Path(f"/proc/{jobs[name].pid}/task/{jobs[name].pid}/children").read_text().split()))
+        killed |= set(common.nodes(jobs[name]))
         os.killpg(jobs[name].pid, signal.SIGKILL)
         jobs[name].wait()
         victims["learner" if name == "learner" else "robot"] += 1

@@ -1,7 +1,7 @@
 """Fleets of real nodes, beside free-running loops and SB3's lock-step. `python -m benchmarks.fleet [NAME...]`
 
 Times come from the environments' own notes. A free-running robot is one whose steps take just their intended time.
-Each case is repeated once for each seed, with new random step times.
+Each case is repeated SEEDS times. Step times are not seeded.
 """
 
 import itertools
@@ -99,7 +99,8 @@ def many():
     """Processes at 10 Hz, with a tenth of an update for each transition."""
     robots = int(os.environ.get("ROBOTS", 64))
     steps, facts = observe(robots, 15, {"low": 0.1}, updates_per_transition=0.1)
-    return {"robots": robots, "of_free_running": of_free_running(steps), **facts}
+    learned_from = facts["updates_per_second"] / robots  # of the one update a second that each robot is owed
+    return {"robots": robots, "of_free_running": min(of_free_running(steps), learned_from), **facts}
 
 
 def jitter():
@@ -130,7 +131,7 @@ def intake():
             per_second = (stored(run_dir) - before) / (time.monotonic() - started)
             common.run("control", "pause", "robot_0", f"namespace:={space}")
             time.sleep(3)
-            nodes = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
+            nodes = common.nodes(job)
             ticks = [cpu_ticks(nodes), time.sleep(5) or cpu_ticks(nodes)]
         finally:
             stop(job)

@@ -9,6 +9,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import gymnasium
 
+from ros_offpolicy.core.errors import Failure, SettingsError
+
 if TYPE_CHECKING:
     from ros_offpolicy.envs.horizon import VariableHorizon
     from ros_offpolicy.learner.dataset import read_transitions
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
     from ros_offpolicy.ros.env import RosEnv
 
 __version__ = "0.1.0"
-__all__ = ["Policy", "RosEnv", "VariableHorizon", "read_transitions"]
+__all__ = ["Failure", "Policy", "RosEnv", "SettingsError", "VariableHorizon", "read_transitions"]
 
 _MODULES = {
     "Policy": "robot.policy",

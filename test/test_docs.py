@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from std_msgs.msg import Float64
 
+from ros_offpolicy.cli.control import ACTIONS
 from ros_offpolicy.cli.main import parser
 from ros_offpolicy.core.loading import load_settings, parse_arguments
 
@@ -56,6 +57,7 @@ def test_every_command_is_understood():
     for command in COMMANDS:
         words = parser().parse_known_args(command)[1]
         assert not [word for word in words if word.startswith("--")]
+        assert command[0] != "control" or words[0] in ACTIONS
         assert load_settings(parse_arguments(word for word in words if ":=" in word))
 
 

@@ -27,7 +27,7 @@ _SERVICES = (
     "discard-last",
     "checkpoint",
 )
-_PARAMETERS = ("pin", "unpin", "set", "load")
+ACTIONS = (*_SERVICES, "pin", "unpin", "set", "load")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -35,8 +35,8 @@ def main(arguments: argparse.Namespace) -> None:
     where = {key: changes.pop(key) for key in ("config", "namespace", "robot") if key in changes}
     settings = load_settings(where)
     action, *names = arguments.words or [""]
-    if arguments.command == "control" and action not in (choices := _SERVICES + _PARAMETERS):
-        raise SettingsError(f"give one of the actions {', '.join(choices)}{suggest(action, choices)}")
+    if arguments.command == "control" and action not in ACTIONS:
+        raise SettingsError(f"give one of the actions {', '.join(ACTIONS)}{suggest(action, ACTIONS)}")
     if bool(changes) != (action == "set"):
         raise SettingsError(
             f"{arguments.command} takes only config, namespace and robot; `control set` needs KEY:=VALUE"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.loading import load_settings, to_yaml
+from ros_offpolicy.core.loading import load_settings, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, Settings, flatten
 from ros_offpolicy.learner.folder import RunFolder
@@ -68,8 +68,8 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     folder = RunFolder(settings)
     if folder.live_changes and {"config", "env"} & set(overrides):
         kept = {name: value for name, value in folder.live_changes.items() if name not in overrides}
-        settings = load_settings(kept | overrides)
         log.info(f"keeping what was changed during the run: {kept}")
+        settings = with_overrides(settings.dump(), settings.with_strangers_remote(kept))
     robots = settings.local_robots() if job == "train" else []
     for robot in robots or list(settings.groups())[:1]:
         settings.require_env(robot)

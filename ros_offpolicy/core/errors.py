@@ -11,7 +11,7 @@ class Failure(Exception):
 
 
 class SettingsError(Failure):
-    """The job cannot work as it was asked for."""
+    """The job cannot work as it was asked for: a setting, or a file that one names, is wrong."""
 
     status = 2
 

@@ -130,7 +130,7 @@ class Settings(RobotOptions):
         None, description="For `deploy`: a policy file, or `learner` to follow a live one. Live."
     )
     dry_run: bool = Field(False, description="For `deploy`: compute actions but command nothing.")
-    log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes.")
+    log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes' ROS loggers.")
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
@@ -213,13 +213,17 @@ class Settings(RobotOptions):
 
     def groups(self) -> dict[str, str]:
         """Each robot's name, and the name of its group."""
-        groups: dict[str, str] = {}
-        for key, group in self.robots.items():
-            if group.count is None:
-                groups[key] = key
-            for i in range(group.count or 0):
-                groups.setdefault(f"{key}_{i}", key)
-        return groups
+        return _members(self.robots)
+
+    def replay_shares(self) -> dict[str, tuple[str, float | None]]:
+        """For each robot that has a share, or else is in a group that has one: that entry's name, and the share."""
+        sharing = {key: group for key, group in self.robots.items() if group.replay_share is not None}
+        return {name: (key, sharing[key].replay_share) for name, key in _members(sharing).items()}
+
+    def with_strangers_remote(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """A robot that joined by itself gets an entry with its share. That must not make `train` start it."""
+        named = {name.split(".")[1] for name in changes if name.startswith("robots.")}
+        return changes | {f"robots.{robot}.remote": True for robot in named - {*self.robots, *self.groups()}}
 
     def options(self, robot: str | None) -> Group:
         """The shared options with those of the robot's group over them. Any other name gets the shared ones."""
@@ -253,6 +257,17 @@ class Settings(RobotOptions):
             if block.get("topic_namespace") is not None:
                 block["topic_namespace"] = f"/{block['topic_namespace']}"
         return values
+
+
+def _members(entries: dict[str, Group]) -> dict[str, str]:
+    """Each robot, with its own entry if it has one, else its group's."""
+    members: dict[str, str] = {}
+    for key, group in entries.items():
+        if group.count is None:
+            members[key] = key
+        for i in range(group.count or 0):
+            members.setdefault(f"{key}_{i}", key)
+    return members
 
 
 def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

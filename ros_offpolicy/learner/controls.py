@@ -29,7 +29,7 @@ class Controls:
     def live(self) -> dict[str, Any]:
         """The settings that can change, with their values now."""
         settings = self._intake.settings
-        own = dict.fromkeys([*settings.groups(), *self._intake.roster.members])
+        own = dict.fromkeys([*settings.groups(), *(robot for robot, _ in self._intake.ledger.sessions)])
         own |= {name: group.replay_share for name, group in settings.robots.items()}
         shares = {f"robots.{name}.replay_share": share for name, share in own.items()}
         return {
@@ -42,20 +42,16 @@ class Controls:
     def change(self, name: str, value: Any) -> None:
         """Set a live setting, which a resumed run keeps. A negative `replay_share` removes a robot's share."""
         settings = self._intake.settings
-        changes = {name: value}
-        if name.startswith("robots."):
-            if isinstance(value, int | float) and value < 0:
-                changes[name] = None
-            if (robot := name.split(".")[1]) not in (*settings.robots, *settings.groups()):
-                changes[f"robots.{robot}.remote"] = True  # it joined by itself, so a resumed run must not start it
-        changed = with_overrides(settings.dump(), changes)
+        if name.startswith("robots.") and isinstance(value, int | float) and value < 0:
+            value = None
+        changed = with_overrides(settings.dump(), settings.with_strangers_remote({name: value}))
         if name == "pinned_policy":
             self._intake.releases.pin(changed.pinned_policy)
         self._intake.change_ratio(changed.updates_per_transition)
         for key in ("updates_per_transition", "pinned_policy", "robots", "demonstrations"):
             setattr(settings, key, getattr(changed, key))
         self.shares_changed = True
-        self._folder.live_changes |= changes
+        self._folder.live_changes[name] = value
         self.store_settings()
 
     def store_settings(self) -> None:

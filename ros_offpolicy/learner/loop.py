@@ -54,7 +54,7 @@ class LearningLoop:
                 if collected and (not owed or pacing.starved or intake.ending != "total_transitions"):
                     break
                 if owed and not (pacing.starved or controls.paused):
-                    self._turns.take(owed, robots_can_wait=not intake.roster.has_real_time)
+                    self._turns.take(owed, robots_can_wait=intake.roster.all_can_wait)
                 else:
                     intake.news.wait(0.1)
                 now = time.monotonic()

@@ -4,8 +4,8 @@ import math
 
 _LEAD_UPDATES = 128
 _LEAST_WINDOW, _MOST_LEAD = 8, 4096
-_ROOMY_WINDOW = 24
-"""A simulator asks for more at half of its window, so small ones mean many messages. This is worth thrice the lead."""
+_FEW, _ROOMY_WINDOW = 4, 24
+"""A simulator asks for more at half of its window. In a fleet, fewer messages are worth up to thrice the lead."""
 
 
 class Pacing:
@@ -58,4 +58,5 @@ class Pacing:
         end = self.learning_starts if self.transitions < self.learning_starts else self.total
         to_go = math.ceil((min(end, self.total) - self.transitions) / simulators)
         share = lead / simulators
-        return max(0, min(to_go, int(max(_LEAST_WINDOW, share, min(3 * share, _ROOMY_WINDOW)))))
+        roomy = min(3 * share, _ROOMY_WINDOW) if simulators > _FEW else 0
+        return max(0, min(to_go, int(max(_LEAST_WINDOW, share, roomy))))

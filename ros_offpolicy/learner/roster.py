@@ -54,7 +54,8 @@ class Roster:
     def __init__(self, settings: Settings, run: str, spaces: Spaces | None) -> None:
         self.spaces = spaces
         self.members: dict[str, Member] = {}
-        self.has_real_time = False
+        self.all_can_wait = True
+        """No robot has been real-time, or had a ROS world that moves on while it decides."""
         self._settings, self._run = settings, run
 
     def connected(self, now: float) -> dict[str, Member]:
@@ -87,7 +88,7 @@ class Roster:
             raise Refusal("a gated robot needs evaluation.pass_return on the learner")
         self._check_spaces(report.hello)
         log.info(f"{report.robot} {'returned' if member else 'joined'}")
-        self.has_real_time |= report.hello.real_time
+        self.all_can_wait &= not (report.hello.real_time or report.hello.spaces["interface"])
         member = self.members[report.robot] = Member(report.hello, report, now)
         return member
 

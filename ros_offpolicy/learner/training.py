@@ -70,7 +70,7 @@ class Training:
 
     def apply_shares(self) -> None:
         settings, lanes = self.settings, self.replay.lanes
-        self._groups = settings.groups()
+        self._shares = settings.replay_shares()
         self._shown_share = settings.demonstrations.replay_share
         if not settings.demonstrations.runs:
             # Overrides come unplanned: they must not squeeze out other robots, nor fill batches with a few samples.
@@ -152,8 +152,7 @@ class Training:
 
     def _share_of(self, lane: str) -> tuple[str, float | None]:
         robot = lane.removesuffix(OVERRIDES)
-        group = self._groups.get(robot, "")
-        share = self.settings.robots[group].replay_share if group else None
+        group, share = self._shares.get(robot, ("", None))
         if robot == DEMONSTRATIONS or (lane != robot and share != 0):
             return DEMONSTRATIONS, self._shown_share
         return group, share

@@ -20,7 +20,7 @@ from ros_offpolicy.learner.training import MOST_THREADS, Training
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
 """Turns are short, so that new data and a stop are never kept waiting."""
-_TRIALS = 5
+_TRIALS = 6
 _FIRST_PAUSE, _LONGEST_PAUSE = 4.0, 32.0
 """Between trials. The pause doubles, because the load changes most while robots are still starting."""
 _CLEAR_GAIN, _HOPELESS = 1.1, 1.5
@@ -67,13 +67,16 @@ class Turns:
         self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[way][-1])))
 
     def _choose(self, ways: list[Way]) -> Way:
+        """A way's trials follow each other, or TD3's actor updates could all fall to one way."""
         seconds = self._seconds
-        bar = _HOPELESS * min(seconds[self._usual], default=math.inf)
-        if untried := [way for way in ways if len(seconds[way]) < _TRIALS and min(seconds[way], default=0) < bar]:
-            return min(untried, key=lambda way: len(seconds[way]))
+        if len(seconds[self._usual]) < _TRIALS:
+            return self._usual
+        usual = statistics.median(seconds[self._usual])
+        for way in ways:
+            if len(seconds[way]) < _TRIALS and min(seconds[way], default=0) < _HOPELESS * usual:
+                return way
         # A stall counts against the others, since threads that fight for a core cause them, but not against the usual.
-        costs = {way: _CLEAR_GAIN * statistics.fmean(seconds[way]) for way in ways}
-        costs[self._usual] = statistics.median(seconds[self._usual])
+        costs = {way: _CLEAR_GAIN * statistics.fmean(seconds[way]) for way in ways} | {self._usual: usual}
         best = min(ways, key=costs.__getitem__)
         if best not in self._announced:
             self._announced.add(best)

@@ -45,7 +45,8 @@ def _pack(observations: Arrays, agent: int) -> bytes:
 class OneAgent:
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self.count = env, 1
-        self.spaces = Spaces.of(env.observation_space, env.action_space, getattr(env.unwrapped, "interface", None))
+        interface = getattr(env.unwrapped, "offpolicy_interface", None)
+        self.spaces = Spaces.of(env.observation_space, env.action_space, interface)
         self.seed: int | None = None
         self.between_episodes = True
         self._now: Arrays = {}

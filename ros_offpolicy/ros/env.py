@@ -53,7 +53,7 @@ class RosEnv(gymnasium.Env):
         place.talks_to_ros, place.autostart = True, own.autostart
         safety.armed = own.autostart and not place.deploying
         self.rate = own.rate
-        self.interface: dict[str, Any] = {"rate": own.rate}
+        self.offpolicy_interface: dict[str, Any] = {"rate": own.rate}
         """What the entries of observations and actions mean. A policy fits only where this is equal."""
         namespace = place.topic_namespace if own.topic_namespace is None else f"/{own.topic_namespace}"
         clock = own.clock_topic if own.use_sim_time else None

@@ -19,7 +19,7 @@ from ros_offpolicy.robot.loop import ActingLoop
 from ros_offpolicy.robot.making import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.ros import parameters, services, topics
+from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import reset_profile
 from ros_offpolicy.ros.spinner import Spinner
 
@@ -34,7 +34,7 @@ def run_robot(settings: Settings, name: str, run: str, signals: Signals, announc
     signal.alarm(_JOIN_SECONDS)
     node = rclpy.create_node(name, namespace=namespace)
     reset_profile()
-    parameters.log_through(node, settings)
+    rosout.log_through(node, settings)
     parameters.declare(node, settings)
     signal.alarm(0)
     safety = Safety()

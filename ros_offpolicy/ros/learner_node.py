@@ -21,7 +21,8 @@ from ros_offpolicy.learner.controls import Controls
 from ros_offpolicy.learner.folder import RunFolder
 from ros_offpolicy.learner.intake import Intake
 from ros_offpolicy.learner.status import Watch
-from ros_offpolicy.ros import parameters, services, topics
+from ros_offpolicy.ros import parameters, rosout, services, topics
+from ros_offpolicy.ros.distributions import stays_on_this_host
 
 _BUSY_SECONDS, _IDLE_SECONDS = 0.02, 0.1
 _SECONDS_PER_ROBOT = 0.0025
@@ -55,7 +56,7 @@ class LearnerNode:
         self._journal = self._folder.open(run)
         self._last_version = self._journal.last_policy()
         self._node = node = rclpy.create_node("learner", namespace=settings.namespace)
-        parameters.log_through(node, settings)
+        rosout.log_through(node, settings)
         self._intake = Intake(settings, self._journal, Transport(node, settings.namespace), time.monotonic)
         self._controls = controls = Controls(self._intake, self._folder)
         self._watch = Watch(self._intake)
@@ -75,6 +76,8 @@ class LearnerNode:
     def run(self, signals: Signals) -> None:
         signals.on_stop(self._controls.stop)
         log.info(f"the run's folder is {self._folder.path}")
+        if not stays_on_this_host():
+            log.info("discovery is not limited to this host, so others may reach this run; see docs/many-machines.md")
         thread = threading.Thread(target=self._serve, name="intake")
         thread.start()
         try:

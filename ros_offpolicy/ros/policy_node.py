@@ -16,7 +16,7 @@ from ros_offpolicy.robot.making import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.ros import parameters, services, topics
+from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.spinner import Spinner
 
 _DONE = TransitionCallbackReturn.SUCCESS
@@ -34,7 +34,7 @@ class PolicyNode(LifecycleNode):
         self._throttle = Throttle()
         self._diagnostics = services.Diagnostics(self)
         safety.armed = self._autostart = False
-        parameters.log_through(self, settings)
+        rosout.log_through(self, settings)
         parameters.Live(self, lambda _, source: self._use(source)).declare({"policy": self._source})
         parameters.declare(self, settings)
         actions = services.safety_actions(safety) | {"arm": self._arm, "disarm": self._disarm}

@@ -99,7 +99,7 @@ class TopicEnv(RosEnv):
         self.observation_space = self._join([reader.space for reader in self._readers], _join_spaces, spaces.Dict)
         self._check_options()
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
-        self.interface |= {
+        self.offpolicy_interface |= {
             "observations": [label for reader in self._readers for label in reader.labels()],
             "actions": self._writer.labels,
         }

@@ -1,6 +1,8 @@
 """From a robot to the journal: resending, refusals, limits, and reading back."""
 
+import contextlib
 import itertools
+import sqlite3
 
 import gymnasium
 import numpy as np
@@ -14,6 +16,7 @@ from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.folder import RunFolder
 from ros_offpolicy.learner.status import Watch
 from ros_offpolicy.robot import link as link_module
+from ros_offpolicy.robot.outbox import Outbox
 
 from support.data import SPACES, record
 from support.network import LEARNER, Network, joined, send
@@ -160,3 +163,25 @@ def test_reading_a_run(net):
         None,
         2,
     )
+
+
+def test_files_of_a_later_release_are_refused_and_left_whole(net):
+    import torch
+
+    from ros_offpolicy.learner.checkpoints import load_checkpoint
+
+    link, run_dir = joined(net), net.folder.path
+    send(link, range(3))
+    net.kill_learner()
+    net.run()
+    net.kill_robot(link)
+    for path in (link.outbox.path, run_dir / "journal.db"):
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            db.execute("PRAGMA user_version = 2")
+    (run_dir / "checkpoints").mkdir()
+    torch.save({"format": 2}, run_dir / "checkpoints/00000001.pt")
+    for opening in (net.start_learner, lambda: load_checkpoint(run_dir), lambda: Outbox(link.outbox.path, "", 1, True)):
+        with pytest.raises(SettingsError, match="has format 2, and this release reads 1; upgrade"):
+            opening()
+    with contextlib.closing(sqlite3.connect(link.outbox.path)) as db:
+        assert db.execute("SELECT count(*) FROM records").fetchone() == (3,)

@@ -4,6 +4,7 @@ import pytest
 
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.learner.controls import Controls
+from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.status import Watch
 
 from support.data import record
@@ -70,3 +71,33 @@ def test_one_robot_of_a_group_can_be_kept_out(tmp_path):
     controls.change("robots.sim_1.replay_share", 0)
     options = [net.settings.options(name) for name in net.settings.local_robots()]
     assert [(robot.replay_share, robot.real_time) for robot in options] == [(None, True), (0, True), (None, True)]
+
+
+def test_a_robot_that_joined_by_itself_can_be_kept_out_and_is_not_started_on_resuming(net):
+    send(joined(net, "stranger"), range(3))
+    net.run()
+    net.kill_learner()
+    net.start_learner()
+    controls = Controls(net.intake, net.folder)
+    assert "robots.stranger.replay_share" in controls.live()
+    controls.change("robots.stranger.replay_share", 0)
+    resume = {"run_dir": net.settings.run_dir, "resume": True}
+    first_command = resume | {"env": net.settings.env}
+    for command in (resume, first_command):
+        resumed = make_plan("train", command).settings
+        assert (resumed.local_robots(), resumed.replay_shares()) == (["robot_0"], {"stranger": ("stranger", 0)})
+    assert make_plan("train", first_command | {"robots": {"stranger": {}}}).settings.local_robots() == ["stranger"]
+
+
+def test_a_live_ratio_wins_over_the_first_configs_gradient_steps(net, tmp_path):
+    (tmp_path / "zoo.yaml").write_text(f"env: {net.settings.env}\nhyperparameters: {{gradient_steps: 8}}")
+    Controls(net.intake, net.folder).change("updates_per_transition", 0.5)
+    command = {"config": str(tmp_path / "zoo.yaml"), "run_dir": net.settings.run_dir, "resume": True}
+    assert make_plan("learner", command).settings.updates_per_transition == 0.5
+
+
+@pytest.mark.parametrize(
+    ("ratio", "simulators", "window"), [(1, 1, 128), (1, 4, 32), (1, 16, 24), (1, 64, 8), (20, 1, 8), (0, 1, 4096)]
+)
+def test_how_far_each_simulator_may_run_ahead(ratio, simulators, window):
+    assert Pacing(ratio, 0, 10**6).window(simulators) == window

@@ -133,6 +133,11 @@ def test_shares_of_a_batch():
     )
 
 
+def test_a_robot_with_options_of_its_own_keeps_its_groups_share_unless_it_has_its_own():
+    robots = {"g_0": {"real_time": True}, "g": {"count": 3, "replay_share": 0.4}, "g_2": {"replay_share": 0}}
+    assert batch_by_robot(robots, {"g_0": 30, "g_1": 10, "g_2": 10, "x": 5}) == pytest.approx([60, 20, 0, 120], abs=1)
+
+
 def test_overrides_are_demonstrations_and_evaluations_stay_out():
     flags = {"human": t.OVERRIDE, "judge": t.EVALUATION, "stopped": t.INTERRUPTED}
     amounts = {"a": 900, "human": 256, "judge": 50, "stopped": 50}

@@ -1,6 +1,7 @@
 """Choosing how to compute updates, on a clock that each update moves by what the test says it costs."""
 
 import os
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,18 +9,20 @@ import torch
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.turns import Turns
 
-from support.data import settings, training_for
+from support.data import SPACES, settings, training_for
+from support.network import joined
 
 
 class Machine:
-    """Two cores, of which the robots leave one."""
+    """Two cores, of which the robots leave `spare`."""
 
-    def __init__(self, monkeypatch, costs, threads=None):
+    def __init__(self, monkeypatch, costs, threads=None, spare=1):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
         self.time, self.costs, self.used, self.pacing = 0.0, costs, [], Pacing(1, 0, 10**9)
         self.training = training_for(settings(**{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
         self.training.settings.threads, self.training.update = threads, self.update
+        torch.set_num_threads(spare)
         self.turns = Turns(self.training, self.pacing, lambda: self.time)
 
     def update(self, count, pacing):
@@ -55,3 +58,17 @@ def test_the_fastest_way_is_kept_until_the_load_changes(monkeypatch):
 def test_the_cores_of_robots_that_need_them_are_not_even_tried(monkeypatch, threads, state):
     machine = Machine(monkeypatch, {1: 0.01, 2: 0.001, "numpy": 0.01}, threads)
     assert machine.mostly(**state) == 1 and 2 not in machine.used
+
+
+def test_short_updates_take_no_core_from_the_robots_and_leave_a_spare_one_if_that_is_faster(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.002, 2: 0.001, "numpy": 0.002})
+    assert machine.mostly() == 1 and 2 not in machine.used
+    assert Machine(monkeypatch, {1: 0.002, 2: 0.003, "numpy": 0.003}, spare=2).mostly() == 1
+
+
+@pytest.mark.parametrize("hello", [{"real_time": True}, {"spaces": replace(SPACES, interface={"rate": 5})}])
+def test_real_time_robots_and_ros_worlds_cannot_wait(net, hello):
+    joined(net, "sim")
+    assert net.intake.roster.all_can_wait
+    joined(net, "other", **hello)
+    assert not net.intake.roster.all_can_wait

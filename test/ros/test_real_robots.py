@@ -24,7 +24,7 @@ TOPICS = "ros_offpolicy/Topics-v0"
 
 def write_policy(path, robot, speed, **changes):
     env = robot.env(**changes)
-    spaces = Spaces.of(env.observation_space, env.action_space, env.unwrapped.interface)
+    spaces = Spaces.of(env.observation_space, env.action_space, env.unwrapped.offpolicy_interface)
     env.close()
     path.write_bytes(constant_policy(spaces, [speed, 0]))
     return path

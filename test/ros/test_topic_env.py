@@ -52,10 +52,12 @@ def test_nothing_moves_until_it_is_armed(robot):
     env = robot.env(autostart=False)
     reset = robot.in_background(env.reset)
     wait_until(lambda: "control arm" in waiting(env))
-    assert robot.commands == []
+    robot.wait_until_heard(env)
+    assert "interrupted" in env.unwrapped.step(np.float32([0.5, 0]))[4]
     assert robot.call("arm").success
     reset()
     drive_until_heard(robot, env)
+    assert set(robot.speeds()) == {0.25}  # commands arrive in order, so an earlier one would be here
 
 
 def test_bounds_and_the_rate_limit_are_what_is_learned_from(robot):
@@ -99,9 +101,10 @@ def test_twist_stamped(robot):
     env = robot.started(action=DRIVE | {"topic": "stamped", "type": "geometry_msgs/msg/TwistStamped"})
     wait_until(lambda: env.step(GO) and heard)
     assert heard[0].twist.linear.x == 0.25 and heard[0].header.stamp.sec > 0
-    assert env.unwrapped.interface["actions"] == DRIVE["fields"]
+    assert env.unwrapped.offpolicy_interface["actions"] == DRIVE["fields"]
 
 
+@pytest.mark.processes
 def test_a_subscriber_of_another_type_is_reported(robot, fleet):
     options = robot.options(action=DRIVE | {"type": "geometry_msgs/msg/TwistStamped"})
     output = fleet.do("check", status=2, env="ros_offpolicy/Topics-v0", env_kwargs=options)
@@ -293,3 +296,28 @@ def test_a_stop_cancels_the_goal(robot):
 def test_wrong_options(robot, changes, message):
     with pytest.raises(SettingsError, match=message):
         robot.env(**changes)
+
+
+def test_the_interface_of_format_1_which_stored_policies_are_compared_with(robot):
+    observations = [
+        SPEED,
+        {"topic": "front/scan", "type": "sensor_msgs/msg/LaserScan", "size": 4, "low": 0, "high": 3},
+        {"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "joints": ["a", "b"]},
+        {"topic": "odom", "type": SPEED["type"], "function": "ros_offpolicy.envs.navigation:dock", "size": 3},
+        {"topic": "rgb", "type": "sensor_msgs/msg/Image", "size": [2, 2], "name": "eye"},
+        {"topic": "depth", "type": "sensor_msgs/msg/Image", "size": [2, 2], "channels": 1, "low": 0, "high": 5},
+    ]
+    action = {"topic": "arm", "type": "trajectory_msgs/msg/JointTrajectory", "joints": ["a"], "low": -1, "high": 1}
+    assert robot.env(observations=observations, action=action).unwrapped.offpolicy_interface == {
+        "rate": 20,
+        "observations": [
+            "odom:twist.twist.linear.x",
+            "scan:ranges",
+            "joint_states:position:a",
+            "joint_states:position:b",
+            "odom:ros_offpolicy.envs.navigation:dock",
+            "eye:image",
+            "depth:image:0.0:5.0",
+        ],
+        "actions": ["positions:a"],
+    }

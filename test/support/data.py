@@ -14,10 +14,22 @@ from ros_offpolicy.robot.recorder import Recorder
 from ros_offpolicy.robot.safety import Safety
 
 SPACES = Spaces.of(gymnasium.spaces.Box(-np.inf, np.inf, (1,)), gymnasium.spaces.Box(-1, 1, (1,)))
+_NEEDED = {"d4pg": {"v_min": -4, "v_max": 0}, "droq": {"policy_delay": 2}}
 
 
 def settings(**values):
     return with_overrides({"env": "support.tasks:Copy"}, values)
+
+
+def small(algorithm, given=None, network=None, **values):
+    base = {
+        "gamma": 0.3,
+        "learning_rate": 3e-3,
+        "batch_size": 64,
+        "policy_kwargs": {"net_arch": [32, 32], **(network or {})},
+    }
+    values.setdefault("env_kwargs", {"discrete": True} if algorithm == "dqn" and "env" not in values else {})
+    return settings(algorithm=algorithm, hyperparameters=base | _NEEDED.get(algorithm, {}) | (given or {}), **values)
 
 
 def agents_for(chosen):
@@ -74,13 +86,19 @@ def update(training, count):
     training.update(count, pacing)
 
 
+def weights(training):
+    import torch
+
+    return torch.cat([value.flatten().float() for value in training.model.policy.state_dict().values()])
+
+
 def policy_file(training, version=1):
     from ros_offpolicy.learner.export import Exporter
 
     return Exporter(training.model, training.normalizer, training.spaces).export(version)
 
 
-def constant_policy(spaces, action, version=1, padding=0):
+def constant_policy(spaces, action, version=1):
     """A policy file that always gives `action`, written by hand as docs/formats.md describes it."""
     import json
 
@@ -88,7 +106,7 @@ def constant_policy(spaces, action, version=1, padding=0):
     from onnx import helper, numpy_helper
 
     size, floats = spaces.observation.shape[0], onnx.TensorProto.FLOAT
-    weights = {"w": np.zeros((size, len(action))), "b": np.array(action), "unused": np.ones(padding // 4 + 1)}
+    weights = {"w": np.zeros((size, len(action))), "b": np.array(action)}
     graph = helper.make_graph(
         [helper.make_node("Gemm", ["observation", "w", "b"], ["action"])],
         "constant",

@@ -4,13 +4,15 @@ import contextlib
 import json
 import os
 import signal
-import sqlite3
 import subprocess
 import sys
 import time
 import uuid
 from pathlib import Path
 
+from benchmarks import common
+
+COUNTER, ENDLESS = "support.tasks:Counter", 10**9
 SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32}
 
 
@@ -83,10 +85,7 @@ class Fleet:
         return self.jobs[-1]
 
     def words(self, **settings):
-        settings = {"namespace": self.namespace, **settings}
-        return [
-            f"{key}:={value if isinstance(value, str | Path) else json.dumps(value)}" for key, value in settings.items()
-        ]
+        return common.words({"namespace": self.namespace, **settings})
 
     def start(self, command, *words, **settings):
         if command in ("train", "learner"):
@@ -105,14 +104,10 @@ class Fleet:
         return json.loads((self.run_dir / "summary.json").read_text())
 
     def query(self, sql, *values):
-        """No rows, while there is no journal yet."""
-        uri = f"{(self.run_dir / 'journal.db').as_uri()}?mode=ro"
-        with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
-            return db.execute(sql, values).fetchall()
-        return []
+        return common.query(self.run_dir, sql, *values)
 
     def stored(self, robot="%"):
-        return sum(row[0] for row in self.query("SELECT transitions FROM sessions WHERE robot LIKE ?", robot))
+        return common.stored(self.run_dir, robot)
 
     def wait_for_more(self, count, robot="%"):
         goal = self.stored(robot) + count

@@ -45,7 +45,7 @@ class RosRobot:
         start_ros()
         self.namespace = f"/r{uuid.uuid4().hex[:8]}"
         self.node = rclpy.create_node("robot", namespace=self.namespace)
-        self.speed, self.resets, self.goals, self.silent, self.heard = 0.0, 0, [], set(), {}
+        self.speed, self.resets, self.goals, self.silent = 0.0, 0, [], set()
         self._sources, self._cleanup = {}, contextlib.ExitStack()
         self.publish("odom", Odometry, self._odom)
         self.publish("reward", Float64, lambda: Float64(data=1.0))
@@ -82,15 +82,18 @@ class RosRobot:
         """An environment that has been reset, and whose commands are sure to be heard."""
         env = self.env(**changes)
         env.reset()
+        self.wait_until_heard(env)
+        return env
+
+    def wait_until_heard(self, env):
         for publisher in env.unwrapped._ros._publishers:
             wait_until(lambda p=publisher: p.get_subscription_count() and self.node.count_publishers(p.topic_name))
-        return env
 
     def publish(self, topic, kind, make, qos=NEWEST):
         self._sources = self._sources | {topic: (self.node.create_publisher(kind, topic, qos), make)}
 
     def listen(self, topic, kind, react=lambda message: None):
-        heard = self.heard[topic] = []
+        heard = []
         self.node.create_subscription(kind, topic, lambda message: (heard.append(message), react(message)), 1000)
         return heard
 

@@ -14,6 +14,8 @@ from gymnasium.vector import SyncVectorEnv
 class Copy(gymnasium.Env):
     """Answer with what you see."""
 
+    interface = "can0"  # an environment's own attributes are its own business
+
     def __init__(self, discrete=False):
         self.observation_space = spaces.Discrete(3, start=5) if discrete else spaces.Box(-1, 1, (1,))
         self.action_space = spaces.Discrete(3, start=5) if discrete else spaces.Box(-1, 1, (1,))
@@ -34,15 +36,9 @@ class Counter(gymnasium.Env):
 
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, seconds=0.0, length=10, size=2, log=None, crash_at=None, nan_at=None, wait_for=None):
+    def __init__(self, seconds=0.0, size=2, log=None, crash_at=None, nan_at=None, wait_for=None):
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
-        self.seconds, self.length, self.crash_at, self.nan_at, self.wait_for = (
-            seconds,
-            length,
-            crash_at,
-            nan_at,
-            wait_for,
-        )
+        self.seconds, self.crash_at, self.nan_at, self.wait_for = seconds, crash_at, nan_at, wait_for
         self.log = log and os.open(Path(log) / f"{os.getpid()}.steps", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.state, self.steps = np.zeros(size, np.float32), 0
         self.state[1] = os.getpid()
@@ -61,7 +57,7 @@ class Counter(gymnasium.Env):
         self.steps += 1
         if self.log:
             os.write(self.log, b".")
-        return self.state, np.nan if self.state[0] == self.nan_at else 1.0, False, self.steps == self.length, {}
+        return self.state, np.nan if self.state[0] == self.nan_at else 1.0, False, self.steps == 10, {}
 
 
 def hangs_once(marker):

@@ -1,0 +1,58 @@
+"""Policy files: loading, scoring and deploying them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ros_offpolicy import Policy
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
+from ros_offpolicy.robot.evaluation import evaluate
+from ros_offpolicy.robot.safety import Safety
+
+from support.data import SPACES, agents_for, constant_policy, settings
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (b"junk", "no usable policy"),
+        (constant_policy(SPACES, [np.nan]), "nan"),
+        (constant_policy(SPACES, [0, 0]), "action space"),
+    ],
+    ids=["junk", "nan", "shape"],
+)
+def test_a_bad_policy_file(model, message):
+    with pytest.raises(SettingsError, match=message):
+        Policy(model)
+
+
+def test_evaluation_gives_each_agent_its_quota():
+    agents = agents_for(settings(env="support.tasks:ladders", env_kwargs={"mode": "NextStep"}))
+    result = evaluate(Policy(constant_policy(agents.spaces, [0.1])), agents, 10)
+    assert (result["mean_return"], result["mean_ticks"], result["success_rate"]) == (2.5, 4.0, None)
+
+
+def test_deployment_neither_resets_a_real_robot_nor_stops_at_a_time_limit():
+    wrappers = [{"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 2}}]
+    agents, safety = (
+        agents_for(settings(env="support.tasks:Ladder", hyperparameters={"env_wrapper": wrappers})),
+        Safety(),
+    )
+    lift_time_limits(agents.env)
+    deployment = Deployment(safety)
+    deployment.agents, deployment.policy = agents, Policy(constant_policy(agents.spaces, [0.1]))
+    step = agents.step
+    agents.step = lambda chosen: (deployment.steps == 19 and safety.close(), step(chosen))[1]
+    deployment.run()
+    assert (agents.env.unwrapped.resets, agents.env.unwrapped.state[0]) == (1, 20)
+
+
+def test_acting_imports_no_torch():
+    modules = "cli.nodes", "cli.launcher", "cli.evaluate", "ros.environment_node", "ros.policy_node", "ros.topic_env"
+    code = f"import sys, {', '.join(f'ros_offpolicy.{name}' for name in modules)}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "onnxruntime" in loaded
+    assert not {"torch", "stable_baselines3"} & set(loaded)
