@@ -20,8 +20,9 @@ from ros_offpolicy.learner.training import MOST_THREADS, Training
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
 """Turns are short, so that new data and a stop are never kept waiting."""
-_TRIALS = 6
-_FIRST_PAUSE, _LONGEST_PAUSE = 4.0, 32.0
+_LEAST_TRIALS, _TRIALS, _REMEMBERED = 3, 8, 24
+"""In turns. The first few on more threads are slow, until the kernel has spread those over the cores."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 4.0, 16.0
 """Between trials. The pause doubles, because the load changes most while robots are still starting."""
 _CLEAR_GAIN, _HOPELESS = 1.1, 1.5
 _WORTH_SHARING = 0.004
@@ -43,7 +44,7 @@ class Turns:
         if training.tuned and Way(1) in self._modest and os.environ.get("OPENBLAS_NUM_THREADS") == "1":
             self._modest.append(Way(1, "numpy"))
         self._greedy = Way(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else usual
-        self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_TRIALS))
+        self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         """Of one update, in each way's latest turns."""
         self._pause, self._next_trials = _FIRST_PAUSE, -math.inf
         self._count, self._announced = 1, {usual}
@@ -68,17 +69,15 @@ class Turns:
 
     def _choose(self, ways: list[Way]) -> Way:
         """A way's trials follow each other, or TD3's actor updates could all fall to one way."""
-        seconds = self._seconds
-        if len(seconds[self._usual]) < _TRIALS:
-            return self._usual
-        usual = statistics.median(seconds[self._usual])
+        costs: dict[Way, float] = {}
         for way in ways:
-            if len(seconds[way]) < _TRIALS and min(seconds[way], default=0) < _HOPELESS * usual:
+            seconds = self._seconds[way]
+            hopeless = len(seconds) >= _LEAST_TRIALS and min(seconds) > _HOPELESS * costs.get(self._usual, math.inf)
+            if len(seconds) < _TRIALS and not hopeless:
                 return way
-        # A stall counts against the others, since threads that fight for a core cause them, but not against the usual.
-        costs = {way: _CLEAR_GAIN * statistics.fmean(seconds[way]) for way in ways} | {self._usual: usual}
+            costs[way] = statistics.median(seconds) * (1 if way == self._usual else _CLEAR_GAIN)
         best = min(ways, key=costs.__getitem__)
-        if best not in self._announced:
+        if best not in self._announced and len(self._seconds[best]) == _REMEMBERED:
             self._announced.add(best)
-            log.info(f"updates were timed as fastest with {best.blas}'s matrix products on {best.threads} of the cores")
+            log.info(f"updates are fastest now with {best.blas}'s matrix products, on {best.threads} of the cores")
         return best
