@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import gymnasium
@@ -39,7 +40,7 @@ def peer(function, *arguments):
     return json.loads(subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 
-def filled(robots=1, transitions=2000, **values):
+def filled(robots=1, transitions=2000, reward=None, **values):
     settings = with_overrides({"env": "Pendulum-v1", "threads": 1}, values)
     configure_torch(settings)
     training, random = Training(settings, SPACES), np.random.default_rng(0)
@@ -52,13 +53,16 @@ def filled(robots=1, transitions=2000, **values):
         rows["reward"],
     ):
         column[:] = random.uniform(-1, 1, column.shape)
+    if reward is not None:
+        rows["reward"] = reward
     for robot in range(robots):
         training.absorb(Arrival(f"r{robot}", robot, transition.Transitions(rows, {}), np.arange(len(rows)), None))
     return training
 
 
-def our_updates(algorithm, width, seed, count):
-    training = filled(algorithm=algorithm, seed=seed, **{"hyperparameters.policy_kwargs.net_arch": [width, width]})
+def our_updates(algorithm, width, seed, count, bfloat16):
+    network = {"hyperparameters.policy_kwargs.net_arch": [width, width]}
+    training = filled(algorithm=algorithm, seed=seed, bfloat16=bfloat16, **network)
     turns = Turns(training, Pacing(1, 0, 10**6))
     warm = time.perf_counter() + 1  # as the peers get a warm-up; it includes timing each way
     while time.perf_counter() < warm:
@@ -70,15 +74,17 @@ def our_updates(algorithm, width, seed, count):
 
 
 def updates():
-    """On one core, with a batch of 256, in float32. The median of the seeds."""
+    """On one core, with a batch of 256. The median of the seeds. `ours` has the default settings."""
     os.sched_setaffinity(0, {max(CORES)})
     results = {}
     for algorithm, width, count in (("sac", 256, 400), ("sac", 64, 1000), ("droq", 256, 400)):
-        rates = {"ours": [], "sbx": [], **({"sb3": []} if algorithm == "sac" else {})}
+        rates = defaultdict(list)
         for seed in SEEDS:
-            for name, found in rates.items():
-                arguments = algorithm, width, seed, count
-                found.append(our_updates(*arguments) if name == "ours" else peer("updates", name, *arguments))
+            arguments = algorithm, width, seed, count
+            for name in ("ours", "float32") if width == 256 else ("ours",):
+                rates[name].append(our_updates(*arguments, bfloat16=name == "ours"))
+            for name in ("sbx", "sb3") if algorithm == "sac" else ("sbx",):
+                rates[name].append(peer("updates", name, *arguments))
         results[f"{algorithm} {width}x{width}"] = {name: statistics.median(found) for name, found in rates.items()}
     os.sched_setaffinity(0, CORES)
     plot(results)
@@ -88,13 +94,14 @@ def updates():
 def plot(results):
     from matplotlib.figure import Figure
 
-    figure = Figure((10, 2), dpi=110, layout="constrained")
-    names = {"ours": "ros_offpolicy", "sbx": "SBX", "sb3": "SB3"}
+    figure = Figure((10, 2.3), dpi=110, layout="constrained")
+    names = {"ours": "ros_offpolicy", "float32": "in float32 only", "sbx": "SBX", "sb3": "SB3"}
     for axes, (title, rates) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
-        bars = axes.barh([names[name] for name in rates], rates.values(), color=["#0072b2", "#aaaaaa", "#aaaaaa"])
+        colors = [{"ours": "#0072b2", "float32": "#56b4e9"}.get(name, "#aaaaaa") for name in rates]
+        bars = axes.barh([names[name] for name in rates], rates.values(), color=colors)
         axes.bar_label(bars, fmt="%.0f", padding=3)
         axes.set(title=title.upper().replace("X", "x").replace("DROQ", "DroQ"), xticks=[], xlabel="updates a second")
-        axes.set(xlim=(0, 1.2 * max(rates.values())), ylim=(2.6, -0.6))
+        axes.set(xlim=(0, 1.2 * max(rates.values())), ylim=(3.6, -0.6))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     RESULTS.mkdir(exist_ok=True)
     figure.savefig(RESULTS / "updates.png")

@@ -1,4 +1,4 @@
-"""Environments that take real time, and keep their own count of what they did."""
+"""Environments for the benchmarks."""
 
 import os
 import time
@@ -28,6 +28,10 @@ class Timed(gymnasium.Wrapper):
         if self._log:
             os.write(self._log, np.float64([time.monotonic(), seconds, *result[0]]).tobytes())
         return result
+
+
+def scaled_pendulum(scale):
+    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda reward: scale * reward)
 
 
 def read_steps(folder):

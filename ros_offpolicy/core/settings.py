@@ -110,6 +110,7 @@ class Settings(RobotOptions):
     tuned_update: bool = Field(
         True, description="Use the faster update where it applies. False forces SB3's `train()`."
     )
+    bfloat16: bool = Field(True, description="Let that update round its widest products, if the CPU has bfloat16.")
     initial_policy: str | None = Field(None, description="An SB3 zip whose weights to start from.")
     demonstrations: Demonstrations = Field(default_factory=Demonstrations, description="See below.")
     evaluation: Evaluation = Field(default_factory=Evaluation, description="See below.")

@@ -61,11 +61,13 @@ class Training:
         )
         torch.manual_seed(settings.seed + self.updates)
         self._obstacle = obstacle(settings, model)
-        self.tuned = None if self._obstacle else tune(model)
+        self.tuned = None if self._obstacle else tune(settings, model)
         self.apply_shares()
 
     def describe(self) -> str:
         how = f"the general update, because {self._obstacle}" if self._obstacle else "the tuned update for plain MLPs"
+        if self.tuned and self.tuned.rounds:
+            how += ", its widest products in bfloat16"
         return f"{self.settings.algorithm} on {self.model.device}, with {how}"
 
     def apply_shares(self) -> None:

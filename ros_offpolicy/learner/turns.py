@@ -41,7 +41,8 @@ class Turns:
         free = training.model.device.type == "cpu" and not training.settings.threads
         self._modest = [usual, Way(1)] if free else [usual]
         # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
-        if training.tuned and Way(1) in self._modest and os.environ.get("OPENBLAS_NUM_THREADS") == "1":
+        single = Way(1) in self._modest and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+        if single and training.tuned and not training.tuned.rounds:
             self._modest.append(Way(1, "numpy"))
         self._greedy = Way(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else usual
         self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+from ros_offpolicy.learner import tuned
+
 from support.data import small, training_for, update, weights
 
 
@@ -48,3 +50,32 @@ def test_the_tuned_dropout_drops_its_share_and_its_gradient_is_right():
     assert (critics._tape[1][2][0] == 0).float().mean() == pytest.approx(0.2, abs=0.01)
     slope = (outputs[1] - outputs[0]).sum(0) / 2e-3
     assert (critics.action_gradient(torch.ones_like(outputs[0]), 1) - slope).abs().median() < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("cpu", "wanted", "widths", "used"),
+    [
+        (True, True, [192, 192], True),
+        (False, True, [192, 192], False),
+        (True, False, [192, 192], False),
+        (True, True, [192, 64], False),
+        (True, True, [192], False),
+    ],
+)
+def test_bfloat16_is_used_only_where_it_is_wanted_and_pays(monkeypatch, cpu, wanted, widths, used):
+    monkeypatch.setattr(tuned, "has_bfloat16", lambda: cpu)
+    training = training_for(small("sac", network={"net_arch": widths}, bfloat16=wanted))
+    assert ("bfloat16" in training.describe()) == used
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "droq", "td3"])
+def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm):
+    monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
+    given, network, gradients = {"learning_rate": 1e-12, "batch_size": 256}, {"net_arch": [192, 200, 192]}, []
+    for wanted in (False, True):
+        training = training_for(small(algorithm, given, network, bfloat16=wanted))
+        update(training, 20 if algorithm == "droq" else 2)
+        gradients.append([flat.gradient for flat in training.tuned.learned[:2]])
+        assert weights(training).dtype is torch.float32
+    for exact, rounded in zip(*gradients, strict=True):
+        assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()

@@ -32,5 +32,14 @@ def obstacle(settings: Settings, model: Any) -> str | None:
     return next((reason for reason, applies in reasons.items() if applies), None)
 
 
-def tune(model: Any) -> TunedUpdate:
-    return TunedTD3(model) if hasattr(model, "actor_target") else TunedSAC(model)
+def has_bfloat16() -> bool:
+    """Without these instructions torch emulates it, up to ten times slower than float32."""
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
+
+
+def tune(settings: Settings, model: Any) -> TunedUpdate:
+    tuned = TunedTD3(model) if hasattr(model, "actor_target") else TunedSAC(model)
+    if settings.bfloat16 and has_bfloat16():
+        for stack in tuned.stacks:
+            stack.use_bfloat16()
+    return tuned

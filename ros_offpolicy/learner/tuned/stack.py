@@ -15,6 +15,8 @@ _NARROW = 32
 """BLAS is several times slower at a product with few columns than at its transpose."""
 _WIDE = 128
 """From this width on, leaving out half of a product's rows saves more than picking them costs."""
+_WORTH_ROUNDING = 192
+"""From this width on, a bfloat16 product saves more than converting its operands costs."""
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
@@ -58,19 +60,29 @@ class Stack:
             self._layers.append(Layer(*(values for values, _ in parts)))
             self._gradients.append(Layer(*(gradient for _, gradient in parts)))
         self._first = [Layer(layer.weight[:1], layer.bias[:1]) for layer in self._layers]
-        self._tape: list[tuple[Layer, Tensor, Any]] = []
+        self._tape: list[tuple[Tensor, Tensor, Any]] = []
+        self.rounded: list[int] = []
+        """The layers whose products are in bfloat16."""
+
+    def use_bfloat16(self) -> None:
+        """Only between wide hidden layers. Observations, values and the stored weights are never rounded."""
+        between = enumerate(self._layers[1:-1], 1)
+        self.rounded = [i for i, layer in between if min(layer.weight.shape[1:]) >= _WORTH_ROUNDING]
 
     def forward(self, inputs: Tensor, first_only: bool = False) -> Tensor:
         *hidden, last = self._first if first_only else self._layers
         x, norm = inputs.expand(len(last.weight), -1, -1), None
         self._tape = []
-        for layer in hidden:
-            self._tape.append((layer, x, norm))
-            x = self.product(x, layer.weight.mT).add_(layer.bias)
+        for i, layer in enumerate(hidden):
+            weight = layer.weight
+            if i in self.rounded:
+                weight, x = weight.bfloat16(), x.bfloat16()
+            self._tape.append((weight, x, norm))
+            x = self._multiply(x, weight.mT).add_(layer.bias)
             if layer.gain is not None:
                 x, norm = self._drop_and_normalize(x, layer)
             x.relu_()
-        self._tape.append((last, x, norm))
+        self._tape.append((last.weight, x, norm))
         return torch.bmm(last.weight, x.mT).mT + last.bias
 
     def backward(self, gradient: Tensor, rows: int | None = None) -> None:
@@ -82,7 +94,7 @@ class Stack:
 
         `sparse` says that each row's gradient is 0 in all networks but one, as after a minimum.
         """
-        weight = self._tape[0][0].weight[:, :, -actions:].mT
+        weight = self._tape[0][0][:, :, -actions:].mT
         if not sparse or weight.shape[2] < _WIDE:
             return torch.bmm(weight, self._backward(gradient, _ALL, _ALL, False).mT).sum(0).T
         result = gradient.new_zeros(gradient.shape[1], actions)
@@ -93,21 +105,27 @@ class Stack:
 
     def _backward(self, g: Tensor, networks: slice, rows: slice | Tensor, learning: bool) -> Tensor:
         for i in reversed(range(len(self._tape))):
-            (layer, x, norm), out = self._tape[i], self._gradients[i]
+            (weight, x, norm), out = self._tape[i], self._gradients[i]
             x = x[networks, rows] if isinstance(rows, slice) else x[networks.start].index_select(0, rows)[None]
+            if learning:
+                torch.sum(g, 1, keepdim=True, out=out.bias)
+            g, product = (g.bfloat16(), torch.bmm) if i in self.rounded else (g, self.product)
             if learning:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)
                 else:
-                    self.product(g.mT, x, out=out.weight)
-                torch.sum(g, 1, keepdim=True, out=out.bias)
+                    self._multiply(g.mT, x, out.weight)
             if i:
-                weight = layer.weight[networks]
-                g = g * weight if g.shape[2] == 1 else self.product(g, weight)
-                _relu_backward(g, x, 0, grad_input=g)
+                g = g * weight[networks] if g.shape[2] == 1 else product(g, weight[networks])
+                g = _relu_backward(g, x, 0, grad_input=g).float()
                 if norm:
                     g = self._through_norm(g, norm, i - 1, learning)
         return g
+
+    def _multiply(self, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+        if a.dtype is torch.float32:
+            return self.product(a, b, out=out)
+        return torch.bmm(a, b).float() if out is None else out.copy_(torch.bmm(a, b))
 
     def _drop_and_normalize(self, x: Tensor, layer: Any) -> tuple[Tensor, Any]:
         # A Poisson number of random places drops each independently, at a hundredth of the cost of a whole mask.

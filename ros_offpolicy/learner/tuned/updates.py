@@ -57,6 +57,10 @@ class TunedUpdate:
         self.critics.flat.step(self.rate)
         self.losses["critic_loss"] = lambda: weight * errors.square().sum() / len(pairs)
 
+    @property
+    def rounds(self) -> bool:
+        return any(stack.rounded for stack in self.stacks)
+
     def use_blas(self, name: str) -> None:
         for stack in self.stacks:
             stack.product = PRODUCTS[name]
