@@ -23,18 +23,22 @@ def mean_return(settings, seed, bfloat16):
         return evaluate(folder, 200)["mean_return"]
 
 
-def learned_value(seed, bfloat16):
-    """With a reward of 10 for every step. Any bias of an update is summed a thousand times over.
+def final_value(seed, bfloat16):
+    """Critics that start at a value of 1,000 go on with a gamma of 0.999, which sums up any bias of an update.
 
-    Exact updates would reach 10,000 * (1 - exp(-1)), which is 6,321.
+    Both precisions get the same weights, batches and noise, so their values should stay together.
     """
-    given = {"gamma": 0.999, "tau": 0.05, "ent_coef": 0.01}
-    training, values = filled(reward=10, seed=seed, bfloat16=bfloat16, hyperparameters=given), []
-    for _ in range(200):
+    start = filled(1, 50_000, 1000, seed=seed, bfloat16=False, hyperparameters={"gamma": 1e-6, "learning_rate": 3e-3})
+    for _ in range(15):
+        start.update(100, Pacing(1, 0, 1))
+    given = {"gamma": 0.999, "tau": 0.02, "ent_coef": 0.001}
+    training = filled(1, 50_000, 1, seed=seed, bfloat16=bfloat16, hyperparameters=given)
+    training.model.policy.load_state_dict(start.model.policy.state_dict())
+    training.model.critic_target.load_state_dict(start.model.critic.state_dict())
+    for _ in range(60):
         training.update(100, Pacing(1, 0, 1))
-        batch = training.feed.sample(256)
-        values.append(torch.cat(training.model.critic(batch.observations, batch.actions)).mean().item())
-    return values[19::20]
+    batch = training.feed.sample(2048)
+    return torch.cat(training.model.critic(batch.observations, batch.actions)).mean().item()
 
 
 LARGE = {"env": "benchmarks.tasks:scaled_pendulum", "env_kwargs.scale": 100, "hyperparameters.gamma": 0.999}
@@ -42,7 +46,7 @@ CASES = {
     "pendulum": (partial(mean_return, {"env": "Pendulum-v1"}), 5),
     "reacher": (partial(mean_return, {"env": "Reacher-v5"}), 3),
     "large_rewards": (partial(mean_return, LARGE), 3),
-    "known_value": (learned_value, 1),
+    "large_values": (final_value, 2),
 }
 
 if __name__ == "__main__":

@@ -68,10 +68,11 @@ def test_bfloat16_is_used_only_where_it_is_wanted_and_pays(monkeypatch, cpu, wan
     assert ("bfloat16" in training.describe()) == used
 
 
-@pytest.mark.parametrize("algorithm", ["sac", "droq", "td3"])
-def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm):
+@pytest.mark.parametrize(("algorithm", "gamma"), [("sac", 0.99), ("sac", 0.999), ("droq", 0.999), ("td3", 0.99)])
+def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm, gamma):
     monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
-    given, network, gradients = {"learning_rate": 1e-12, "batch_size": 256}, {"net_arch": [192, 200, 192]}, []
+    given = {"learning_rate": 1e-12, "batch_size": 256, "gamma": gamma}
+    network, gradients = {"net_arch": [192, 200, 192]}, []
     for wanted in (False, True):
         training = training_for(small(algorithm, given, network, bfloat16=wanted))
         update(training, 20 if algorithm == "droq" else 2)
@@ -79,3 +80,12 @@ def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm):
         assert weights(training).dtype is torch.float32
     for exact, rounded in zip(*gradients, strict=True):
         assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+@pytest.mark.parametrize(("gamma", "rounded"), [(0.99, True), (0.999, False)])
+def test_values_are_not_rounded_at_a_high_gamma(monkeypatch, algorithm, gamma, rounded):
+    monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
+    training = training_for(small(algorithm, {"gamma": gamma}, {"net_arch": [192, 192]}))
+    update(training, 1)
+    assert any(x.dtype is torch.bfloat16 for _, x, _ in training.tuned.targets._tape) == rounded

@@ -69,13 +69,14 @@ class Stack:
         between = enumerate(self._layers[1:-1], 1)
         self.rounded = [i for i, layer in between if min(layer.weight.shape[1:]) >= _WORTH_ROUNDING]
 
-    def forward(self, inputs: Tensor, first_only: bool = False) -> Tensor:
+    def forward(self, inputs: Tensor, first_only: bool = False, exact: bool = False) -> Tensor:
+        """`exact` keeps this pass in float32. A backward pass after it is still rounded."""
         *hidden, last = self._first if first_only else self._layers
         x, norm = inputs.expand(len(last.weight), -1, -1), None
         self._tape = []
         for i, layer in enumerate(hidden):
             weight = layer.weight
-            if i in self.rounded:
+            if i in self.rounded and not exact:
                 weight, x = weight.bfloat16(), x.bfloat16()
             self._tape.append((weight, x, norm))
             x = self._multiply(x, weight.mT).add_(layer.bias)
@@ -109,7 +110,9 @@ class Stack:
             x = x[networks, rows] if isinstance(rows, slice) else x[networks.start].index_select(0, rows)[None]
             if learning:
                 torch.sum(g, 1, keepdim=True, out=out.bias)
-            g, product = (g.bfloat16(), torch.bmm) if i in self.rounded else (g, self.product)
+            product = self.product
+            if i in self.rounded:
+                g, x, weight, product = g.bfloat16(), x.bfloat16(), weight.bfloat16(), torch.bmm
             if learning:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)

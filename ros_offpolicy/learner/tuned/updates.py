@@ -11,6 +11,9 @@ from ros_offpolicy.learner.tuned.flat import Flat
 from ros_offpolicy.learner.tuned.stack import PRODUCTS, Stack
 
 _SQUASH_EPSILON = 1e-6
+_FAR_SIGHTED = 0.992
+"""Above this discount, values are computed in float32. The minimum of two critics turns rounding noise into a bias,
+and bootstrapping multiplies that by 1 / (1 - discount)."""
 
 
 class TunedUpdate:
@@ -20,7 +23,7 @@ class TunedUpdate:
         self.targets = Stack(model.critic_target.q_networks)
         self.stacks = [actor, self.critics, self.targets]
         self.learned = [actor.flat, self.critics.flat]
-        self.rate = 0.0
+        self.rate, self._exact = 0.0, True
         self.losses: dict[str, Any] = {}
         """Functions that give the latest losses. Only those of a call's last update are ever computed."""
 
@@ -29,6 +32,7 @@ class TunedUpdate:
         model = self.model
         self.rate = model.lr_schedule(model._current_progress_remaining)
         batch = model.replay_buffer.sample(batch_size, batches=gradient_steps)
+        self._exact = bool(batch.discounts.mean() > _FAR_SIGHTED)
         before, after = (
             model.actor.extract_features(x, model.actor.features_extractor)
             for x in (batch.observations, batch.next_observations)
@@ -50,9 +54,12 @@ class TunedUpdate:
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         raise NotImplementedError
 
+    def _next_value(self, after: Tensor, actions: Tensor) -> Tensor:
+        return self.targets.forward(torch.cat([after, actions], 1), exact=self._exact).amin(0)
+
     def _fit_critics(self, pairs: Tensor, target: Tensor, weight: float) -> None:
         """One step on `weight` times the sum of the critics' mean squared errors."""
-        errors = self.critics.forward(pairs).sub_(target)
+        errors = self.critics.forward(pairs, exact=self._exact).sub_(target)
         self.critics.backward(errors * (2 * weight / len(pairs)))
         self.critics.flat.step(self.rate)
         self.losses["critic_loss"] = lambda: weight * errors.square().sum() / len(pairs)
@@ -99,7 +106,7 @@ class TunedSAC(TunedUpdate):
         surprise = padded.log().add_(log_std).addcmul_(noise, noise, value=0.5).sum(1, keepdim=True)
         surprise += 0.5 * width * math.log(2 * math.pi)
 
-        next_q = self.targets.forward(torch.cat([after, actions[-size:]], 1)).amin(0)
+        next_q = self._next_value(after, actions[-size:])
         self._fit_critics(pairs, torch.addcmul(rewards, discounts, next_q.add_(surprise[-size:], alpha=alpha)), 0.5)
         self.targets.flat.values.lerp_(self.critics.flat.values, model.tau)
         self.losses["ent_coef"] = lambda: alpha
@@ -137,7 +144,7 @@ class TunedTD3(TunedUpdate):
         noise = torch.empty(size, width).normal_(0, model.target_policy_noise)
         noise.clamp_(-model.target_noise_clip, model.target_noise_clip)
         next_actions = noise.add_(self._actor_target.forward(after)[0].tanh_()).clamp_(-1, 1)
-        next_q = self.targets.forward(torch.cat([after, next_actions], 1)).amin(0)
+        next_q = self._next_value(after, next_actions)
         self._fit_critics(pairs, torch.addcmul(rewards, discounts, next_q), 1.0)
         if model._n_updates % model.policy_delay:
             return
