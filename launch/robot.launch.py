@@ -2,7 +2,7 @@
 
 from launch import LaunchDescription
 
-from ros_offpolicy.cli.launch_description import describe
+from ros_offpolicy_launch import describe
 
 
 def generate_launch_description() -> LaunchDescription:

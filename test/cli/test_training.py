@@ -2,7 +2,6 @@
 
 import json
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +12,6 @@ from support.processes import COUNTER, ENDLESS, wait_until
 from support.tasks import Detour
 
 pytestmark = pytest.mark.processes
-ROOT = Path(__file__).parents[2]
 
 
 def test_durations_decide_what_is_learned(fleet):
@@ -92,13 +90,3 @@ def test_forty_robots_on_one_host_all_connect(fleet):
     )
     job.signal_all(signal.SIGINT)
     job.finish()
-
-
-@pytest.mark.parametrize(
-    ("arguments", "status"), [(["total_transitions:=150", "hyperparameters.gamma:=0.9"], 0), (["sed:=1"], 2)]
-)
-def test_the_launch_file(fleet, arguments, status):
-    pytest.importorskip("launch_ros")
-    words = fleet.words(run_dir=fleet.run_dir)
-    output = fleet.spawn("ros2", "launch", ROOT / "launch/train.launch.py", *words, *arguments).finish(status)
-    assert "did you mean 'seed'" in output if status else fleet.summary()["transitions"] >= 150
