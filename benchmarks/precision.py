@@ -1,6 +1,6 @@
 """What default SAC learns in bfloat16, beside float32. `python -m benchmarks.precision [NAME...]`
 
-The two run at the same time, each learner on one thread.
+The two run at the same time, each learner on one thread. `reacher` needs `pip install "gymnasium[mujoco]"`.
 """
 
 import sys
