@@ -1,6 +1,7 @@
 """The acting loop of a robot in training: observe, decide, act, hand the transition over."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -36,12 +37,18 @@ class ActingLoop:
         agents.seed = seed = self._settings.robot_seed(link.name, link.reply.starts)
         explorer = Explorer(agents.spaces, agents.count, seed + 2**31)
         policy, holds = link.policy, self._safety.holds
+        played: Counter[int] = Counter()
         while self._wait_for_turn():
             if holds != self._safety.holds and link.hello.real_time and not self._talks_to_ros:
                 self._abandon_episodes()  # the world has moved on since the last observation
             holds = self._safety.holds
-            if agents.between_episodes or self._role != "evaluator":
+            if self._role != "evaluator":
                 policy = link.policy
+            elif agents.between_episodes:
+                # Every policy gets the same episodes, or the best one would be the luckiest.
+                policy = link.policy
+                agents.seed = self._settings.robot_seed(link.name, played[policy.version])
+                played[policy.version] += 1
             try:
                 observations = agents.observe()
             except Interrupted:

@@ -105,6 +105,10 @@ def test_evaluation_gating_and_what_comes_out_of_a_run(fleet):
     assert set(data["policy"][data["robot"] == "lab"]) <= passed
     assert fleet.summary()["transitions"] == (data["robot"] != "judge").sum()
     assert Policy.load(fleet.run_dir / "best.onnx").version in passed
+    starts = data["evaluation"] & (data["step"] == 0)
+    judged = [version for (version,) in fleet.query("SELECT policy FROM evaluations")]
+    episodes = {tuple(data["observation"][starts & (data["policy"] == version)][:5, 0]) for version in judged}
+    assert [len(set(firsts)) for firsts in episodes] == [5], "each policy gets the same five episodes"
 
     fleet.do("report", fleet.run_dir, "--output", "pictures/run.png")
     assert (fleet.folder / "pictures/run.png").read_bytes().startswith(b"\x89PNG")
