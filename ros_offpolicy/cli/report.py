@@ -50,7 +50,7 @@ class Run:
             )
             self.episode_robots = np.array([row[0] for row in episodes])
             self.episodes = np.array([row[1:] for row in episodes]).reshape(-1, 3)
-            self.evaluations = _columns(journal, "evaluations", "transitions", "time", "mean_return")
+            self.evaluations = _columns(journal, "evaluations", "transitions", "time", "mean_return", "policy")
             self.policies = _columns(journal, "policies", "version", "time", "transitions", "updates")
             self.sampled = _actions(journal, "t.id % ? = 0", last // _SAMPLES + 1)
             self.middle = _actions(
@@ -95,9 +95,9 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
     for run, robot, colour, label in _series(runs):
         episodes = run.episodes[run.episode_robots == robot] if robot and len(run.episodes) else run.episodes
         if len(episodes):
-            axes.plot(
-                episodes[:, column], episodes[:, 2], ".", color=colour, alpha=min(0.3, 60 / len(episodes)), ms=4, mew=0
-            )
+            # The few worst episodes would set the scale.
+            dots = episodes[episodes[:, 2] >= np.percentile(run.episodes[:, 2], 2, method="lower")]
+            axes.plot(dots[:, column], dots[:, 2], ".", color=colour, alpha=min(0.3, 60 / len(episodes)), ms=4, mew=0)
             axes.plot(
                 *_smooth(episodes[:, column], episodes[:, 2], 15 if robot else 25), color=colour, lw=1.4, label=label
             )
@@ -111,6 +111,10 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
         if len(evaluations):
             axes.plot(
                 evaluations[:, column], evaluations[:, 2], "D", color="#222222", mfc="white", ms=5, label="evaluation"
+            )
+            best = max(evaluations, key=lambda row: tuple(row[2:]))
+            axes.plot(
+                best[column], best[2], "*", color="#222222", mfc="gold", ms=13, label=f"best: policy {best[3]:.0f}"
             )
     axes.set(title=f"Return against {('transitions', 'time')[column]}", xlabel=("transitions", "seconds")[column])
 
@@ -132,7 +136,7 @@ def _timeline(axes: Any, run: Run) -> None:
         axes.broken_barh(bars, (lane - 0.36, 0.72), facecolors=[to_rgba(colour), to_rgba(colour, 0.5)], lw=0)
     axes.set_yticks(range(len(robots)), robots)
     axes.set(xlim=(start, start + span), ylim=(len(robots) - 0.5, -0.5), xlabel="seconds")
-    axes.set_title(f"Each robot's actions, halfway through {run.name}")
+    axes.set_title(f"Each robot's actions, in alternating shades, halfway through {run.name}")
     axes.grid(False)
 
 
