@@ -55,7 +55,7 @@ def main(arguments: argparse.Namespace) -> None:
             node, values = _parameters(action, names, changes)
             refusals = {key: remote.set(node, key, value) for key, value in values.items()}
     for name in (name for name, reason in refusals.items() if not reason):
-        print(f"{name}: done" if action in _SERVICES else f"{name} is now {values[name]}")
+        print(f"{name}: done" if action in (*_SERVICES, "unpin") else f"{name} is now {values[name]}")
     if any(refusals.values()):
         raise Failure("; ".join(f"{name}: {reason}" for name, reason in refusals.items() if reason))
 

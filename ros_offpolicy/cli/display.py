@@ -34,7 +34,7 @@ def _headline(status: Status) -> str:
     parts = [
         f"{status.state}: {status.transitions}/{status.total_transitions} transitions",
         f"{status.updates} updates ({status.update_rate:.0f}/s, {status.updates_owed} owed)",
-        f"policy {status.policy}",
+        f"policy {status.policy}" if status.policy else "no policy yet",
     ]
     if status.pinned_policy:
         parts.append(f"pinned to {status.pinned_policy}")

@@ -4,9 +4,8 @@ import argparse
 import contextlib
 import json
 import sys
-from pathlib import Path
 
-from ros_offpolicy.cli.plan import beside, forget_simulator, refuse_deployment_options
+from ros_offpolicy.cli.plan import beside, forget_simulator, policy_file, refuse_deployment_options
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.settings import flatten
@@ -26,12 +25,8 @@ def main(arguments: argparse.Namespace) -> None:
         raise SettingsError("say what to evaluate: one run's folder, or one policy file")
     if not isinstance(episodes, int) or episodes < 1:
         raise SettingsError(f"episodes must be a whole number above 0, not {episodes}")
-    path = Path(targets[0]).expanduser()
-    run = path if path.is_dir() else None
-    path = run / "policy.onnx" if run else path
-    settings = load_settings(overrides, beside(str(path)))
-    if run and settings.pinned_policy:
-        path = run / f"policies/{settings.pinned_policy}.onnx"
+    path = policy_file(targets[0], overrides)
+    settings = load_settings(overrides, beside(path))
     policy = Policy.load(path)
     refuse_deployment_options(settings)
     if "config" not in overrides and any(key.endswith("topic_namespace") for key in flatten(overrides)):
@@ -51,4 +46,4 @@ def main(arguments: argparse.Namespace) -> None:
                 result = evaluate(policy, agents, episodes)
             except Interrupted:
                 return
-    print(json.dumps({"policy": str(path), **result}, indent=2))
+    print(json.dumps({"policy": path, **result}, indent=2))

@@ -124,8 +124,23 @@ def beside(policy: str) -> str | None:
     return str(config) if config.is_file() else None
 
 
+def policy_file(target: str, overrides: dict[str, Any]) -> str:
+    """A run's folder stands for its pinned policy, or else its newest."""
+    path = Path(target).expanduser()
+    if path.is_dir():
+        given = {key: value for key, value in overrides.items() if key == "pinned_policy"}
+        pinned = load_settings(given, beside(str(path / "policy.onnx"))).pinned_policy
+        path /= f"policies/{pinned}.onnx" if pinned else "policy.onnx"
+    if not path.exists():
+        raise SettingsError(f"there is no policy file {path}")
+    return str(path)
+
+
 def deployment_settings(overrides: dict[str, Any]) -> Settings:
     policy = overrides.get("policy")
+    if policy and policy != FOLLOW:
+        policy = policy_file(policy, overrides)
+        overrides = overrides | {"policy": policy}
     inherited = beside(policy) if policy and policy != FOLLOW and not {"config", "env"} & set(overrides) else None
     settings = load_settings(overrides, inherited)
     if not settings.policy:

@@ -19,7 +19,10 @@ def resolve(name: str, setting: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except Exception as error:
-        raise SettingsError(f"{setting}: cannot import '{name}': {type(error).__name__}: {error}") from error
+        cause = f"{type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            cause += f"; it is neither installed nor in the current folder, {os.getcwd()}"
+        raise SettingsError(f"{setting}: cannot import '{name}': {cause}") from error
 
 
 @contextlib.contextmanager

@@ -128,7 +128,7 @@ class Settings(RobotOptions):
     restarts: Count = Field(3, ge=0, description="Times that a crashed simulator is started again.")
     robot: RobotName | None = Field(None, description="The robot to run, deploy on, evaluate or check.")
     policy: str | None = Field(
-        None, description="For `deploy`: a policy file, or `learner` to follow a live one. Live."
+        None, description="For `deploy`: a policy file, a run's folder, or `learner` to follow a live one. Live."
     )
     dry_run: bool = Field(False, description="For `deploy`: compute actions but command nothing.")
     log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes' ROS loggers.")
@@ -245,9 +245,9 @@ class Settings(RobotOptions):
             raise SettingsError("env is required: give env:=ID, or config:=FILE with an `env` in it")
         return env
 
-    def robot_seed(self, robot: str, starts: int = 0) -> int:
-        """A seed of the robot's own, new each time that it starts again in a run."""
-        return int.from_bytes(hashlib.sha256(f"{self.seed}/{robot}/{starts}".encode()).digest()[:4], "little") >> 1
+    def robot_seed(self, robot: str, number: int = 0) -> int:
+        """A seed of the robot's own. `number` counts its starts in a run, or the episodes of an evaluation."""
+        return int.from_bytes(hashlib.sha256(f"{self.seed}/{robot}/{number}".encode()).digest()[:4], "little") >> 1
 
     def dump(self) -> dict[str, Any]:
         """Plain values that validate to these settings again."""

@@ -24,8 +24,27 @@ def test_what_would_move_a_robot_by_surprise_is_refused(job, settings, message):
 
 def test_a_deployment_inherits_neither_the_simulator_nor_its_arming(tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(load_settings({"config": "base_velocity"}).dump()))
+    (tmp_path / "policy.onnx").touch()
     options = make_plan("deploy", {"policy": str(tmp_path / "policy.onnx")}).settings.options(None)
     assert options.env_kwargs["rate"] and not {"simulator", "autostart"} & set(options.env_kwargs)
+
+
+@pytest.mark.parametrize(
+    ("pinned", "given", "expected"),
+    [
+        (0, {}, "policy.onnx"),
+        (7, {}, "policies/7.onnx"),
+        (7, {"config": "pendulum"}, "policies/7.onnx"),
+        (7, {"pinned_policy": 0}, "policy.onnx"),
+    ],
+)
+def test_deploying_a_folder_follows_its_pin(tmp_path, pinned, given, expected):
+    (tmp_path / "config.yaml").write_text(f"env: Pendulum-v1\npinned_policy: {pinned}")
+    with pytest.raises(SettingsError, match=f"no policy file .*{expected}"):
+        make_plan("deploy", {"policy": str(tmp_path)} | given)
+    (tmp_path / "policies").mkdir()
+    (tmp_path / expected).touch()
+    assert make_plan("deploy", {"policy": str(tmp_path)} | given).settings.policy == str(tmp_path / expected)
 
 
 @pytest.mark.parametrize("role", ["collector", "evaluator"])
