@@ -24,15 +24,15 @@ def mean_return(settings, seed, bfloat16):
 
 
 def final_value(seed, bfloat16):
-    """Critics that start at a value of 1,000 go on with a gamma of 0.999, which sums up any bias of an update.
+    """Critics that start at a value of 1,000 go on with rewards that keep it there. Any bias of an update adds up.
 
     Both precisions get the same weights, batches and noise, so their values should stay together.
     """
     start = filled(1, 50_000, 1000, seed=seed, bfloat16=False, hyperparameters={"gamma": 1e-6, "learning_rate": 3e-3})
     for _ in range(15):
         start.update(100, Pacing(1, 0, 1))
-    given = {"gamma": 0.999, "tau": 0.02, "ent_coef": 0.001}
-    training = filled(1, 50_000, 1, seed=seed, bfloat16=bfloat16, hyperparameters=given)
+    given = {"gamma": 0.99, "tau": 0.02, "ent_coef": 0.001}
+    training = filled(1, 50_000, 10, seed=seed, bfloat16=bfloat16, hyperparameters=given)
     training.model.policy.load_state_dict(start.model.policy.state_dict())
     training.model.critic_target.load_state_dict(start.model.critic.state_dict())
     for _ in range(60):
@@ -41,7 +41,7 @@ def final_value(seed, bfloat16):
     return torch.cat(training.model.critic(batch.observations, batch.actions)).mean().item()
 
 
-LARGE = {"env": "benchmarks.tasks:scaled_pendulum", "env_kwargs.scale": 100, "hyperparameters.gamma": 0.999}
+LARGE = {"env": "benchmarks.tasks:scaled_pendulum", "env_kwargs.scale": 100, "total_transitions": 20_000}
 CASES = {
     "pendulum": (partial(mean_return, {"env": "Pendulum-v1"}), 5),
     "reacher": (partial(mean_return, {"env": "Reacher-v5"}), 3),

@@ -68,10 +68,10 @@ def test_bfloat16_is_used_only_where_it_is_wanted_and_pays(monkeypatch, cpu, wan
     assert ("bfloat16" in training.describe()) == used
 
 
-@pytest.mark.parametrize(("algorithm", "gamma"), [("sac", 0.99), ("sac", 0.999), ("droq", 0.999), ("td3", 0.99)])
-def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm, gamma):
+@pytest.mark.parametrize("algorithm", ["sac", "droq", "td3"])
+def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm):
     monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
-    given = {"learning_rate": 1e-12, "batch_size": 256, "gamma": gamma}
+    given = {"learning_rate": 1e-12, "batch_size": 256, "gamma": 0.99}
     network, gradients = {"net_arch": [192, 200, 192]}, []
     for wanted in (False, True):
         training = training_for(small(algorithm, given, network, bfloat16=wanted))
@@ -83,9 +83,12 @@ def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm, 
 
 
 @pytest.mark.parametrize("algorithm", ["sac", "td3"])
-@pytest.mark.parametrize(("gamma", "rounded"), [(0.99, True), (0.999, False)])
-def test_values_are_not_rounded_at_a_high_gamma(monkeypatch, algorithm, gamma, rounded):
+@pytest.mark.parametrize(("gamma", "duration", "rounded"), [(0.99, 1, True), (0.999, 1, False), (0.99, 0.1, False)])
+def test_nothing_is_rounded_at_a_high_discount(monkeypatch, algorithm, gamma, duration, rounded):
     monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
-    training = training_for(small(algorithm, {"gamma": gamma}, {"net_arch": [192, 192]}))
-    update(training, 1)
-    assert any(x.dtype is torch.bfloat16 for _, x, _ in training.tuned.targets._tape) == rounded
+    task, results = {"env": "support.tasks:Ladder", "env_kwargs": {"info": {"duration": duration}}}, []
+    for wanted in (False, True):
+        training = training_for(small(algorithm, {"gamma": gamma}, {"net_arch": [192, 192]}, bfloat16=wanted, **task))
+        update(training, 2)
+        results.append(weights(training))
+    assert torch.equal(*results) != rounded

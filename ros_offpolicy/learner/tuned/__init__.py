@@ -40,6 +40,5 @@ def has_bfloat16() -> bool:
 def tune(settings: Settings, model: Any) -> TunedUpdate:
     tuned = TunedTD3(model) if hasattr(model, "actor_target") else TunedSAC(model)
     if settings.bfloat16 and has_bfloat16():
-        for stack in tuned.stacks:
-            stack.use_bfloat16()
+        tuned.allow_bfloat16(settings.hyperparameters.gamma)
     return tuned

@@ -64,19 +64,18 @@ class Stack:
         self.rounded: list[int] = []
         """The layers whose products are in bfloat16."""
 
-    def use_bfloat16(self) -> None:
+    def use_bfloat16(self, wanted: bool) -> None:
         """Only between wide hidden layers. Observations, values and the stored weights are never rounded."""
         between = enumerate(self._layers[1:-1], 1)
-        self.rounded = [i for i, layer in between if min(layer.weight.shape[1:]) >= _WORTH_ROUNDING]
+        self.rounded = [i for i, layer in between if wanted and min(layer.weight.shape[1:]) >= _WORTH_ROUNDING]
 
-    def forward(self, inputs: Tensor, first_only: bool = False, exact: bool = False) -> Tensor:
-        """`exact` keeps this pass in float32. A backward pass after it is still rounded."""
+    def forward(self, inputs: Tensor, first_only: bool = False) -> Tensor:
         *hidden, last = self._first if first_only else self._layers
         x, norm = inputs.expand(len(last.weight), -1, -1), None
         self._tape = []
         for i, layer in enumerate(hidden):
             weight = layer.weight
-            if i in self.rounded and not exact:
+            if i in self.rounded:
                 weight, x = weight.bfloat16(), x.bfloat16()
             self._tape.append((weight, x, norm))
             x = self._multiply(x, weight.mT).add_(layer.bias)
@@ -112,7 +111,7 @@ class Stack:
                 torch.sum(g, 1, keepdim=True, out=out.bias)
             product = self.product
             if i in self.rounded:
-                g, x, weight, product = g.bfloat16(), x.bfloat16(), weight.bfloat16(), torch.bmm
+                g, product = g.bfloat16(), torch.bmm
             if learning:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)

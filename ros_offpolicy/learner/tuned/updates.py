@@ -12,8 +12,8 @@ from ros_offpolicy.learner.tuned.stack import PRODUCTS, Stack
 
 _SQUASH_EPSILON = 1e-6
 _FAR_SIGHTED = 0.992
-"""Above this discount, values are computed in float32. The minimum of two critics turns rounding noise into a bias,
-and bootstrapping multiplies that by 1 / (1 - discount)."""
+"""Above this discount, nothing is rounded. The minimum of two critics turns rounding noise into a bias, and
+bootstrapping multiplies that by 1 / (1 - discount)."""
 
 
 class TunedUpdate:
@@ -23,7 +23,7 @@ class TunedUpdate:
         self.targets = Stack(model.critic_target.q_networks)
         self.stacks = [actor, self.critics, self.targets]
         self.learned = [actor.flat, self.critics.flat]
-        self.rate, self._exact = 0.0, True
+        self.rate, self._may_round = 0.0, False
         self.losses: dict[str, Any] = {}
         """Functions that give the latest losses. Only those of a call's last update are ever computed."""
 
@@ -32,7 +32,8 @@ class TunedUpdate:
         model = self.model
         self.rate = model.lr_schedule(model._current_progress_remaining)
         batch = model.replay_buffer.sample(batch_size, batches=gradient_steps)
-        self._exact = bool(batch.discounts.mean() > _FAR_SIGHTED)
+        if self._may_round:
+            self._round_at(float(batch.discounts.mean()))  # above gamma, if actions take less than a tick
         before, after = (
             model.actor.extract_features(x, model.actor.features_extractor)
             for x in (batch.observations, batch.next_observations)
@@ -55,14 +56,22 @@ class TunedUpdate:
         raise NotImplementedError
 
     def _next_value(self, after: Tensor, actions: Tensor) -> Tensor:
-        return self.targets.forward(torch.cat([after, actions], 1), exact=self._exact).amin(0)
+        return self.targets.forward(torch.cat([after, actions], 1)).amin(0)
 
     def _fit_critics(self, pairs: Tensor, target: Tensor, weight: float) -> None:
         """One step on `weight` times the sum of the critics' mean squared errors."""
-        errors = self.critics.forward(pairs, exact=self._exact).sub_(target)
+        errors = self.critics.forward(pairs).sub_(target)
         self.critics.backward(errors * (2 * weight / len(pairs)))
         self.critics.flat.step(self.rate)
         self.losses["critic_loss"] = lambda: weight * errors.square().sum() / len(pairs)
+
+    def allow_bfloat16(self, gamma: float) -> None:
+        self._round_at(gamma)
+        self._may_round = self.rounds
+
+    def _round_at(self, discount: float) -> None:
+        for stack in self.stacks:
+            stack.use_bfloat16(discount <= _FAR_SIGHTED)
 
     @property
     def rounds(self) -> bool:
