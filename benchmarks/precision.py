@@ -24,7 +24,7 @@ def mean_return(settings, seed, bfloat16):
 
 
 def final_value(seed, bfloat16):
-    """Critics that start at a value of 1,000 go on with rewards that keep it there. Any bias of an update adds up.
+    """Critics that start at a value of 1,000 go on with a gamma of 0.99, which sums up any bias of an update.
 
     Both precisions get the same weights, batches and noise, so their values should stay together.
     """
