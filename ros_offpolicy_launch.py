@@ -19,7 +19,7 @@ _ABOUT = {
     "env": "A Gymnasium id, or `module:name`: a callable there, or an id it registers.",
     "log_level": "Of the nodes' ROS loggers.",
     "namespace": "The ROS namespace of this run's nodes and topics.",
-    "policy": "For `deploy`: a policy file, or `learner` to follow a live one. Live.",
+    "policy": "For `deploy`: a policy file, a run's folder, or `learner` to follow a live one. Live.",
     "real_time": "Never pause this robot. By default, true for ROS environments.",
     "resume": "Go on with the run in `run_dir`.",
     "robot": "The robot to run, deploy on, evaluate or check.",
