@@ -44,7 +44,7 @@ class BaseWorld:
 
     def reset(self) -> None:
         """New places for the base and the posts. One post is in the way, and the base fits between any two."""
-        start = np.zeros(2)
+        start: np.ndarray = np.zeros(2)
         while np.hypot(*start) < 1.5:
             start = self.random.uniform(-1.6, 1.6, 2)
         taken = [np.zeros(2), start, start / 2 + self.random.uniform(-0.12, 0.12, 2)]

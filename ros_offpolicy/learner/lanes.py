@@ -22,7 +22,8 @@ class Draw(NamedTuple):
 class Lanes:
     def __init__(self, prioritized: bool = False) -> None:
         self.names: dict[str, int] = {}
-        self.sizes, self._heads, self._starts, self._lengths = (np.zeros(0, np.int64) for _ in range(4))
+        empty: list[np.ndarray] = [np.zeros(0, np.int64) for _ in range(4)]
+        self.sizes, self._heads, self._starts, self._lengths = empty
         self._slots = np.zeros(0, np.int32)
         self._priorities = np.zeros(0) if prioritized else None
         self._block_sums = np.zeros(0)
