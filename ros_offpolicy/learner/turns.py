@@ -17,6 +17,7 @@ import torch
 from ros_offpolicy.core.log import log
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.training import MOST_THREADS, Training
+from ros_offpolicy.learner.tuned.products import PRODUCTS
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
 """Turns are short, so that new data and a stop are never kept waiting."""
@@ -39,12 +40,8 @@ class Turns:
         self._training, self._pacing, self._clock = training, pacing, clock
         self._usual = self._in_use = usual = Way(torch.get_num_threads())
         free = training.model.device.type == "cpu" and not training.settings.threads
-        self._modest = [usual, Way(1)] if free else [usual]
-        # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
-        single = Way(1) in self._modest and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
-        if single and training.tuned and not training.tuned.rounds:
-            self._modest.append(Way(1, "numpy"))
-        self._greedy = Way(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else usual
+        self._modest = self._ways(usual.threads) + (self._ways(1) if free else [])
+        self._greedy = self._ways(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else []
         self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         """Of one update, in each way's latest turns."""
         self._pause, self._next_trials = _FIRST_PAUSE, -math.inf
@@ -57,7 +54,7 @@ class Turns:
             self._seconds.clear()
         long = min(self._seconds[self._usual], default=0) > _WORTH_SHARING
         greedy = long and robots_can_wait and self._pacing.behind()
-        way = self._choose([*self._modest, self._greedy] if greedy else self._modest)
+        way = self._choose(self._modest + self._greedy if greedy else self._modest)
         if way != self._in_use:
             self._in_use = way
             torch.set_num_threads(way.threads)
@@ -67,6 +64,13 @@ class Turns:
         self._training.update(count, self._pacing)
         self._seconds[way].append((self._clock() - started) / count)
         self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[way][-1])))
+
+    def _ways(self, threads: int) -> list[Way]:
+        if not self._training.tuned or self._training.tuned.rounds:
+            return [Way(threads)]
+        # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
+        single = threads == 1 and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
+        return [Way(threads, name) for name in PRODUCTS if single or name != "numpy"]
 
     def _choose(self, ways: list[Way]) -> Way:
         """A way's trials follow each other, or TD3's actor updates could all fall to one way."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from ros_offpolicy.learner import tuned
+from ros_offpolicy.learner.tuned.products import PRODUCTS
 
 from support.data import small, training_for, update, weights
 
@@ -18,7 +19,7 @@ from support.data import small, training_for, update, weights
             {"n_critics": 3, "net_arch": [40]},
         ),
         ("sac", {"n_steps": 3, "normalize": True}, {"net_arch": []}),
-        ("sac", {}, {"net_arch": [128, 16]}),
+        ("sac", {}, {"net_arch": [128, 130, 16]}),
         ("droq", {}, {"dropout_rate": 0}),
         ("td3", {}, {}),
         ("ddpg", {}, {}),
@@ -26,7 +27,7 @@ from support.data import small, training_for, update, weights
 )
 def test_the_tuned_update_matches_the_reference(algorithm, given, network):
     given, results = {"gamma": 0.99, "learning_rate": 3e-4} | given, []
-    for blas in (None, "torch", "numpy"):
+    for blas in (None, *PRODUCTS):
         chosen = small(algorithm, given, network, env="ros_offpolicy/SparseReach-v0", tuned_update=bool(blas))
         training, losses = training_for(chosen), []
         assert ("with the tuned" in training.describe()) == bool(blas)

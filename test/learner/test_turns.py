@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.tuned.products import PRODUCTS
 from ros_offpolicy.learner.turns import Turns
 
 from support.data import SPACES, settings, training_for
@@ -20,15 +21,20 @@ class Machine:
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
         self.time, self.costs, self.used, self.pacing = 0.0, costs, [], Pacing(1, 0, 10**9)
+        self.threads = set()
         self.training = training_for(settings(**{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
         self.training.settings.threads, self.training.update = threads, self.update
         torch.set_num_threads(spare)
         self.turns = Turns(self.training, self.pacing, lambda: self.time)
 
     def update(self, count, pacing):
-        way = torch.get_num_threads() if self.training.tuned.critics.product is torch.bmm else "numpy"
+        """`costs` are by threads for torch, and by library and threads for others. Those left out are a bit slower."""
+        (library,) = (name for name, product in PRODUCTS.items() if product is self.training.tuned.critics.product)
+        threads = torch.get_num_threads()
+        way = threads if library == "torch" else (library, threads)
         self.used += [way] * count
-        self.time += count * self.costs[way]
+        self.threads.add(threads)
+        self.time += count * self.costs.get(way, 1.2 * self.costs[threads])
 
     def mostly(self, owed=1000, robots_can_wait=True):
         """The way that does nine tenths of the updates in the next minute."""
@@ -46,24 +52,29 @@ def _one_thread_afterwards():
 
 
 def test_the_fastest_way_is_kept_until_the_load_changes(monkeypatch):
-    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006, "numpy": 0.0095})
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006, ("numpy", 1): 0.0095})
     assert machine.mostly() == 2
     machine.costs[2] = 0.1
     assert machine.mostly() == 1
-    machine.costs["numpy"] = 0.005
-    assert machine.mostly() == "numpy"
+    machine.costs["numpy", 1] = 0.005
+    assert machine.mostly() == ("numpy", 1)
+
+
+def test_another_library_is_tried_on_several_threads_too(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006, ("onednn", 1): 0.007, ("onednn", 2): 0.004})
+    assert machine.mostly() == ("onednn", 2)
 
 
 @pytest.mark.parametrize(("threads", "state"), [(None, {"robots_can_wait": False}), (None, {"owed": 10}), (1, {})])
 def test_the_cores_of_robots_that_need_them_are_not_even_tried(monkeypatch, threads, state):
-    machine = Machine(monkeypatch, {1: 0.01, 2: 0.001, "numpy": 0.01}, threads)
-    assert machine.mostly(**state) == 1 and 2 not in machine.used
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.001}, threads)
+    assert machine.mostly(**state) == 1 and machine.threads == {1}
 
 
 def test_short_updates_take_no_core_from_the_robots_and_leave_a_spare_one_if_that_is_faster(monkeypatch):
-    machine = Machine(monkeypatch, {1: 0.002, 2: 0.001, "numpy": 0.002})
-    assert machine.mostly() == 1 and 2 not in machine.used
-    assert Machine(monkeypatch, {1: 0.002, 2: 0.003, "numpy": 0.003}, spare=2).mostly() == 1
+    machine = Machine(monkeypatch, {1: 0.002, 2: 0.001})
+    assert machine.mostly() == 1 and machine.threads == {1}
+    assert Machine(monkeypatch, {1: 0.002, 2: 0.003}, spare=2).mostly() == 1
 
 
 @pytest.mark.parametrize("hello", [{"real_time": True}, {"spaces": replace(SPACES, interface={"rate": 5})}])

@@ -1,14 +1,14 @@
 """Several ReLU MLPs of one shape, computed as one batched product for each layer."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ros_offpolicy.learner.tuned.flat import Flat
+from ros_offpolicy.learner.tuned.products import PRODUCTS
 
 _ALL = slice(None)
 _NARROW = 32
@@ -19,13 +19,6 @@ _WORTH_ROUNDING = 192
 """From this width on, a bfloat16 product saves more than converting its operands costs."""
 _relu_backward = torch.ops.aten.threshold_backward.grad_input
 _norm_backward = torch.ops.aten.native_layer_norm_backward.default
-
-
-def _numpy_bmm(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-    return torch.from_numpy(np.matmul(a.numpy(), b.numpy(), out=None if out is None else out.numpy()))
-
-
-PRODUCTS: dict[str, Callable[..., Tensor]] = {"torch": torch.bmm, "numpy": _numpy_bmm}
 
 
 class Layer(NamedTuple):
