@@ -7,6 +7,7 @@ import sys
 
 from ros_offpolicy import __version__
 from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.imports import search_current_folder
 from ros_offpolicy.core.loading import parse_arguments
 from ros_offpolicy.core.log import log
@@ -62,6 +63,7 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+@ends_surely
 def main() -> int:
     top = parser()
     arguments, words = top.parse_known_args()

@@ -12,6 +12,7 @@ from typing import Any
 from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, robot_name
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.imports import for_good, require, search_current_folder
 from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.settings import Settings
@@ -95,6 +96,7 @@ def _policy(start: Start) -> None:
     PolicyNode(start.settings("policy", deployment_settings)).run(start.signals)
 
 
+@ends_surely
 def _run(node: Callable[[Start], None]) -> int:
     start = Start()
     try:

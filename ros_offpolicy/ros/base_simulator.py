@@ -17,6 +17,7 @@ from sensor_msgs.msg import LaserScan
 from std_srvs.srv import Trigger
 
 from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.ros.distributions import start_ros
@@ -69,7 +70,8 @@ class BaseSimulator:
         return response
 
 
-def main() -> None:
+@ends_surely
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--speed", type=float, default=1.0, help="simulated seconds in a real one, at most")
     parser.add_argument("--seed", type=int, help="of the episodes; by default they are new each time")
@@ -90,7 +92,8 @@ def main() -> None:
             executor.spin_once(timeout_sec=left)
     simulator.node.destroy_node()
     rclpy.shutdown()
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,6 +3,7 @@
 import importlib
 import importlib.metadata
 import os
+import uuid
 import zlib
 from typing import Any
 
@@ -18,6 +19,7 @@ _PEERS = ("ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _UNPROBED = range(32, 160)
 """On localhost, each process takes the first free participant id and probes only the ids below these."""
+_participant: list[Any] = []
 
 
 def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
@@ -34,6 +36,16 @@ def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
     if not own_profile:
         _use_profile(crowd)
     rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
+    _keep_participant()
+
+
+def _keep_participant() -> None:
+    """DDS deletes it with the last node, which can hang: see `core/exiting.py`. So one empty, hidden node stays."""
+    name = f"_ros_offpolicy_{uuid.uuid4().hex[:8]}"
+    node = rclpy.create_node(name, use_global_arguments=False, enable_rosout=False, start_parameter_services=False)
+    _participant[:] = [node.handle]
+    node.handle.__enter__()  # in use, so only its publishers and services go
+    node.destroy_node()
 
 
 def discovery_variables() -> dict[str, str]:
@@ -60,7 +72,11 @@ def _use_profile(crowd: bool) -> None:
 
 
 def _fast_dds_profile(crowd: bool) -> str:
-    """By default a lost packet is repaired only after up to 3 s."""
+    """By default a lost packet is repaired only after up to 3 s.
+
+    Fast DDS 3 would also ask peers to describe their types. If one is killed before it answers, live nodes can stay
+    undiscovered.
+    """
     period = "heartbeat_period" if _FAST_DDS_3 else "heartbeatPeriod"
     local = os.environ.get(_RANGE) == "LOCALHOST" and not _HUMBLE
     first = 7410 + 250 * int(os.environ.get("ROS_DOMAIN_ID") or 0)
@@ -74,7 +90,12 @@ def _fast_dds_profile(crowd: bool) -> str:
         builtin = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
     return f"""<profiles xmlns="http://www.eprosima.com">
       <participant profile_name="ros_offpolicy" is_default_profile="true">
-        <rtps>{own_id}<builtin>{builtin}</builtin></rtps>
+        <rtps>
+          {own_id}<builtin>{builtin}</builtin>
+          <propertiesPolicy><properties>
+            <property><name>fastdds.type_propagation</name><value>registration_only</value></property>
+          </properties></propertiesPolicy>
+        </rtps>
       </participant>
       <data_writer profile_name="ros_offpolicy_writer" is_default_profile="true">
         <times><{period}><sec>0</sec><nanosec>100000000</nanosec></{period}></times>

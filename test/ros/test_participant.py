@@ -1,0 +1,21 @@
+"""The process's DDS participant."""
+
+import contextlib
+
+from ros_offpolicy.ros.remote import Remote
+
+from support.processes import wait_until
+
+
+def participant_of_a_passing_node():
+    with contextlib.closing(Remote("unused")) as remote:
+
+        def own():
+            found = remote.node.get_publishers_info_by_topic("/parameter_events")
+            return [info for info in found if info.node_name == remote.node.get_name()]
+
+        return list(wait_until(own)[0].endpoint_gid)[:12]
+
+
+def test_it_outlives_the_nodes():
+    assert participant_of_a_passing_node() == participant_of_a_passing_node()
