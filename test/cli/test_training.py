@@ -85,8 +85,7 @@ def test_forty_robots_on_one_host_all_connect(fleet):
     )
     wait_until(
         lambda: fleet.query("SELECT count(DISTINCT robot) FROM sessions WHERE transitions > 0") == [(40,)],
-        250,
-        lambda: job.output,
+        what=lambda: job.output,
     )
     job.signal_all(signal.SIGINT)
     job.finish()

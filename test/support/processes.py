@@ -16,7 +16,8 @@ COUNTER, ENDLESS = "support.tasks:Counter", 10**9
 SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32}
 
 
-def wait_until(condition, seconds=120, what=None):
+def wait_until(condition, seconds=500, what=None):
+    """The deadline is far off because on two slow cores, forty robots take 200 s to start and starve other tests."""
     end = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < end, f"still waiting; {what() if what else ''}"
@@ -39,7 +40,7 @@ class Job:
         assert text in self.output
 
     def finish(self, status=0, tracebacks=False):
-        wait_until(lambda: self.popen.poll() is not None, 200, lambda: self.output)
+        wait_until(lambda: self.popen.poll() is not None, what=lambda: self.output)
         assert self.popen.returncode == status, self.output
         assert tracebacks or "Traceback" not in self.output
         wait_until(lambda: not self.processes(), 30, lambda: f"orphans: {self.processes()}")
