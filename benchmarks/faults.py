@@ -1,4 +1,4 @@
-"""Delivery under faults, with real processes. `python -m benchmarks.faults [kills] [network] [memory]`
+"""Delivery under faults, with real processes. `python -m benchmarks.faults [kills] [stalls] [network] [memory]`
 
 `network` needs root, iproute2 and nftables. It makes three network namespaces that reach nothing but each other.
 """
@@ -73,6 +73,29 @@ def kills(folder, count=50):
         "longest_tail_seconds": max(seconds for _, seconds in tails.values()),
         "mean_return": evaluate(folder / "run", 100, "env:=Pendulum-v1", "env_kwargs:={}")["mean_return"],
     }
+
+
+def stalls(folder, robots=40, seconds=90):
+    """Every node is frozen at random for 0.5 to 3 s, nearly half of the time, as on an overloaded host."""
+    job = start("train", timed(folder, 0.5, total_transitions=ENDLESS, robots=robots))
+    counts, frozen, chance = "SELECT robot, sum(transitions) FROM sessions GROUP BY robot", {}, random.Random(0)
+    wait_until(lambda: sum(count > 0 for _, count in query(folder / "run", counts)) == robots, 600)
+    nodes, end = common.nodes(job), time.monotonic() + seconds
+    while (now := time.monotonic()) < end or frozen:
+        for pid in nodes:
+            if now > frozen.get(pid, now):
+                os.kill(pid, signal.SIGCONT)
+                del frozen[pid]
+            elif pid not in frozen and now < end and chance.random() < 0.05:
+                os.kill(pid, signal.SIGSTOP)
+                frozen[pid] = now + chance.uniform(0.5, 3)
+        time.sleep(0.1)
+    time.sleep(20)
+    before = set(query(folder / "run", counts))
+    time.sleep(10)
+    delivering = len(set(query(folder / "run", counts)) - before)
+    stop(job)
+    return audit(folder)[0] | {"robots": robots, "delivering_afterwards": delivering}
 
 
 @contextlib.contextmanager
@@ -176,7 +199,7 @@ def memory_and_resume(folder):
 
 
 if __name__ == "__main__":
-    CASES = {"kills": kills, "network": network, "memory": memory_and_resume}
+    CASES = {"kills": kills, "stalls": stalls, "network": network, "memory": memory_and_resume}
     for case in choose(CASES):
         with tempfile.TemporaryDirectory() as temporary:
             save(f"faults_{case}", CASES[case](Path(temporary)))

@@ -76,12 +76,17 @@ def _fast_dds_profile(crowd: bool) -> str:
 
     Fast DDS 3 would also ask peers to describe their types. If one is killed before it answers, live nodes can stay
     undiscovered.
+
+    Nodes listen on UDP alone. Fast DDS condemns a shared-memory port whose listener gets no CPU for a second, and
+    sometimes fails to make a new one, which leaves the node deaf for good.
     """
     period = "heartbeat_period" if _FAST_DDS_3 else "heartbeatPeriod"
     local = os.environ.get(_RANGE) == "LOCALHOST" and not _HUMBLE
     first = 7410 + 250 * int(os.environ.get("ROS_DOMAIN_ID") or 0)
     ports = [first + 2 * i for i in _UNPROBED if first + 2 * i < 2**16]
-    own_id = builtin = ""
+    own_id = builtin = listening = ""
+    if local or not os.environ.get("FASTDDS_BUILTIN_TRANSPORTS"):  # under LOCALHOST, ROS ignores that variable
+        listening = "<defaultUnicastLocatorList><locator><udpv4/></locator></defaultUnicastLocatorList>"
     if local and crowd:
         own_id = f"<participantID>{_UNPROBED.start}</participantID>"
         builtin = f"<mutation_tries>{len(ports)}</mutation_tries>"
@@ -91,7 +96,7 @@ def _fast_dds_profile(crowd: bool) -> str:
     return f"""<profiles xmlns="http://www.eprosima.com">
       <participant profile_name="ros_offpolicy" is_default_profile="true">
         <rtps>
-          {own_id}<builtin>{builtin}</builtin>
+          {listening}{own_id}<builtin>{builtin}</builtin>
           <propertiesPolicy><properties>
             <property><name>fastdds.type_propagation</name><value>registration_only</value></property>
           </properties></propertiesPolicy>

@@ -1,6 +1,9 @@
 """The process's DDS participant."""
 
 import contextlib
+import os
+import re
+from pathlib import Path
 
 from ros_offpolicy.ros.remote import Remote
 
@@ -19,3 +22,10 @@ def participant_of_a_passing_node():
 
 def test_it_outlives_the_nodes():
     assert participant_of_a_passing_node() == participant_of_a_passing_node()
+
+
+def test_it_listens_on_no_shared_memory_port():
+    with contextlib.closing(Remote("unused")):
+        # The listener of a port holds a lock on a file whose name ends in _el, or _sl if it shares the port.
+        held = [os.path.realpath(path) for path in Path("/proc/self/fd").iterdir()]
+    assert not [path for path in held if re.search(r"_port\d+_[es]l", path)]
