@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ros_offpolicy.cli.display import Display
-from ros_offpolicy.cli.nodes import ERROR, REAL_TIME, STATUS
+from ros_offpolicy.cli.nodes import ERROR, NODE, REAL_TIME, STATUS
 from ros_offpolicy.cli.plan import LEARNER, OUTER_LAUNCHER, Plan, Process, make_plan
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
-_START_SECONDS = 3.0
+_MAKING_SECONDS = 3.0
+"""An environment that takes longer to make is probably waiting for something, and holds no other robot back."""
 _KILL_SECONDS = {"learner_node": 60.0, "environment_node": 20.0, "policy_node": 15.0}
 
 
@@ -30,7 +31,7 @@ class Child:
     popen: subprocess.Popen[bytes]
     simulator: bool = False
     """Known only once the node has made its environment."""
-    starting_until: float = field(default_factory=lambda: time.monotonic() + _START_SECONDS)
+    starting_until: float = math.inf
     error: str = ""
     unfinished_line: bytes = field(default=b"", repr=False)
 
@@ -106,6 +107,8 @@ class Launcher:
             self._display.show(self._learner)
         elif kind == ERROR:
             child.error = body.decode()
+        elif kind == NODE:
+            child.starting_until = time.monotonic() + _MAKING_SECONDS
         elif kind == REAL_TIME:
             child.simulator, child.starting_until = body == b"0", 0.0
 

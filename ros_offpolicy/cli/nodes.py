@@ -19,7 +19,9 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
 # What a node tells its launcher: one of these bytes, then the body.
-STATUS, ERROR, REAL_TIME = b"s", b"e", b"r"
+STATUS, ERROR, NODE, REAL_TIME = b"s", b"e", b"n", b"r"
+_JOIN_SECONDS = 45
+"""A node that DDS has not let start by then dies of SIGALRM, and its launcher tries again. It has made no robot yet."""
 
 
 class Start:
@@ -82,11 +84,16 @@ def _environment(start: Start) -> None:
     with for_good():
         from ros_offpolicy.ros.environment_node import run_robot
 
+    def on_node() -> None:
+        signal.alarm(0)
+        start.tell(NODE, b"")
+
     def announce(real_time: bool) -> None:
         start.tell(REAL_TIME, b"%d" % real_time)
 
+    signal.alarm(_JOIN_SECONDS)
     settings = start.settings("robot", lambda overrides: make_plan("robot", overrides).settings)
-    run_robot(settings, robot_name(settings), start.plan.get("run", ""), start.signals, announce)
+    run_robot(settings, robot_name(settings), start.plan.get("run", ""), start.signals, on_node, announce)
 
 
 def _policy(start: Start) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import threading
 import time
 from collections.abc import Callable
@@ -24,19 +23,23 @@ from ros_offpolicy.ros.distributions import reset_profile
 from ros_offpolicy.ros.spinner import Spinner
 
 _ACTION_SECONDS = 10.0
-_JOIN_SECONDS = 45
-"""A node that DDS has not let start by then dies of SIGALRM, and its launcher tries again. It has made no robot yet."""
 
 
-def run_robot(settings: Settings, name: str, run: str, signals: Signals, announce: Callable[[bool], None]) -> None:
-    """`announce` is told whether the robot is real-time, once that is known."""
+def run_robot(
+    settings: Settings,
+    name: str,
+    run: str,
+    signals: Signals,
+    on_node: Callable[[], None],
+    announce: Callable[[bool], None],
+) -> None:
+    """`on_node` is called once the ROS node exists. `announce` is told whether the robot is real-time, once known."""
     namespace, options = settings.namespace, settings.options(name)
-    signal.alarm(_JOIN_SECONDS)
     node = rclpy.create_node(name, namespace=namespace)
     reset_profile()
     rosout.log_through(node, settings)
     parameters.declare(node, settings)
-    signal.alarm(0)
+    on_node()
     safety = Safety()
     # An environment may block for ever. By this time it has been halted, and its transitions delivered.
     deadline = threading.Timer(_ACTION_SECONDS, os._exit, [0])

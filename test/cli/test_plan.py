@@ -1,9 +1,12 @@
 """What the commands refuse or change before anything starts."""
 
+from types import SimpleNamespace
+
 import pytest
 import yaml
 
-from ros_offpolicy.cli.launcher import Launcher
+from ros_offpolicy.cli.launcher import Child, Launcher
+from ros_offpolicy.cli.nodes import NODE
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
@@ -51,3 +54,18 @@ def test_deploying_a_folder_follows_its_pin(tmp_path, pinned, given, expected):
 def test_a_collector_that_has_yet_to_start_counts_as_a_robot_that_is_left(role):
     plan = make_plan("train", {"env": "Pendulum-v1", "role": role})
     assert Launcher(plan, None, None)._has_robots() == (role == "collector")
+
+
+def test_robots_that_are_slow_to_load_hold_the_next_back_and_a_waiting_environment_does_not(monkeypatch):
+    now = 0.0
+    monkeypatch.setattr("ros_offpolicy.cli.launcher.time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    plan = make_plan("train", {"env": "Pendulum-v1", "robots": 8})
+    launcher = Launcher(plan, None, None)
+    launcher._children = {process: Child(None) for process in plan.processes[:5]}
+    now = 100.0
+    assert not launcher._has_room()
+    launcher._on_news(launcher._children[plan.processes[1]], NODE)
+    assert not launcher._has_room()
+    now = 104.0
+    assert launcher._has_room()
