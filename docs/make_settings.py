@@ -3,7 +3,7 @@
 import json
 
 from ros_offpolicy.core import hyperparameters, settings
-from ros_offpolicy.ros import commands, observations, topic_env
+from ros_offpolicy.ros.env import commands, observations, topic_env
 
 INTRODUCTION = """# Settings
 

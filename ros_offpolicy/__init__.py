@@ -15,19 +15,19 @@ if TYPE_CHECKING:
     from ros_offpolicy.envs.horizon import VariableHorizon
     from ros_offpolicy.learner.dataset import read_transitions
     from ros_offpolicy.robot.policy import Policy
-    from ros_offpolicy.ros.env import RosEnv
+    from ros_offpolicy.ros.env.base import RosEnv
 
 __version__ = "0.1.0"
 __all__ = ["Failure", "Policy", "RosEnv", "SettingsError", "VariableHorizon", "read_transitions"]
 
 _MODULES = {
     "Policy": "robot.policy",
-    "RosEnv": "ros.env",
+    "RosEnv": "ros.env.base",
     "VariableHorizon": "envs.horizon",
     "read_transitions": "learner.dataset",
 }
 
-gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.topic_env:TopicEnv", disable_env_checker=True)
+gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.env.topic_env:TopicEnv", disable_env_checker=True)
 gymnasium.register("ros_offpolicy/SparseReach-v0", "ros_offpolicy.envs.reach:SparseReach", max_episode_steps=30)
 gymnasium.register("ros_offpolicy/PixelReach-v0", "ros_offpolicy.envs.reach:PixelReach", max_episode_steps=30)
 

@@ -80,7 +80,7 @@ class Checks:
         agents = make_agents(settings, robot, place)
         with contextlib.closing(agents.env):
             if place.talks_to_ros:
-                from ros_offpolicy.ros.survey import survey
+                from ros_offpolicy.ros.env.survey import survey
 
                 for finding in survey(agents.env.unwrapped):
                     self._print(*finding)

@@ -68,7 +68,7 @@ class Start:
 def _learner(start: Start) -> None:
     require("learner")
     from ros_offpolicy.cli.display import Display
-    from ros_offpolicy.ros.learner_node import LearnerNode
+    from ros_offpolicy.ros.nodes.learner import LearnerNode
 
     settings = start.settings("learner", lambda overrides: make_plan("learner", overrides).settings)
     with Display(table=False) as display:
@@ -82,7 +82,7 @@ def _learner(start: Start) -> None:
 
 def _environment(start: Start) -> None:
     with for_good():
-        from ros_offpolicy.ros.environment_node import run_robot
+        from ros_offpolicy.ros.nodes.environment import run_robot
 
     def on_node() -> None:
         signal.alarm(0)
@@ -98,7 +98,7 @@ def _environment(start: Start) -> None:
 
 def _policy(start: Start) -> None:
     with for_good():
-        from ros_offpolicy.ros.policy_node import PolicyNode
+        from ros_offpolicy.ros.nodes.policy import PolicyNode
 
     PolicyNode(start.settings("policy", deployment_settings)).run(start.signals)
 

@@ -21,7 +21,7 @@ from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.ros.distributions import start_ros
-from ros_offpolicy.ros.topics import NEWEST
+from ros_offpolicy.ros.qos import NEWEST
 
 _PERIOD = 0.1
 _COMMAND_SECONDS = 1.0

@@ -14,7 +14,7 @@ from std_srvs.srv import Trigger
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.distributions import no_qos_events
-from ros_offpolicy.ros.topics import LATCHED
+from ros_offpolicy.ros.qos import LATCHED
 
 Actions = dict[str, Callable[[], None]]
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR

@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 from rclpy.duration import Duration
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 from std_msgs.msg import UInt8MultiArray
 
 from ros_offpolicy.core.wire import Channel
 from ros_offpolicy.ros.distributions import no_qos_events
-
-LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-NEWEST = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+from ros_offpolicy.ros.qos import LATCHED
 
 
 class Topic(NamedTuple):

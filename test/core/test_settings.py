@@ -125,7 +125,7 @@ def test_paths_on_the_command_line_stay_text():
 
 def resolved(chosen):
     """The settings, with a topic environment's arguments as that environment reads them."""
-    from ros_offpolicy.ros.topic_env import TopicOptions
+    from ros_offpolicy.ros.env.topic_env import TopicOptions
 
     values = chosen.dump()
     if "observations" in chosen.env_kwargs:

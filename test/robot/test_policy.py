@@ -51,7 +51,14 @@ def test_deployment_neither_resets_a_real_robot_nor_stops_at_a_time_limit():
 
 
 def test_acting_imports_no_torch():
-    modules = "cli.nodes", "cli.launcher", "cli.evaluate", "ros.environment_node", "ros.policy_node", "ros.topic_env"
+    modules = (
+        "cli.nodes",
+        "cli.launcher",
+        "cli.evaluate",
+        "ros.nodes.environment",
+        "ros.nodes.policy",
+        "ros.env.topic_env",
+    )
     code = f"import sys, {', '.join(f'ros_offpolicy.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "onnxruntime" in loaded

@@ -9,8 +9,8 @@ from sensor_msgs.msg import Image, Imu, JointState, LaserScan
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.commands import ActionSpec, Writer
-from ros_offpolicy.ros.observations import ObservationSpec, Reader, pool_ranges
+from ros_offpolicy.ros.env.commands import ActionSpec, Writer
+from ros_offpolicy.ros.env.observations import ObservationSpec, Reader, pool_ranges
 
 
 def reader(kind, **options):

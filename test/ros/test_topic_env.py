@@ -14,7 +14,7 @@ from trajectory_msgs.msg import JointTrajectory
 
 from ros_offpolicy import RosEnv
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.ros.topics import LATCHED, NEWEST
+from ros_offpolicy.ros.qos import LATCHED, NEWEST
 
 from support.processes import wait_until
 from support.ros_robot import DRIVE, PLAN, SPEED

@@ -16,8 +16,8 @@ from std_srvs.srv import Trigger
 from test_msgs.action import NestedMessage
 
 from ros_offpolicy.ros.distributions import start_ros
+from ros_offpolicy.ros.qos import NEWEST
 from ros_offpolicy.ros.spinner import Spinner
-from ros_offpolicy.ros.topics import NEWEST
 
 from support.processes import wait_until
 

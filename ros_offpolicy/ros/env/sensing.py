@@ -8,7 +8,7 @@ from typing import Any
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 
-from ros_offpolicy.ros.topics import LATCHED, NEWEST
+from ros_offpolicy.ros.qos import LATCHED, NEWEST
 
 
 class RosTime:

@@ -20,8 +20,8 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.robot.safety import Interrupted, Safety
 from ros_offpolicy.ros.distributions import start_ros
-from ros_offpolicy.ros.goals import Goal
-from ros_offpolicy.ros.sensing import RosTime, Sensor, type_name
+from ros_offpolicy.ros.env.sensing import RosTime, Sensor, type_name
+from ros_offpolicy.ros.guard.goals import Goal
 from ros_offpolicy.ros.spinner import Spinner
 
 _SLICE_SECONDS = 0.02

@@ -8,7 +8,7 @@ from pydantic import Field
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.model import Model
 from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.observations import box
+from ros_offpolicy.ros.env.observations import box
 
 
 class ActionSpec(Model):

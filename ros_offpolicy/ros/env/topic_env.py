@@ -15,9 +15,9 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.model import Model, validate
 from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.commands import ActionSpec, Writer
-from ros_offpolicy.ros.env import RosEnv, RosOptions
-from ros_offpolicy.ros.observations import ObservationSpec, Reader
+from ros_offpolicy.ros.env.base import RosEnv, RosOptions
+from ros_offpolicy.ros.env.commands import ActionSpec, Writer
+from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
 
 
 @dataclass(frozen=True)

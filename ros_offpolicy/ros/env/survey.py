@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ros_offpolicy.core.errors import Failure
-from ros_offpolicy.ros.sensing import Sensor, type_name
+from ros_offpolicy.ros.env.sensing import Sensor, type_name
 
 _SECONDS = 8.0
 

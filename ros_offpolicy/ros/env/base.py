@@ -15,8 +15,8 @@ from ros_offpolicy.core.settings import Namespace
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Interrupted, Safety, limit
 from ros_offpolicy.ros import services
-from ros_offpolicy.ros.connection import Connection, Silence
-from ros_offpolicy.ros.sensing import Sensor
+from ros_offpolicy.ros.env.connection import Connection, Silence
+from ros_offpolicy.ros.env.sensing import Sensor
 
 _LISTENER_TICKS = 20
 

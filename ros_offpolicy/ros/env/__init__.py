@@ -1,0 +1,1 @@
+"""RosEnv and the topic environment: sensors in, commands out."""

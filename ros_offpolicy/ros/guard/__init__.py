@@ -1,0 +1,1 @@
+"""The process that alone commands a robot, and stops it when the acting process cannot."""

@@ -1,0 +1,1 @@
+"""The learner, environment and policy nodes. They only wire parts together."""
