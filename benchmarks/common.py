@@ -6,6 +6,7 @@ import os
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from pathlib import Path
@@ -43,6 +44,15 @@ def train(run_dir, settings):
 
 def evaluate(target, episodes, *settings):
     return json.loads(run("evaluate", target, "--episodes", episodes, f"namespace:={namespace()}", *settings))
+
+
+@contextlib.contextmanager
+def released():
+    """The tree of the last release, or of the git revision in RELEASE. Python started there imports it."""
+    with tempfile.TemporaryDirectory() as folder:
+        tree = subprocess.check_output(["git", "archive", os.environ.get("RELEASE", "81c12f7")], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
+        yield Path(folder)
 
 
 def save(name, results):

@@ -1,5 +1,6 @@
 """Environments for the benchmarks."""
 
+import json
 import os
 import time
 from pathlib import Path
@@ -37,3 +38,22 @@ def scaled_pendulum(scale):
 def read_steps(folder):
     """For each process: the end time, intended seconds and next observation of each of its steps."""
     return {int(path.stem): np.fromfile(path).reshape(-1, 5) for path in Path(folder).glob("*.steps")}
+
+
+def constant_policy(spaces, action, version=1):
+    """A policy file that always gives `action`, built as docs/formats.md describes it."""
+    import onnx
+    from onnx import helper, numpy_helper
+
+    size, floats = spaces.observation.shape[0], onnx.TensorProto.FLOAT
+    weights = {"w": np.zeros((size, len(action))), "b": np.array(action)}
+    graph = helper.make_graph(
+        [helper.make_node("Gemm", ["observation", "w", "b"], ["action"])],
+        "constant",
+        [helper.make_tensor_value_info("observation", floats, ["batch", size])],
+        [helper.make_tensor_value_info("action", floats, ["batch", len(action)])],
+        [numpy_helper.from_array(value.astype(np.float32), name) for name, value in weights.items()],
+    )
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+    helper.set_model_props(model, {"format": "1", "version": str(version), "spaces": json.dumps(spaces.describe())})
+    return model.SerializeToString()

@@ -3,7 +3,7 @@
 import json
 
 from ros_offpolicy.core import hyperparameters, settings
-from ros_offpolicy.ros.env import commands, observations, topic_env
+from ros_offpolicy.ros.env import commands, observations, teleop, topic_env
 
 INTRODUCTION = """# Settings
 
@@ -28,7 +28,7 @@ SECTIONS = [
     ("`action`", commands.ActionSpec, ()),
     ("`reward`, `terminated` and `success`", topic_env.SignalSpec, ()),
     ("`reset`", topic_env.ResetSpec, ()),
-    ("`teleop`", topic_env.TeleopSpec, ()),
+    ("`teleop`", teleop.TeleopSpec, ()),
 ]
 NOTES = {
     settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",

@@ -1,32 +1,31 @@
-"""The examples in the manual. A block whose first line is `# NAME.py` or `# NAME.yaml` is a file that others use."""
+"""The manual, run as it stands. A block whose first line is `# NAME.py` or `# NAME.yaml` is a file that others use."""
 
+import json
 import re
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Float64
 
+from ros_offpolicy import read_transitions
 from ros_offpolicy.cli.control import ACTIONS
 from ros_offpolicy.cli.main import parser
-from ros_offpolicy.core.loading import load_settings, parse_arguments
+from ros_offpolicy.cli.plan import HANDOVER, make_plan
+from ros_offpolicy.core.loading import load_settings, parse_arguments, parse_yaml, with_overrides
+from ros_offpolicy.core.model import validate
+from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.ros.env.commands import ActionSpec
 
+from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts
 from support.processes import wait_until
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = [
-    block for page in PAGES for block in re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-]
-FILES = {name[1]: text for _, text in BLOCKS if (name := re.match(r"# (\w+\.(py|yaml))\n", text))}
-COMMANDS = [
-    shlex.split(line, comments=True)[1:]
-    for kind, text in BLOCKS
-    for line in text.splitlines()
-    if line.startswith("ros-offpolicy ")
-]
+from support.ros_robot import RosRobot
 
 
 @pytest.fixture(autouse=True)
@@ -44,36 +43,104 @@ def test_the_settings_page_is_current():
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE) if anchor else []
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
-                page,
-                anchor,
-            )
+        for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page, target)
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, (page, anchor)
 
 
-def test_every_command_is_understood():
-    for command in COMMANDS:
-        words = parser().parse_known_args(command)[1]
-        assert not [word for word in words if word.startswith("--")]
-        assert command[0] != "control" or words[0] in ACTIONS
-        assert load_settings(parse_arguments(word for word in words if ":=" in word))
+def rehearse(job, overrides):
+    """Make each robot's environment from the settings that its node would be handed, as far as a dry run goes."""
+    plan = make_plan(job, overrides)
+    handed = json.loads(plan.environment(plan.processes[0], 0)[HANDOVER])["settings"]
+    for robot in {process.robot for process in plan.processes} - {None}:
+        settings = with_overrides(parse_yaml(handed, HANDOVER), {"robot": robot})
+        settings.env_kwargs.pop("simulator", None)
+        place = Placement(Safety(), f"/{robot}", dry_run=True, demonstrating=settings.role == "demonstrator")
+        make_agents(settings, robot, place).env.close()
 
 
-@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".yaml") and name != "rover.yaml"])
-def test_every_config_gives_an_environment_and_a_model(name):
+@pytest.mark.parametrize("line", sorted({line for page in PAGES for line in commands(page)}))
+def test_every_command_is_understood_and_each_new_run_has_its_robots(line):
+    command = shlex.split(line, comments=True)[1:]
+    words = parser().parse_known_args(command)[1]
+    assert not [word for word in words if word.startswith("--")]
+    assert command[0] != "control" or words[0] in ACTIONS
+    overrides = parse_arguments(word for word in words if ":=" in word)
+    assert load_settings(overrides)
+    if command[0] in ("train", "robot") and "resume" not in overrides:
+        rehearse(command[0], overrides)
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".yaml")])
+def test_every_config_gives_its_robots_and_a_model(name):
     from support.data import training_for
 
-    assert training_for(load_settings({"config": name}), 20, updates=1).updates == 1
+    rehearse("train", {"config": name})
+    if name != "rover.yaml":  # which trains below
+        assert training_for(load_settings({"config": name}), 20, updates=1).updates == 1
 
 
-def test_the_rover(robot):
-    from sensor_msgs.msg import LaserScan
+@pytest.mark.parametrize("text", [text for _, kind, text in BLOCKS if kind == "yaml" and text not in FILES.values()])
+def test_every_part_of_a_config_is_valid(text):
+    values = parse_yaml(text, "the manual")
+    assert validate(ActionSpec, values["action"]) if "action" in values else with_overrides(values, {})
 
-    robot.publish("scan", LaserScan, lambda: LaserScan(ranges=[0.1] * 360))
-    env = robot.started(**load_settings({"config": "rover.yaml"}).env_kwargs | {"reset": None, "sensor_timeout": 30})
-    assert env.step([0.2, 0])[1:3] == (-10, True)
+
+@pytest.mark.processes
+def test_the_rover_word_for_word(fleet):
+    lines = iter(commands(ROOT / "docs/real-robot.md"))
+
+    def type_next(word):
+        line = next(lines)
+        assert word in line
+        return again(line), line
+
+    def again(line):
+        return fleet.spawn("bash", "-c", f"PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH; exec {line}")
+
+    def until_it_moves(job, line, wanted):
+        """On a busy machine a sensor may count as silent. Then a person would type the line again."""
+        while not base.speed:
+            wait_until(lambda: base.speed or wanted in job.output.rpartition("[INFO]")[2], what=lambda: job.output)
+            if not base.speed:
+                again(line).popen.wait()
+
+    with RosRobot("/") as base:
+        base.publish("scan", LaserScan, lambda: LaserScan(ranges=[2.0] * 360))
+        assert "FAIL" not in type_next("check")[0].finish()
+
+        training, _ = type_next("train")
+        training.wait_for("waiting for arming")
+        assert "robot_0: done" in type_next("arm")[0].finish()
+        training.wait_for("waiting for a manual reset")
+        assert base.commands == []
+        confirming, line = type_next("confirm-reset")
+        confirming.finish()
+        until_it_moves(training, line, "manual reset")
+        assert "robot_0: done" in type_next("stop")[0].finish()
+        wait_until(lambda: base.speed == 0 and "waiting for a release" in training.output)
+        releasing, release = type_next("release")
+        releasing.finish()
+        training.signal_all(signal.SIGINT)
+        training.finish()
+        data = read_transitions("runs/rover")
+        assert data["observation"].shape[1] == 25 and data["reward"].max() > 0 and data["action"][:, 0].max() <= 0.22
+
+        sent = len(base.commands)
+        dry, driver = type_next("dry_run")[0], type_next("deploy")[0]
+        for job in (dry, driver):
+            job.wait_for("waiting for arming")
+        assert len(base.commands) == sent
+        type_next("arm")[0].finish()
+        until_it_moves(driver, release, "a release")
+        assert type_next("stop")[0].finish().count("done") == 2
+        wait_until(lambda: base.speed == 0 and "waiting for a release" in dry.output)
+        for job in (dry, driver):
+            job.signal_all(signal.SIGINT)
+            job.finish()
 
 
 def test_the_heater(robot):
@@ -89,9 +156,21 @@ def test_the_heater(robot):
 
 @pytest.mark.processes
 def test_the_cart_from_check_to_python(fleet):
-    assert "FAIL" not in fleet.do("check", config="cart.yaml")
-    fleet.do("train", config="cart.yaml", run_dir="runs/cart", total_transitions=300)
-    scripts = [text for kind, text in BLOCKS if kind == "python" and text not in FILES.values()]
-    assert scripts
-    for script in scripts:
+    """Word for word, but for the length of the run and its namespace."""
+
+    def type_line(line, **more):
+        command, *words = shlex.split(line, comments=True)[1:]
+        job = fleet.spawn(sys.executable, "-m", "ros_offpolicy", command, *words, *fleet.words(**more) * bool(more))
+        if command == "deploy":
+            job.wait_for("acting")
+            job.signal_all(signal.SIGINT)
+        return job.finish()
+
+    for line in commands(ROOT / "docs/your-environment.md"):
+        assert "FAIL" not in type_line(line, total_transitions=300)
+    for line in commands(ROOT / "docs/experiments.md"):
+        if line.split()[1] in ("evaluate", "report", "export", "deploy"):
+            type_line(line, **{"seed": 0} if "deploy" in line else {})
+    assert Path("cart.png").exists() and Path("model.zip").exists()
+    for script in scripts(ROOT / "docs/experiments.md"):
         fleet.spawn(sys.executable, "-c", script).finish()

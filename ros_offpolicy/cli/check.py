@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
@@ -53,20 +54,24 @@ class Checks:
         except Failure as error:
             self._print(False, name, str(error))
 
-    def _print(self, fine: bool, name: str, text: str) -> None:
-        self.failed += not fine
-        print(f"{'ok  ' if fine else 'FAIL'}  {name}: {text}", flush=True)
+    def _print(self, fine: bool | None, name: str, text: str) -> None:
+        self.failed += fine is not None and not fine
+        print(f"{'warn' if fine is None else 'ok  ' if fine else 'FAIL'}  {name}: {text}", flush=True)
 
     def _discovery(self) -> str:
         require("ros")
         from ros_offpolicy.ros.distributions import discovery_variables, stays_on_this_host
         from ros_offpolicy.ros.remote import Remote
+        from ros_offpolicy.ros.topics import STATUS
 
         with contextlib.closing(Remote(self._settings.namespace)) as remote:
-            try:
-                heard = f"a learner is already running in {remote.status(2.0).run_dir}"
-            except Failure:
-                heard = "no learner is running in this namespace"
+            learner = remote.listen(STATUS, wire.Status)
+            remote.wait(lambda: learner, 2.0)
+        heard = (
+            f"a learner is already running in {learner[0].run_dir}"
+            if learner
+            else "no learner is running in this namespace"
+        )
         if stays_on_this_host() and any(group.remote for group in self._settings.robots.values()):
             raise Failure("there are remote robots, but discovery stays on this host; see docs/many-machines.md")
         variables = discovery_variables() | {"ROS_DOMAIN_ID": os.environ.get("ROS_DOMAIN_ID") or "0"}
@@ -78,11 +83,14 @@ class Checks:
             Safety(), "/" if deploying else f"/{settings.namespace}/{robot}", deploying=deploying, dry_run=True
         )
         agents = make_agents(settings, robot, place)
-        with contextlib.closing(agents.env):
-            if place.talks_to_ros:
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(place.safety.detach)
+            cleanup.callback(agents.env.close)
+            connection: Any
+            for connection in place.safety.attached:
                 from ros_offpolicy.ros.env.survey import survey
 
-                for finding in survey(agents.env.unwrapped):
+                for finding in survey(connection):
                     self._print(*finding)
         reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):

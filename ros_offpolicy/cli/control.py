@@ -2,10 +2,12 @@
 
 import argparse
 import contextlib
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ros_offpolicy.cli.display import print_status
+from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError, suggest
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
@@ -46,8 +48,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     with contextlib.closing(Remote(settings.namespace)) as remote:
         if arguments.command == "status":
-            status = remote.status()
-            print(status.model_dump_json(indent=2)) if arguments.json else print_status(status)
+            _show(*remote.status(), arguments.json)
             return
         if action in _SERVICES:
             refusals = _trigger(remote, action, names + ([settings.robot] if settings.robot else []))
@@ -60,10 +61,28 @@ def main(arguments: argparse.Namespace) -> None:
         raise Failure("; ".join(f"{name}: {reason}" for name, reason in refusals.items() if reason))
 
 
+def _show(learner: wire.Status | None, nodes: list[wire.PolicyNodeStatus], as_json: bool) -> None:
+    if as_json:
+        values = learner.model_dump() if learner else {}
+        print(json.dumps(values | {"policy_nodes": [node.model_dump() for node in nodes]}, indent=2))
+        return
+    if learner:
+        print_status(learner)
+    for node in nodes:
+        doing = f"waiting for {node.waiting_for}" if node.waiting_for else "dry run" if node.dry_run else "acting"
+        print(f"policy node on {node.host}: {node.policy}, version {node.version}, {node.steps} steps; {doing}")
+        print(*(f"  {warning}\n" for warning in node.warnings), sep="", end="")
+
+
 def _trigger(remote: "Remote", action: str, names: list[str]) -> dict[str, str]:
+    from ros_offpolicy.ros.services import SWITCHES
+    from ros_offpolicy.ros.switching import Switching
+
     service = action.replace("-", "_")
     for name in set(names) - {"learner", "policy"}:
         validate(Settings, {"robot": name})
+    if action in SWITCHES:
+        return Switching(remote, action, names).run()
     if action.startswith("discard") and not names:
         raise SettingsError(f"say whose episode: ros-offpolicy control {action} NAME")
     if action == "confirm-reset" and not names:

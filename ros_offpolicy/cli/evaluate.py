@@ -8,6 +8,7 @@ import sys
 from ros_offpolicy.cli.plan import beside, forget_simulator, policy_file, refuse_deployment_options
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.evaluation import evaluate
@@ -33,13 +34,13 @@ def main(arguments: argparse.Namespace) -> None:
         forget_simulator(settings, overrides)
     robot = settings.robot or next(iter(settings.groups()))
 
-    safety = Safety()
-    place = Placement(safety, f"/{settings.namespace}/{robot}", serve_under=f"/{settings.namespace}/{robot}")
+    safety, name = Safety(), f"/{settings.namespace}/{robot}"
     # Whatever the environment prints must not get into the JSON.
-    with contextlib.redirect_stdout(sys.stderr):
-        agents = make_agents(settings, robot, place)
+    with dropping_output(), contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as cleanup:
+        agents = make_agents(settings, robot, Placement(safety, name, name, has_node=False))
+        cleanup.callback(safety.detach)
         with contextlib.closing(agents.env):
-            if place.talks_to_ros:
+            if safety.attached:
                 Signals().on_stop(safety.close)
             agents.seed = settings.robot_seed("/evaluate")  # no robot's name, so no episode that was trained on
             try:

@@ -19,6 +19,7 @@ from ros_offpolicy.cli.nodes import ERROR, NODE, REAL_TIME, STATUS
 from ros_offpolicy.cli.plan import LEARNER, OUTER_LAUNCHER, Plan, Process, make_plan
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.output import dropping_output, for_children
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
 _MAKING_SECONDS = 3.0
@@ -79,8 +80,8 @@ class Launcher:
                 process.command(),
                 env=environment,
                 pass_fds=[theirs.fileno()],
-                stdout=piped,
-                stderr=piped and subprocess.STDOUT,
+                stdout=piped or for_children(1),
+                stderr=subprocess.STDOUT if piped else for_children(2),
             )
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         child = self._children[process] = Child(popen, simulator)
@@ -169,5 +170,5 @@ class Launcher:
 def main(arguments: argparse.Namespace) -> int:
     signals = Signals(int(os.environ.pop(OUTER_LAUNCHER, 0)) or None)
     plan = make_plan(arguments.command, arguments.overrides)
-    with Display(table=LEARNER in plan.processes) as display:
+    with dropping_output(), Display(table=LEARNER in plan.processes) as display:
         return Launcher(plan, display, signals).run()

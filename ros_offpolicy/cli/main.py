@@ -37,6 +37,11 @@ _COMMANDS = {
 }
 
 
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)  # whichever stream that is by now
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="ros-offpolicy", description="Off-policy reinforcement learning for robots on ROS 2."
@@ -69,7 +74,7 @@ def main() -> int:
     arguments, words = top.parse_known_args()
     if unknown := [word for word in words if word.startswith("--")]:
         top.error(f"unknown option {unknown[0]}; settings are given as key:=value")
-    log.addHandler(logging.StreamHandler())
+    log.addHandler(_ToStderr())
     log.setLevel(logging.INFO)
     search_current_folder()
     try:

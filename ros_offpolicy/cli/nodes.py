@@ -15,6 +15,7 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.imports import for_good, require, search_current_folder
 from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
+from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
@@ -108,7 +109,8 @@ def _run(node: Callable[[Start], None]) -> int:
     start = Start()
     try:
         require("ros")
-        node(start)
+        with dropping_output():
+            node(start)
     except Failure as error:
         if not start.tell(ERROR, str(error).encode()):
             print(f"error: {error}", file=sys.stderr)

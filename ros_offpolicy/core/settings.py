@@ -32,7 +32,7 @@ def _robot_name(name: str) -> str:
 
 
 def _ros_namespace(name: str) -> str:
-    if not re.fullmatch(r"/|/?[A-Za-z](_?[A-Za-z0-9]|/[A-Za-z])*/?", name):
+    if not re.fullmatch(r"/?|/?[A-Za-z](_?[A-Za-z0-9]|/[A-Za-z])*/?", name):
         raise ValueError(f"{name!r} is no ROS namespace: use letters, digits and single underscores, a letter first")
     return name.strip("/")
 

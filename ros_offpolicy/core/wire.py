@@ -18,6 +18,7 @@ SILENCE = 3.0
 
 Number = Annotated[int, Field(ge=0, lt=2**48)]
 Id = Annotated[str, Field(max_length=64)]
+Warnings = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=8)]
 Channel = Literal["newest", "candidate", "passed"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
@@ -60,6 +61,7 @@ class Report(Message):
     policy: Number = 0
     backlog: Number = 0
     dropped: dict[Id, Number] = Field(default_factory=dict)
+    warnings: Warnings = Field(default_factory=list)
     hello: Hello | None = None
     batch: Batch | None = None
 
@@ -129,6 +131,19 @@ class Status(Message):
     malformed: int
     warnings: list[str]
     robots: dict[str, RobotStatus]
+
+
+class PolicyNodeStatus(Message):
+    """From a policy node, to whoever watches."""
+
+    id: Id
+    host: str
+    policy: str
+    version: int
+    steps: int
+    dry_run: bool
+    waiting_for: str
+    warnings: list[str]
 
 
 M = TypeVar("M", bound=Message)

@@ -89,6 +89,8 @@ class Watch:
                 warnings.append(
                     "no robot has joined; check that each has the same namespace, ROS_DOMAIN_ID and discovery"
                 )
+        for name, member in self._intake.roster.connected(self._intake.now()).items():
+            warnings += [f"{name}: {warning}" for warning in member.report.warnings]
         inflow = sum(robot.rate for robot in robots.values() if robot.real_time and robot.role != "evaluator")
         if 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:
             warnings.append(

@@ -1,6 +1,5 @@
 """The acting loop of a deployed robot: the same observing, policy and safety as in training, and nothing else."""
 
-import math
 import threading
 from typing import Any
 
@@ -10,7 +9,7 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.making import layers
 from ros_offpolicy.robot.policy import Policy
-from ros_offpolicy.robot.safety import Interrupted, Safety
+from ros_offpolicy.robot.safety import Interrupted, Safety, unusable
 
 
 class Deployment:
@@ -45,11 +44,12 @@ class Deployment:
 
     def _step(self, agents: Agents, policy: Policy) -> None:
         try:
-            actions = policy.run(["action"], agents.observe())[0]
+            observations = agents.observe()
         except Interrupted:
             return
-        if not math.isfinite(actions.sum()):
-            self._safety.stop("an action that is not finite")
+        actions = policy.run(["action"], observations)[0]
+        if fault := unusable(observations, actions):
+            self._safety.stop(fault)
             agents.between_episodes = True
             return
         if self._safety.obstacle():  # it may have come during a long reset

@@ -8,6 +8,7 @@ from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.recorder import horizon
+from ros_offpolicy.robot.safety import unusable
 
 
 def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
@@ -18,9 +19,9 @@ def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
     finished, successes = [], []
     disturbed: set[int] = set()  # an episode that was stopped or steered says nothing about the policy
     while any(left):
-        actions = policy.run(["action"], agents.observe())[0]
-        if not math.isfinite(actions.sum()):
-            raise Failure(f"the policy gave {actions}; is the observation finite?")
+        actions = policy.run(["action"], observations := agents.observe())[0]
+        if fault := unusable(observations, actions):
+            raise Failure(f"the evaluation was ended by {fault}; is the observation finite?")
         for step in agents.step(actions):
             reward, duration, _ = horizon(step)
             totals = running[step.agent]

@@ -43,6 +43,7 @@ class Link:
         self.outbox: Outbox | None = None
         self.phase: Literal["running", "stopping", "left"] = "running"
         self.waiting_for = ""
+        self.warnings: list[str] = []
         self.wake = threading.Event()
         """Set when `poll` has something urgent to do."""
         self.acting = threading.Event()
@@ -112,6 +113,7 @@ class Link:
             clock=self._sent_at,
             phase=self.phase,
             waiting_for=self.waiting_for[:1000],
+            warnings=[warning[:1000] for warning in self.warnings[:8]],
             policy=self.policy.version if self.policy else 0,
             backlog=self.backlog(),
             dropped=self.outbox.dropped if self.outbox else {},

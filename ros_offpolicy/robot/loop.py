@@ -1,9 +1,6 @@
 """The acting loop of a robot in training: observe, decide, act, hand the transition over."""
 
-import math
 from collections import Counter
-
-import numpy as np
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
@@ -12,13 +9,12 @@ from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.exploration import Explorer
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.recorder import Recorder
-from ros_offpolicy.robot.safety import Interrupted, Safety
+from ros_offpolicy.robot.safety import Interrupted, Safety, unusable
 
 
 class ActingLoop:
-    def __init__(
-        self, settings: Settings, agents: Agents, link: Link, safety: Safety, talks_to_ros: bool = False
-    ) -> None:
+    def __init__(self, settings: Settings, agents: Agents, link: Link, safety: Safety) -> None:
+        talks_to_ros = bool(safety.attached)
         self._settings, self._agents, self._link, self._safety = settings, agents, link, safety
         self._role = link.hello.role
         # A world that keeps moving, or an episode that is being scored, cannot be left waiting half way.
@@ -58,8 +54,10 @@ class ActingLoop:
                 actions = explorer.act(policy, observations, how)
             else:
                 actions = policy.run(["action"], observations)[0]
-            if not math.isfinite(actions.sum()):
-                self._refuse(actions)
+            # A random action would hide an observation that the policy cannot act on.
+            judged = policy.run(["action"], observations)[0] if how.warm_up and link.hello.real_time else actions
+            if fault := unusable(observations, judged):
+                self._refuse(fault)
                 continue
             if not self._talks_to_ros and self._safety.obstacle():  # it may have come during a long reset
                 continue
@@ -79,11 +77,10 @@ class ActingLoop:
         for record in self._recorder.discards(last):
             self._link.hand_over(record)
 
-    def _refuse(self, actions: np.ndarray) -> None:
-        """An action that is not finite never reaches the environment."""
-        self._throttle.warn("action", f"the policy gave {actions}; is the observation finite? Starting a new episode")
+    def _refuse(self, fault: str) -> None:
+        self._throttle.warn("action", f"the episode was ended by {fault}; is the observation finite?")
         if self._link.hello.real_time:
-            self._safety.stop("an action that is not finite")
+            self._safety.stop(fault)
         self._abandon_episodes()
 
     def _abandon_episodes(self) -> None:

@@ -1,5 +1,6 @@
 """A robot's environment, made from the settings."""
 
+import dataclasses
 import importlib
 import inspect
 from collections.abc import Iterator
@@ -22,20 +23,21 @@ from ros_offpolicy.robot.placement import Placement, placement
 def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agents:
     name, options = settings.require_env(robot), settings.options(robot)
     given = {key: getattr(options, key) for key in ("topic_namespace", "autostart", "use_sim_time")}
-    place.overrides = {key: value for key, value in given.items() if value is not None} | place.overrides
-    token, env = placement.set(place), None
+    overrides = {key: value for key, value in given.items() if value is not None}
+    token, env = placement.set(dataclasses.replace(place, overrides=overrides)), None
     try:
         env = _make(name, options.env_kwargs)
         env = _wrap(env, settings)
-        if place.talks_to_ros and any(isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)):
+        if place.safety.attached and any(isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)):
             raise SettingsError(
                 "an action wrapper would hide what the robot really did from the learner; remove it, "
                 "since actions are scaled for the network anyway"
             )
         return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env)
     except Exception as error:
-        if close := place.close if env is None else env.close:
-            close()
+        if env is not None:
+            env.close()
+        place.safety.detach()
         cause = error if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
         raise SettingsError(f"cannot make the environment '{name}': {cause}") from error
     finally:

@@ -1,10 +1,12 @@
 """The safety chain: whether the robot may move, and what of an action may reach it. It is not certified."""
 
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
-from typing import Any
+import uuid
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -18,6 +20,25 @@ class Interrupted(Exception):
     """The robot may not, or no longer, do what it was doing. The message says why."""
 
 
+class Attached(Protocol):
+    """A ROS environment, as its node and the chain see it. One environment may be made of several."""
+
+    autostart: bool
+
+    def claim(self) -> None:
+        """Become the only commander of the robot, or raise."""
+
+    def halt(self) -> None:
+        """Have the stop sent, without waiting for that."""
+
+    def confirm(self) -> None:
+        """Return once it has been sent, or raise ValueError."""
+
+    def warnings(self) -> list[str]: ...
+
+    def close(self) -> None: ...
+
+
 class Safety:
     """The switches that hold a robot. Any thread may turn them.
 
@@ -26,7 +47,8 @@ class Safety:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.lock = threading.Condition()
-        self.halt: Callable[[], None] = lambda: None
+        self.id = uuid.uuid4().hex[:8]
+        self.attached: list[Attached] = []
         self.armed = True
         self.paused = False
         self.stop_reason = ""
@@ -36,7 +58,7 @@ class Safety:
         self.waiting_for = ""
         self.reset_confirmed: bool | None = None
         self._clock = clock
-        self._pressed_at: dict[str, float] = {}
+        self._pressed: dict[tuple[str, Hashable], tuple[float, Callable[[], bool]]] = {}
 
     def obstacle(self) -> str:
         """What must happen before the robot may move; empty if it may."""
@@ -53,6 +75,26 @@ class Safety:
         if what and what != self.waiting_for and not self.closing:
             log.info(f"waiting for {what}")
         self.waiting_for = what
+
+    def halt(self) -> None:
+        self._with_each("halt")
+
+    def confirm(self) -> None:
+        self._with_each("confirm")
+
+    def claim(self) -> None:
+        for robot in self.attached:
+            robot.claim()
+
+    def detach(self) -> None:
+        """Close the ROS environments, even those that the user's own `close()` forgot."""
+        try:
+            self._with_each("close")
+        finally:
+            self.attached = []
+
+    def warnings(self) -> list[str]:
+        return [warning for robot in self.attached for warning in robot.warnings()]
 
     def arm(self) -> None:
         self._turn(armed=True)
@@ -76,23 +118,32 @@ class Safety:
         if first:
             log.warning(f"stopped by {reason}")
 
-    def button(self, topic: str, pressed: bool) -> None:
-        """A message on an emergency stop topic. False does not release, but allows a release."""
-        self._pressed_at[topic] = self._clock() if pressed else -math.inf
-        if pressed:
-            self.stop()
+    def button(self, topic: str, pressed: bool, sender: Hashable = None, there: Callable[[], bool] = bool) -> None:
+        """An emergency stop topic's message. A release needs its sender to say false, or not to be `there`."""
+        with self.lock:
+            if pressed:
+                self._pressed[topic, sender] = self._clock(), there
+                self.stop()
+            else:
+                self._pressed.pop((topic, sender), None)
 
     def release(self) -> None:
         with self.lock:
-            for topic, pressed_at in list(self._pressed_at.items()):
-                if self._clock() - pressed_at < _BUTTON_SECONDS:
-                    raise ValueError(f"{topic} still says true")
+            for (topic, _), (pressed_at, there) in self._pressed.items():
+                if self._clock() - pressed_at < _BUTTON_SECONDS or there():
+                    raise ValueError(f"{topic} still says true; its publisher must say false, or end")
+            self._pressed.clear()
             self._turn(stop_reason="")
 
     def confirm_reset(self) -> None:
         if self.reset_confirmed is None:
             raise ValueError("no manual reset is being waited for")
         self._turn(reset_confirmed=True)
+
+    def _with_each(self, method: str) -> None:
+        with contextlib.ExitStack() as each:  # even if another fails
+            for robot in self.attached:
+                each.callback(getattr(robot, method))
 
     def _turn(self, **switches: Any) -> None:
         with self.lock:
@@ -104,13 +155,34 @@ class Safety:
                 self.halt()
 
 
-def limit(action: Any, space: spaces.Box, previous: np.ndarray | None = None, change: Any = None) -> np.ndarray:
-    """The action within its bounds, and within `change` of the previous one."""
+def limit(
+    action: Any, space: spaces.Box, previous: Any = None, change: Any = None, joints: list[str] | None = None
+) -> np.ndarray:
+    """The action within its bounds, and within `change` of the previous one.
+
+    With `joints`, `previous` is where those are now, and a position from which no such action exists is refused.
+    """
     action = np.asarray(action, np.float32).reshape(space.shape)
     if not np.isfinite(action).all():
         raise Interrupted(f"an action that is not finite, {action}")
     if change is not None and previous is not None:
         if not np.isfinite(previous).all():
             raise Interrupted(f"a position that is not known, {previous}")
-        action = np.clip(action, previous - change, previous + change)
+        resting = np.broadcast_to(previous, space.shape)
+        beyond = np.flatnonzero((resting + change < space.low) | (resting - change > space.high))
+        if joints and len(beyond):
+            at, low, high = (values.flat[beyond[0]] for values in (resting, space.low, space.high))
+            raise Interrupted(
+                f"{joints[beyond[0]]} resting at {at:.4g}, more than max_action_change outside its bounds of "
+                f"{low:.4g} to {high:.4g}; move it inside them"
+            )
+        action = np.clip(action, resting - change, resting + change)
     return np.clip(action, space.low, space.high).astype(np.float32)
+
+
+def unusable(observations: dict[str, np.ndarray], actions: np.ndarray) -> str:
+    """Why the actions must not be taken, or nothing. NaN does not show in a random action, nor in a discrete one."""
+    for key, values in observations.items():
+        if values.dtype.kind == "f" and math.isnan(values.max()):
+            return f"NaN in '{key}', at {np.flatnonzero(np.isnan(values))[:8].tolist()}"
+    return "" if math.isfinite(actions.sum()) else "an action that is not finite"

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import uuid
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import rclpy
@@ -20,6 +21,8 @@ _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _UNPROBED = range(32, 160)
 """On localhost, each process takes the first free participant id and probes only the ids below these."""
 _participant: list[Any] = []
+own_profile: dict[str, str] = {}
+"""The variable that gave this process its profile, if `reset_profile` has changed that since."""
 
 
 def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
@@ -30,10 +33,10 @@ def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
     """
     if rclpy.ok():
         return
-    own_profile = any(os.environ.get(name) for name in _PROFILES) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
-    if not (own_profile or discovery_variables()):
+    users = any(os.environ.get(name) for name in _PROFILES) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
+    if not (users or discovery_variables()):
         os.environ.update({_HUMBLES_RANGE: "1"} if _HUMBLE else {_RANGE: "LOCALHOST"})
-    if not own_profile:
+    if not users:
         _use_profile(crowd)
     rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
     _keep_participant()
@@ -60,6 +63,7 @@ def stays_on_this_host() -> bool:
 def reset_profile() -> None:
     """For children, once a node has read it: a simulator that inherited the crowd's would never find its robot."""
     if os.environ.get(_PROFILES[_FAST_DDS_3], "").startswith(str(ros_home() / "fastdds_")):
+        own_profile[_PROFILES[_FAST_DDS_3]] = os.environ[_PROFILES[_FAST_DDS_3]]
         _use_profile(crowd=False)
 
 
@@ -72,7 +76,8 @@ def _use_profile(crowd: bool) -> None:
 
 
 def _fast_dds_profile(crowd: bool) -> str:
-    """By default a lost packet is repaired only after up to 3 s.
+    """By default a lost packet is repaired only after up to 3 s. A new process, such as `control stop`, often finds a
+    node only by its next announcement, which by default takes as long.
 
     Fast DDS 3 would also ask peers to describe their types. If one is killed before it answers, live nodes can stay
     undiscovered.
@@ -93,6 +98,8 @@ def _fast_dds_profile(crowd: bool) -> str:
     elif local:
         locator = "<locator><udpv4><address>127.0.0.1</address><port>{}</port></udpv4></locator>"
         builtin = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
+    announcing = "<sec>1</sec><nanosec>0</nanosec>" if crowd else "<sec>0</sec><nanosec>500000000</nanosec>"
+    builtin += f"<discovery_config><leaseAnnouncement>{announcing}</leaseAnnouncement></discovery_config>"
     return f"""<profiles xmlns="http://www.eprosima.com">
       <participant profile_name="ros_offpolicy" is_default_profile="true">
         <rtps>
@@ -112,3 +119,10 @@ def no_qos_events(side: str = "Subscription") -> Any:
     """In place of rclpy's default handlers, which warn of a mismatch and each slow the executor down."""
     events = importlib.import_module("rclpy.qos_event" if _HUMBLE else "rclpy.event_handler")
     return getattr(events, f"{side}EventCallbacks")(use_default_callbacks=False)
+
+
+def with_sender(callback: Callable[[Any, bytes | None], object]) -> Callable[..., object]:
+    """A subscription's callback that is also told the publisher's id. Before Kilted, that is None."""
+    if _HUMBLE:
+        return lambda message: callback(message, None)
+    return lambda message, info: callback(message, (info.get("publisher_gid") or {}).get("data"))

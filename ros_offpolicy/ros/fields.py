@@ -23,6 +23,10 @@ def interface_type(name: str, kind: str = "msg") -> Any:
         ) from error
 
 
+def type_name(kind: Any) -> str:
+    return "/".join([*kind.__module__.split(".")[:2], kind.__name__])
+
+
 def _is_message(value: Any) -> bool:
     return hasattr(value, "get_fields_and_field_types")
 

@@ -36,17 +36,35 @@ class Remote:
             rclpy.spin_once(self.node, timeout_sec=0.02)
         return bool(done())
 
-    def status(self, seconds: float = _SECONDS) -> wire.Status:
-        heard: list[wire.Status] = []
+    def listen(self, topic: topics.Topic, kind: type[wire.M]) -> list[wire.M]:
+        """A list that fills while this waits."""
+        heard: list[wire.M] = []
 
         def hear(payload: bytes) -> None:
             with contextlib.suppress(wire.WireError):
-                heard.append(wire.decode(wire.Status, payload))
+                heard.append(wire.decode(kind, payload))
 
-        topics.STATUS.subscribe(self.node, self.namespace, hear)
-        if not self.wait(lambda: heard, seconds):
-            raise self._absent("no learner is running")
-        return heard[-1]
+        topic.subscribe(self.node, self.namespace, hear)
+        return heard
+
+    def status(self, seconds: float = _SECONDS) -> tuple[wire.Status | None, list[wire.PolicyNodeStatus]]:
+        """The learner's, if there is one, and each policy node's."""
+        learner, nodes = (
+            self.listen(topics.STATUS, wire.Status),
+            self.listen(topics.POLICY_NODES, wire.PolicyNodeStatus),
+        )
+
+        def all_heard() -> bool:
+            known = [
+                self.node.count_publishers(f"/{self.namespace}/{t.name}") for t in (topics.STATUS, topics.POLICY_NODES)
+            ]
+            return bool(learner or not known[0]) and len({node.id for node in nodes}) >= known[1]
+
+        if not self.wait(lambda: learner or nodes, seconds):
+            raise self.absent("no learner is running")
+        self.wait(lambda: learner, _SETTLE_SECONDS)
+        self.wait(all_heard, seconds)
+        return learner[-1] if learner else None, list({node.id: node for node in nodes}.values())
 
     def offering(self, service: str, seconds: float = _SECONDS) -> Iterator[str]:
         """The names of the nodes that offer a service, each as soon as it is discovered."""
@@ -61,11 +79,11 @@ class Remote:
                 found.add(name)
                 yield name
         if not found:
-            raise self._absent(f"no node offers '{service}'")
+            raise self.absent(f"no node offers '{service}'")
 
     def trigger(self, service: str, names: Iterator[str] | list[str]) -> dict[str, str]:
         """Each node's reason for not doing it, or an empty string. A dead node holds up no other's call."""
-        calls = {name: self._start(f"{name}/{service}", Trigger, Trigger.Request()) for name in names}
+        calls = {name: self.call(f"{name}/{service}", Trigger, Trigger.Request()) for name in names}
         self.wait(lambda: all(future.done() for future in calls.values()))
         answers = {name: future.result() if future.done() else None for name, future in calls.items()}
         return {
@@ -76,13 +94,13 @@ class Remote:
     def set(self, name: str, key: str, value: Any) -> str:
         """The node's reason for refusing, or an empty string."""
         request = SetParameters.Request(parameters=[Parameter(key, value=value).to_parameter_msg()])
-        future = self._start(f"{name}/set_parameters", SetParameters, request)
+        future = self.call(f"{name}/set_parameters", SetParameters, request)
         if not self.wait(future.done):
-            raise self._absent(f"no {name} node answers")
+            raise self.absent(f"no {name} node answers")
         result = future.result().results[0]
         return "" if result.successful else result.reason
 
-    def _start(self, service: str, kind: Any, request: Any) -> Any:
+    def call(self, service: str, kind: Any, request: Any) -> Any:
         """A future for the response. The request goes out as soon as the service can hear it."""
         client, answer = self.node.create_client(kind, f"/{self.namespace}/{service}"), rclpy.Future()
 
@@ -94,5 +112,5 @@ class Remote:
         timer = self.node.create_timer(0.01, send)
         return answer
 
-    def _absent(self, what: str) -> Failure:
+    def absent(self, what: str) -> Failure:
         return Failure(f"{what} in the namespace '{self.namespace}'; check namespace:=, ROS_DOMAIN_ID and discovery")

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
@@ -12,10 +12,13 @@ from std_msgs.msg import Bool
 from std_srvs.srv import Trigger
 
 from ros_offpolicy.core.log import log
-from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.ros.distributions import no_qos_events
+from ros_offpolicy.ros.distributions import no_qos_events, with_sender
 from ros_offpolicy.ros.qos import LATCHED
 
+if TYPE_CHECKING:
+    from ros_offpolicy.robot.safety import Safety
+
+SWITCHES = ("stop", "disarm", "arm", "release")
 Actions = dict[str, Callable[[], None]]
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
@@ -37,17 +40,36 @@ def offer(node: Node, prefix: str, actions: Actions) -> None:
         node.create_service(Trigger, f"{prefix}/{name}", partial(serve, name))
 
 
-def safety_actions(safety: Safety) -> Actions:
-    return {name: getattr(safety, name) for name in ("arm", "disarm", "stop", "release", "confirm_reset")}
+def own_prefix(prefix: str, safety: "Safety") -> str:
+    """Two nodes may have one name, and a call may then reach only one. This hidden name is a single process's."""
+    return f"{prefix}/_commander_{safety.id}"
 
 
-def watch_emergency_stop(node: Node, topic: str, safety: Safety) -> None:
+def offer_safety(node: Node, prefix: str, safety: "Safety", **instead: Callable[[], None] | None) -> None:
+    """`stop` and `disarm` answer only when the robot's stop has been sent."""
+
+    def confirmed(switch: Callable[[], None]) -> None:
+        switch()
+        safety.confirm()
+
+    given = {name: getattr(safety, name) for name in (*SWITCHES, "confirm_reset")} | instead
+    actions = {name: partial(confirmed, f) if name in SWITCHES[:2] else f for name, f in given.items() if f}
+    offer(node, own_prefix(prefix, safety), {name: actions[name] for name in SWITCHES})
+    offer(node, prefix, actions)
+
+
+def hear_button(node: Node, topic: str, heard: Callable[[bool, bytes | None], object]) -> None:
     """Three subscriptions: for a best-effort button, a reliable one, and one latched before we started."""
-    name = node.resolve_topic_name(topic)
     for qos in (qos_profile_sensor_data, QoSProfile(depth=10), LATCHED):
-        node.create_subscription(
-            Bool, topic, lambda m: safety.button(name, m.data), qos, event_callbacks=no_qos_events()
-        )
+        callback = with_sender(lambda message, sender: heard(message.data, sender))
+        node.create_subscription(Bool, topic, callback, qos, event_callbacks=no_qos_events())
+
+
+def watch_emergency_stop(node: Node, topic: str, safety: "Safety") -> None:
+    def there(sender: bytes | None) -> bool:
+        return any(sender in (None, bytes(info.endpoint_gid)) for info in node.get_publishers_info_by_topic(topic))
+
+    hear_button(node, topic, lambda pressed, sender: safety.button(topic, pressed, sender, partial(there, sender)))
 
 
 class Diagnostics:

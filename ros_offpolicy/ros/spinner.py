@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
+from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.node import Node
+from rclpy.task import Future
 
 
 class Spinner:
@@ -18,10 +21,33 @@ class Spinner:
         self._thread = threading.Thread(target=self._spin, name=f"callbacks of {node.get_name()}", daemon=True)
         self._thread.start()
 
-    def close(self) -> None:
+    def answer_aside(self, service: Any) -> None:
+        """Have a service that may take long answered on a thread of its own, one request at a time."""
+        answer = service.callback
+
+        async def aside(*arguments: Any) -> Any:
+            done = Future(executor=self.executor)
+
+            def work() -> None:
+                try:
+                    done.set_result(answer(*arguments))
+                except Exception as error:
+                    done.set_exception(error)
+                self.executor.wake()
+
+            threading.Thread(target=work, name=service.srv_name, daemon=True).start()
+            return await done
+
+        service.callback, service.callback_group = aside, MutuallyExclusiveCallbackGroup()
+        service.callback_group.add_entity(service)
+
+    def stop(self) -> None:
         self._running = False
         self.executor.wake()
         self._thread.join()
+
+    def close(self) -> None:
+        self.stop()
         self.executor.shutdown()
         self._node.destroy_node()
 

@@ -53,6 +53,7 @@ class Sender:
 # One topic for all robots: an executor slows down with every subscription that it waits on.
 TRANSITIONS = Topic("transitions", QoSProfile(depth=32), QoSProfile(depth=1000))
 STATUS = Topic("status", QoSProfile(depth=1), QoSProfile(depth=4))
+POLICY_NODES = Topic("policy_nodes", QoSProfile(depth=1), QoSProfile(depth=64))
 
 
 def replies(robot: str) -> Topic:

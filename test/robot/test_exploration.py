@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.learner.exploring import exploration
 from ros_offpolicy.robot.exploration import Explorer
 
-from support.data import SPACES, constant_policy, policy_file, settings, training_for
+from support.data import SPACES, policy_file, settings, training_for
 
 ZERO = {"observation": np.zeros((1, 1), np.float32)}
 

@@ -2,12 +2,13 @@ import threading
 
 import pytest
 
+from benchmarks.tasks import constant_policy
 from ros_offpolicy import read_transitions
 from ros_offpolicy.learner.releases import Release
 from ros_offpolicy.robot.loop import ActingLoop
 from ros_offpolicy.robot.safety import Safety
 
-from support.data import agents_for, constant_policy, settings
+from support.data import agents_for, settings
 from support.network import Network
 from support.processes import wait_until
 

@@ -6,13 +6,14 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
 from ros_offpolicy.robot.evaluation import evaluate
 from ros_offpolicy.robot.safety import Safety
 
-from support.data import SPACES, agents_for, constant_policy, settings
+from support.data import SPACES, agents_for, settings
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The safety chain."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ def test_limits():
 
 def test_an_emergency_stop_is_latched_and_a_pressed_button_cannot_be_released():
     safety, halts = Safety(lambda: 0.0), []
-    safety.halt = lambda: halts.append(1)
+    safety.attached.append(SimpleNamespace(halt=lambda: halts.append(1)))
     safety.button("/own", True)
     safety.button("/fleet", False)
     safety.arm()

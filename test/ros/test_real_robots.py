@@ -12,30 +12,12 @@ from lifecycle_msgs.srv import ChangeState, GetState
 from sensor_msgs.msg import JointState
 
 from ros_offpolicy import read_transitions
-from ros_offpolicy.core.spaces import Spaces
 
-from support.data import constant_policy
+from support.deploying import TOPICS, deploy, write_policy
 from support.processes import wait_until
 from support.ros_robot import PLAN, SPEED
 
 pytestmark = pytest.mark.processes
-TOPICS = "ros_offpolicy/Topics-v0"
-
-
-def write_policy(path, robot, speed, **changes):
-    env = robot.env(**changes)
-    spaces = Spaces.of(env.observation_space, env.action_space, env.unwrapped.offpolicy_interface)
-    env.close()
-    path.write_bytes(constant_policy(spaces, [speed, 0]))
-    return path
-
-
-def deploy(fleet, robot, options=None, **settings):
-    settings.setdefault("policy", fleet.folder / "p.onnx")
-    if not (fleet.folder / "p.onnx").exists():
-        write_policy(fleet.folder / "p.onnx", robot, 0.25)
-    options = robot.options(reward=None, reset={"service": "reset"}, max_episode_steps=3) | (options or {})
-    return fleet.start("deploy", env=TOPICS, env_kwargs=options, **settings)
 
 
 def change_state(robot, fleet, transition):
@@ -175,6 +157,7 @@ def test_the_simulated_examples_run(fleet, config):
         "total_transitions": 40,
         "hyperparameters.learning_starts": 30,
         "env_kwargs.sensor_timeout": 30,
+        "env_kwargs.command_timeout": None,
     }
     fleet.do("train", config=config, **settings)
     data = read_transitions(fleet.run_dir)

@@ -96,24 +96,3 @@ def policy_file(training, version=1):
     from ros_offpolicy.learner.export import Exporter
 
     return Exporter(training.model, training.normalizer, training.spaces).export(version)
-
-
-def constant_policy(spaces, action, version=1):
-    """A policy file that always gives `action`, written by hand as docs/formats.md describes it."""
-    import json
-
-    import onnx
-    from onnx import helper, numpy_helper
-
-    size, floats = spaces.observation.shape[0], onnx.TensorProto.FLOAT
-    weights = {"w": np.zeros((size, len(action))), "b": np.array(action)}
-    graph = helper.make_graph(
-        [helper.make_node("Gemm", ["observation", "w", "b"], ["action"])],
-        "constant",
-        [helper.make_tensor_value_info("observation", floats, ["batch", size])],
-        [helper.make_tensor_value_info("action", floats, ["batch", len(action)])],
-        [numpy_helper.from_array(value.astype(np.float32), name) for name, value in weights.items()],
-    )
-    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
-    helper.set_model_props(model, {"format": "1", "version": str(version), "spaces": json.dumps(spaces.describe())})
-    return model.SerializeToString()

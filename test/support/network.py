@@ -1,12 +1,13 @@
 """Robots and a learner in one thread, joined by a list of messages and a clock that the test moves."""
 
+from benchmarks.tasks import constant_policy
 from ros_offpolicy.core import wire
 from ros_offpolicy.learner.folder import RunFolder
 from ros_offpolicy.learner.intake import Intake
 from ros_offpolicy.learner.releases import Release
 from ros_offpolicy.robot.link import Link
 
-from support.data import SPACES, constant_policy, record, settings
+from support.data import SPACES, record, settings
 
 LEARNER = "learner"
 

@@ -15,7 +15,7 @@ from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 from test_msgs.action import NestedMessage
 
-from ros_offpolicy.ros.distributions import start_ros
+from ros_offpolicy.ros.distributions import no_qos_events, start_ros
 from ros_offpolicy.ros.qos import NEWEST
 from ros_offpolicy.ros.spinner import Spinner
 
@@ -41,9 +41,9 @@ PLAN = {
 class RosRobot:
     """It publishes `odom`, best effort, with the speed that it was last commanded, and a `reward` of 1."""
 
-    def __init__(self):
+    def __init__(self, namespace=None):
         start_ros()
-        self.namespace = f"/r{uuid.uuid4().hex[:8]}"
+        self.namespace = namespace or f"/r{uuid.uuid4().hex[:8]}"
         self.node = rclpy.create_node("robot", namespace=self.namespace)
         self.speed, self.resets, self.goals, self.silent = 0.0, 0, [], set()
         self._sources, self._cleanup = {}, contextlib.ExitStack()
@@ -63,13 +63,14 @@ class RosRobot:
         assert self._spinner.error is None
 
     def options(self, **changes):
-        """`env_kwargs` for this robot. The time-out is long, because a busy machine is no silent sensor."""
+        """`env_kwargs` for this robot. The time-outs are long, because a busy machine is no fault."""
         options = {
             "observations": [SPEED],
             "action": DRIVE,
             "reward": {"topic": "reward"},
             "rate": 20,
             "sensor_timeout": 30,
+            "command_timeout": 30,
         }
         return options | {"topic_namespace": self.namespace, "autostart": True} | changes
 
@@ -86,25 +87,29 @@ class RosRobot:
         return env
 
     def wait_until_heard(self, env):
-        for publisher in env.unwrapped._ros._publishers:
-            wait_until(lambda p=publisher: p.get_subscription_count() and self.node.count_publishers(p.topic_name))
+        ros = env.unwrapped._ros
+        ros.claim()
+        wait_until(lambda: ros.commander.matched() and all(self.node.count_publishers(t) > 1 for t in ros.commanded))
 
     def publish(self, topic, kind, make, qos=NEWEST):
-        self._sources = self._sources | {topic: (self.node.create_publisher(kind, topic, qos), make)}
+        self._sources = self._sources | {topic: (self.publisher(topic, kind, qos), make)}
 
-    def listen(self, topic, kind, react=lambda message: None):
+    def publisher(self, topic, kind, qos=NEWEST):
+        return self.node.create_publisher(kind, topic, qos, event_callbacks=no_qos_events("Publisher"))
+
+    def listen(self, topic, kind, react=lambda message: None, qos=1000):
         heard = []
-        self.node.create_subscription(kind, topic, lambda message: (heard.append(message), react(message)), 1000)
+        self.node.create_subscription(kind, topic, lambda message: (heard.append(message), react(message)), qos)
         return heard
 
     def speeds(self):
         return [round(message.linear.x, 4) for message in list(self.commands)]
 
-    def call(self, service, kind=Trigger, request=None):
+    def call(self, service, kind=Trigger, request=None, seconds=500):
         client = self.node.create_client(kind, service)
         wait_until(client.service_is_ready)
         future = client.call_async(request or kind.Request())
-        wait_until(future.done)
+        wait_until(future.done, seconds)
         return future.result()
 
     def serve_goals(self):

@@ -6,34 +6,18 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from pydantic import Field, PositiveFloat
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
-from ros_offpolicy.core.model import Model, validate
-from ros_offpolicy.core.settings import Namespace
+from ros_offpolicy.core.model import validate
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Interrupted, Safety, limit
-from ros_offpolicy.ros import services
+from ros_offpolicy.ros.env.commander import Expired
 from ros_offpolicy.ros.env.connection import Connection, Silence
+from ros_offpolicy.ros.env.options import RosOptions
 from ros_offpolicy.ros.env.sensing import Sensor
 
 _LISTENER_TICKS = 20
-
-
-class RosOptions(Model):
-    rate: float = Field(10.0, gt=0, description="Ticks a second, on ROS time.")
-    sensor_timeout: float = Field(0.5, gt=0, description="Seconds of silence on a sensor that stop the robot.")
-    max_action_change: PositiveFloat | list[PositiveFloat] | None = Field(
-        None, description="From one action to the next."
-    )
-    autostart: bool = Field(False, description="Move without being armed.")
-    topic_namespace: Namespace | None = Field(None, description="In which relative names resolve.")
-    use_sim_time: bool = Field(False, description="Follow `clock_topic`, not the wall clock.")
-    clock_topic: str = Field("/clock", description="Relative, if each simulator has its own.")
-    simulator: list[str] = Field(
-        default_factory=list, description="A command to run beside the robot, in `topic_namespace`."
-    )
 
 
 class RosEnv(gymnasium.Env):
@@ -46,30 +30,19 @@ class RosEnv(gymnasium.Env):
     def __init__(self, **options: Any) -> None:
         if type(self).stop is RosEnv.stop:
             raise SettingsError(f"{type(self).__name__} needs a stop() method; it may be empty if it only sends goals")
-        given = placement.get()
-        self._place = place = given or Placement(Safety(), "/")
+        self._place = place = placement.get() or Placement(Safety(), "/", has_node=False)
         self._options = own = validate(RosOptions, options | place.overrides)
-        self._safety = safety = place.safety
-        place.talks_to_ros, place.autostart = True, own.autostart
-        safety.armed = own.autostart and not place.deploying
+        self._safety = place.safety
+        if place.deploying or not own.autostart:
+            place.safety.disarm()
         self.rate = own.rate
         self.offpolicy_interface: dict[str, Any] = {"rate": own.rate}
         """What the entries of observations and actions mean. A policy fits only where this is equal."""
-        namespace = place.topic_namespace if own.topic_namespace is None else f"/{own.topic_namespace}"
-        clock = own.clock_topic if own.use_sim_time else None
-        self._ros = Connection(namespace, safety, clock, own.sensor_timeout, place.dry_run)
+        self._ros = Connection(place, own, self.stop, self.observe)
         self.node = self._ros.node
-        self._closed = False
         self._observation: Any = None
-        self._previous: np.ndarray | None = None
         self._observed_at = self._tick_ends = 0.0
         self._steps = 0
-        safety.halt, place.close = self._halt, self.close
-        services.watch_emergency_stop(self.node, "emergency_stop", safety)
-        if given is None or place.serve_under:
-            services.offer(self.node, (place.serve_under or namespace).rstrip("/"), services.safety_actions(safety))
-        if place.serve_under:
-            services.watch_emergency_stop(self.node, f"{place.serve_under.rpartition('/')[0]}/emergency_stop", safety)
         if own.simulator:
             self._ros.start_simulator(own.simulator)
 
@@ -109,9 +82,13 @@ class RosEnv(gymnasium.Env):
         self._ros.sensors.append(Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock))
         return self._ros.sensors[-1]
 
-    def publisher(self, topic: str, kind: Any) -> Callable[[Any], None]:
-        """A function that publishes a command, unless the robot is stopped or this is a dry run."""
-        return self._ros.publisher(topic, kind)
+    def publisher(self, topic: str, kind: Any, stop: Any = None) -> Callable[[Any], None]:
+        """A function that publishes a command, unless the robot is stopped or this is a dry run.
+
+        `stop` is what the guard sends if this process cannot: a message, or a function that is asked for one with
+        each command. Twist and TwistStamped default to zero.
+        """
+        return self._ros.publisher(topic, kind, stop if stop is None or callable(stop) else lambda: stop)
 
     def fresh(self, sensor: Sensor, timeout: float = 10.0) -> Any:
         """The sensor's next message."""
@@ -149,20 +126,29 @@ class RosEnv(gymnasium.Env):
         ros.watching = False
         while True:
             with safety.lock:
-                self._halt()
+                ros.halt()
+                ros.commander.pulse.begin(stepping=False)
+                if not safety.stop_reason:
+                    ros.claim()
                 while obstacle := safety.obstacle():
                     if safety.closing or self._place.deploying:
                         raise Interrupted(obstacle)
                     safety.wait_for(obstacle)
                     safety.lock.wait()
                 ros.holds = safety.holds
+                ros.claim()
+                ros.commander.renew()
             try:
-                self._prepare_episode()
+                with ros.acting():
+                    self._prepare_episode()
                 break
             except Interrupted:
                 continue
+            except BaseException:
+                safety.halt()
+                raise
         safety.wait_for("")
-        self._observation, self._previous = self.observe(), None
+        self._observation, ros.previous_action = self.observe(), None
         self._observed_at = self._tick_ends = ros.time.now()
         ros.watching = True
         return self._observation, {}
@@ -170,51 +156,72 @@ class RosEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         info: dict[str, Any] = {}
         try:
-            executed = self._execute(action, info)
+            with self._ros.acting():
+                executed = self._execute(action, info)
             self._observation = self.observe()
             info["duration"] = self._take_duration()
             if self._place.deploying:
                 return self._observation, 0.0, False, False, info
             reward, terminated, more = self.score(self._observation, executed, info["duration"])
             if terminated:
-                self._halt()
+                self._ros.halt()
             return self._observation, reward, terminated, False, info | more
         except Interrupted as cause:
-            self._halt()
+            self._safety.halt()
             if isinstance(cause, Silence) and self._place.deploying:
                 self._safety.stop(str(cause))
             elif isinstance(cause, Silence):
                 log.warning(f"the episode was ended by {cause}")
             return self._observation, 0.0, False, True, {"duration": self._take_duration(), "interrupted": str(cause)}
         except BaseException:
-            self._halt()
+            self._safety.halt()
             raise
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._halt()
-            self._safety.halt = lambda: None
-            self._ros.close()
+        self._ros.close()
 
     def _execute(self, action: Any, info: dict[str, Any]) -> Any:
-        ros, period = self._ros, 1 / self.rate
-        ros.check()
+        """Returns what was executed, once the sensors show its result."""
+        ros, period, executed = self._ros, 1 / self.rate, action
+        ros.commander.pulse.begin(stepping=True)
+        if frozen := ros.commander.renew():
+            info["interrupted"] = frozen  # the action answers an observation from before
+        while True:
+            try:
+                ros.check()
+                if ros.previous_action is None and ros.commander.expired_at > -math.inf:
+                    ros.wait(lambda: all(sensor.latched or sensor.age() < 2 * period for sensor in ros.sensors))
+                # Ticks keep to a grid, so the rate holds whatever a decision costs. After a long step it starts anew.
+                now = ros.time.now()
+                self._tick_ends = (self._tick_ends if now - self._tick_ends < period / 4 else now) + period
+                if "interrupted" not in info:
+                    executed = self._decide_and_act(action, info)
+                self._finish_tick(period)
+                return executed
+            except Expired as cause:
+                ros.commander.renew()
+                info["interrupted"] = str(cause)
+
+    def _decide_and_act(self, action: Any, info: dict[str, Any]) -> Any:
         if (human := self.human_action()) is not None:
             action, info["override"] = human, True
         executed = self._limited(action)
         if not np.array_equal(executed, action) or human is not None:
             info["executed_action"] = executed
-        # Ticks keep to a grid, so the rate holds whatever a decision costs. After a long step the grid starts anew.
-        now = ros.time.now()
-        self._tick_ends = (self._tick_ends if now - self._tick_ends < period / 4 else now) + period
         if self._place.demonstrating and human is None:
-            self._halt()
+            self._ros.halt()
             info["interrupted"] = "no teleoperation"
         else:
-            self._previous = executed
-            with ros.commanding():
-                self.act(executed)
+            self._ros.previous_action = executed
+            self._run_act(executed)
+        return executed
+
+    def _run_act(self, action: Any) -> None:
+        with self._ros.unguarded():
+            self.act(action)
+
+    def _finish_tick(self, period: float) -> None:
+        ros = self._ros
         # A message from early in the tick may have been measured before the command took effect.
         ros.wait_until(self._tick_ends - period / 2)
         counts = self._counts()
@@ -223,29 +230,36 @@ class RosEnv(gymnasium.Env):
             ros.check_listeners()
         ros.wait_until(self._tick_ends)
         ros.wait(lambda: not self._unheard(counts))
-        return executed
 
     def _limited(self, action: Any) -> Any:
         if not isinstance(self.action_space, gymnasium.spaces.Box):
             return action
-        change = self._options.max_action_change
-        previous = self.resting_action() if change and self._previous is None else self._previous
+        change, previous, joints = self._options.max_action_change, self._ros.previous_action, None
+        if change and previous is None:
+            previous, joints = self.resting_action(), self._resting_joints()
         try:
-            return limit(action, self.action_space, previous, change and np.array(change))
+            return limit(action, self.action_space, previous, change and np.array(change), joints)
         except Interrupted as cause:
             self._safety.stop(str(cause))
             raise
 
+    def _resting_joints(self) -> list[str] | None:
+        """The name of each entry of `resting_action`, if that says where the robot is."""
+        own = type(self).resting_action is not RosEnv.resting_action
+        return [f"entry {i} of the action" for i in range(math.prod(self.action_space.shape or ()))] if own else None
+
     def _prepare_episode(self) -> None:
         ros = self._ros
         if not self._place.deploying:
-            self.start_episode()
+            with ros.commander.pulse.excused():
+                self.start_episode()
         self._wait_naming(lambda: ros.time.stalled_for() > 1.0 and f"the clock on {ros.time.topic}")
         self.sleep(1 / self.rate)  # what was on its way before the reset has arrived by then
         if self._place.demonstrating:
             self._wait_naming(lambda: self.human_action() is None and "teleoperation")
         counts = self._counts()
         self._wait_naming(lambda: (unheard := self._unheard(counts)) and f"a message on {unheard[0].describe()}")
+        ros.wait_until_heard()
         ros.check_listeners()
 
     def _wait_naming(self, missing: Callable[[], Any]) -> None:
@@ -262,7 +276,3 @@ class RosEnv(gymnasium.Env):
     def _take_duration(self) -> float:
         before, self._observed_at = self._observed_at, self._ros.time.now()
         return max((self._observed_at - before) * self.rate, math.ulp(1.0))
-
-    def _halt(self) -> None:
-        self._previous = None
-        self._ros.halt(self.stop)

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.model import Model
-from ros_offpolicy.ros import fields
+from ros_offpolicy.ros import fields, stamps
 from ros_offpolicy.ros.env.observations import box
 
 
@@ -66,6 +66,10 @@ class Writer:
                 f"action: cannot fill a {kind.__name__} from `fields` and `constants`: {error}"
             ) from error
 
+    def joint_paths(self) -> dict[str, str]:
+        """The field that each joint fills, if joints are named."""
+        return dict(zip(self._spec.joints or (), self._paths, strict=False))
+
     def stop_command(self) -> str | list[float]:
         stop = self._spec.stop
         if isinstance(stop, list) and len(stop) != len(self._paths):
@@ -90,9 +94,7 @@ class Writer:
             duration = message.points[0].time_from_start
             duration.sec, duration.nanosec = divmod(round(self._period * 1e9), 10**9)
         elif stamp is not None:
-            for part in (message, *(getattr(message, name) for name in message.get_fields_and_field_types())):
-                if hasattr(part, "header") and type(part).__name__ != "JointTrajectory":
-                    part.header.stamp = stamp
+            stamps.restamp(message, stamp)
         zeroed = stopping and (self._twist or self.stop_command() == "zero")
         for key, value in self._spec.constants.items():
             fields.write(message, path := self._in_twist(key), value)

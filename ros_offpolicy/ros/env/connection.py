@@ -1,33 +1,38 @@
-"""An environment's node. Every wait in it ends when the robot is stopped, and no command follows a stop."""
+"""An environment's node. Every wait in it ends when the robot is stopped, and shows the guard that it is no hang."""
 
+import atexit
 import contextlib
-import ctypes
 import math
-import signal
-import subprocess
-import sys
+import os
 import time
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import rclpy
-from rclpy.action import ActionClient
-from rclpy.duration import Duration
 
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.log import Throttle
-from ros_offpolicy.robot.safety import Interrupted, Safety
+from ros_offpolicy.core.log import Throttle, log
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.safety import Interrupted
+from ros_offpolicy.ros import fields, services, stamps
 from ros_offpolicy.ros.distributions import start_ros
-from ros_offpolicy.ros.env.sensing import RosTime, Sensor, type_name
-from ros_offpolicy.ros.guard.goals import Goal
+from ros_offpolicy.ros.env.commander import Commander
+from ros_offpolicy.ros.env.options import RosOptions
+from ros_offpolicy.ros.env.sensing import RosTime, Sensor
+from ros_offpolicy.ros.env.simulator import Simulator
+from ros_offpolicy.ros.guard.channel import Setup
+from ros_offpolicy.ros.guard.outlets import Hold
 from ros_offpolicy.ros.spinner import Spinner
 
 _SLICE_SECONDS = 0.02
 _CANCEL_SECONDS = 2.0
+_MATCH_SECONDS = 4.0
+"""By default, Fast DDS announces a node every 3 s."""
 _SERVER_SECONDS = 30.0
-_PR_SET_PDEATHSIG = 1
+_GUARD_SECONDS = 120.0
+_IMPORT = uuid.uuid4().hex
+"""Process ids and host names repeat among containers."""
 
 
 class Silence(Interrupted):
@@ -35,73 +40,136 @@ class Silence(Interrupted):
 
 
 class Connection:
+    """It attaches itself to the safety chain. `stop` and `observe` are the environment's."""
+
     def __init__(
-        self, namespace: str, safety: Safety, clock_topic: str | None, sensor_timeout: float, dry_run: bool
+        self, place: Placement, options: RosOptions, stop: Callable[[], None], observe: Callable[[], Any]
     ) -> None:
         start_ros()
+        namespace = place.topic_namespace if options.topic_namespace is None else f"/{options.topic_namespace}"
         # The process's own remapping of `__ns` and `__node` is meant for its main node, not this one.
         own = ["--ros-args", "-r", f"__ns:={namespace}", "-r", f"__node:=env_{uuid.uuid4().hex[:8]}"]
-        self.node = rclpy.create_node("env", cli_args=own, start_parameter_services=False, enable_rosout=False)
-        self.safety, self.dry_run = safety, dry_run
-        self.time = RosTime(self.node, clock_topic, safety.lock)
+        self.node = node = rclpy.create_node("env", cli_args=own, start_parameter_services=False, enable_rosout=False)
+        self.safety = safety = place.safety
+        self.dry_run, self.autostart, self.observe = place.dry_run, options.autostart, observe
+        self.time = RosTime(node, options.clock_topic if options.use_sim_time else None, safety.lock)
         self.sensors: list[Sensor] = []
         self.commanded: dict[str, Any] = {}
         self.needed_services: list[str] = []
+        self.advisers: list[Callable[[], list[str]]] = []
         self.watching = False
         """Whether a silent sensor interrupts a wait."""
         self.holds = safety.holds
         """A stop since this was last set interrupts, even if it has been released."""
-        self.moving = False
-        self._sensor_timeout = sensor_timeout
-        self._publishers: list[Any] = []
+        self.previous_action: Any = None
+        """None after a stop."""
+        self._stop, self._sensor_timeout = stop, options.sensor_timeout
         self._clients: dict[str, Any] = {}
-        self._goals: deque[Goal] = deque(maxlen=16)
-        """The latest goal, after any that a server would not cancel."""
-        self._halting = False
-        self._simulator: subprocess.Popen[bytes] | None = None
+        self._acting = self._closed = False
+        self._matched_guard: Any = None
+        self._simulator: Simulator | None = None
         self._throttle = Throttle()
-        self._spinner = Spinner(self.node, lambda: safety.stop("an error in a callback"))
+
+        name = place.name or namespace.rstrip("/")
+        buttons = {node.resolve_topic_name("emergency_stop")}
+        buttons |= {f"{place.name.rpartition('/')[0]}/emergency_stop"} if place.name else set()
+        for topic in buttons:
+            services.watch_emergency_stop(node, topic, safety)
+        if not (place.has_node or safety.attached):
+            services.offer_safety(node, name, safety)
+        guard = f"{services.own_prefix(name, safety)}/guard_{uuid.uuid4().hex[:8]}"
+        owner = f"{place.name or 'a RosEnv'} (process {os.getpid()} on {os.uname().nodename})"
+        setup = Setup(
+            namespace,
+            owner,
+            f"{_IMPORT}/{os.getpid()}",
+            guard,
+            sorted(buttons),
+            self.time.topic,
+            options.command_timeout,
+        )
+        self.commander = Commander(node, safety, setup, self._run_stop, self.time.stamp, latching=place.deploying)
+        self._spinner = Spinner(node, lambda: safety.stop("an error in a callback"))
+        safety.attached.append(self)
+        atexit.register(self._close_at_exit, os.getpid())
+        if not self.dry_run:
+            self.commander.start_guard()
+
+    # What the safety chain and the nodes ask of it.
+
+    def halt(self) -> None:
+        self.commander.halt()
+
+    def confirm(self) -> None:
+        self.commander.confirm()
+
+    def claim(self) -> None:
+        """Returns once the guard is ready, and no other process commands the same topics or servers."""
+        commander = self.commander
+        with self.safety.lock:
+            self.safety.lock.wait_for(lambda: commander.error or self.safety.closing or self._claimed(), _GUARD_SECONDS)
+            if commander.error:
+                raise commander.error
+            if not (self.safety.closing or self._claimed()):
+                raise Failure(f"the guard was not ready within {_GUARD_SECONDS:g} s")
+
+    def warnings(self) -> list[str]:
+        return [*self.offsets(), *(warning for adviser in self.advisers for warning in adviser())]
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        atexit.unregister(self._close_at_exit)
+        with contextlib.ExitStack() as each:  # even if another fails
+            if self._simulator:
+                each.callback(self._simulator.close)
+            each.callback(self._spinner.close)
+            each.callback(self.commander.close)
+            each.callback(self._let_goals_end)
+            self.halt()
+
+    # What the environment asks of it.
 
     def start_simulator(self, command: list[str]) -> None:
-        """In a session of its own, so that Ctrl-C leaves it alive for the stop command; it dies with this process."""
-        program = [sys.executable if command[0] == "python" else command[0], *command[1:]]
-        prctl = ctypes.CDLL(None).prctl
-        try:
-            self._simulator = subprocess.Popen(
-                [*program, "--ros-args", "-r", f"__ns:={self.node.get_namespace()}"],
-                stdout=2,
-                start_new_session=True,
-                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
-            )
-        except OSError as error:
-            raise SettingsError(f"simulator: cannot run '{command[0]}': {error.strerror}") from error
+        self._simulator = Simulator(command, self.node.get_namespace())
 
-    def publisher(self, topic: str, kind: Any) -> Callable[[Any], None]:
-        self.commanded[self.node.resolve_topic_name(topic)] = kind
+    def publisher(
+        self, topic: str, kind: Any, stop: Callable[[], Any] | None, hold: Hold | None = None
+    ) -> Callable[[Any], None]:
+        self.commanded[name := self.node.resolve_topic_name(topic)] = kind
+        zero: Any = kind() if stop is None and kind.__name__ in ("Twist", "TwistStamped") else None
+        if stop is None and zero is None:
+            log.warning(f"{name} gets no stop if this process dies or freezes: give publisher() a `stop` message")
         if self.dry_run:
             return lambda message: None
-        publisher = self.node.create_publisher(kind, topic, 10)
-        self._publishers.append(publisher)
+        self.commander.add_topic(name, kind, stop if zero is None else lambda: zero, hold)
 
         def publish(message: Any) -> None:
-            with self.safety.lock:
-                if not self._halting:
-                    self.check()
-                    self.moving = True
-                publisher.publish(message)
+            if hasattr(zero, "header") and isinstance(message, kind):
+                zero.header.frame_id = message.header.frame_id
+            self.commander.publish(name, message, self._permit)
 
         return publish
 
     @contextlib.contextmanager
-    def commanding(self) -> Iterator[None]:
-        """Around code that may move the robot by other means than `publisher`, even after a stop has run."""
-        with self.safety.lock:
-            self.check()
-            self.moving = not self.dry_run
+    def acting(self) -> Iterator[None]:
+        """Around the part of a step or reset that an expiry of `command_timeout` interrupts."""
+        self._acting = True
         try:
             yield
         finally:
-            self.moving = not self.dry_run
+            self._acting = False
+
+    def unguarded(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.dry_run else self.commander.unguarded(self._permit)
+
+    def wait_until_heard(self) -> None:
+        """A new guard may not have found the robot yet, and its first commands would be lost."""
+        if self._matched_guard is not self.commander.pulse.shared:
+            self.wait(lambda: self.dry_run or all(map(self.subscriber_types, self.commanded)), _MATCH_SECONDS)
+            self.wait(self.commander.matched, 2 * _MATCH_SECONDS)
+            self._matched_guard = self.commander.pulse.shared
 
     def subscriber_types(self, topic: str) -> set[str]:
         return {info.topic_type for info in self.node.get_subscriptions_info_by_topic(topic)}
@@ -110,10 +178,26 @@ class Connection:
         """Empty while nobody serves it."""
         return dict(self.node.get_service_names_and_types()).get(service, [])
 
+    def stamps_commands(self) -> bool:
+        return any(stamps.stamped_parts(kind()) for kind in self.commanded.values())
+
+    def offsets(self) -> list[str]:
+        """The first sensor whose stamps are far from this clock, in words."""
+        clock = self.time.topic or "this computer's clock"
+        remedy = (
+            "check clock_topic" if self.time.topic else "set use_sim_time for a simulator, or synchronise the clocks"
+        )
+        return [
+            f"the stamps on {sensor.topic} have an offset of {offset:+.1f} s from {clock}, "
+            f"so the robot may drop stamped commands; {remedy}"
+            for sensor in self.sensors
+            if (offset := sensor.offset())
+        ][:1]
+
     def check_listeners(self) -> None:
         """A subscriber of another type never hears a command, and ROS says nothing about it."""
         for topic, kind in self.commanded.items():
-            ours, theirs = type_name(kind), self.subscriber_types(topic)
+            ours, theirs = fields.type_name(kind), self.subscriber_types(topic)
             if theirs and ours not in theirs:
                 raise SettingsError(f"{topic} is commanded as {ours}, but its subscriber takes {theirs.pop()}")
             if theirs != {ours}:
@@ -121,21 +205,27 @@ class Connection:
                     f"also has subscribers of the type {(theirs - {ours}).pop()}" if theirs else "has no subscriber yet"
                 )
                 self._throttle.warn(topic, f"{topic}, commanded as {ours}, {text}")
+        for warning in self.warnings():
+            self._throttle.warn(warning[:40], warning)
 
     def check(self) -> None:
         """Raise whatever forbids going on."""
-        if self._spinner.error:
-            raise self._spinner.error
-        if self._simulator and self._simulator.poll() is not None:
-            raise Failure(f"the simulator ended with status {self._simulator.returncode}")
+        self.commander.catch_up()
+        if error := self._spinner.error or self.commander.error:
+            raise error
+        if self._simulator:
+            self._simulator.check()
         if self.safety.obstacle() or self.safety.holds != self.holds:
             raise Interrupted(self.safety.stop_reason or "being held")
-        if self.watching:
+        if self._acting:
+            self.commander.check()
+        # A process that was frozen or hung has not been listening, so its sensors get their time anew.
+        if self.watching and time.monotonic() - self.commander.expired_at > self._sensor_timeout:
             if self.time.stalled_for() > max(self._sensor_timeout, 1.0):
                 raise Silence(f"a pause of {self.time.topic}")
             for sensor in self.sensors:
                 if not sensor.latched and sensor.age() > self._sensor_timeout:
-                    raise Silence(f"silence on {sensor.topic}")
+                    raise Silence(f"silence on {sensor.topic}{', which repeats one message' * sensor.repeating}")
 
     def wait(self, done: Callable[[], object], seconds: float = math.inf) -> bool:
         """Whether `done` came true within so much wall time. Callbacks are served on another thread meanwhile."""
@@ -143,6 +233,7 @@ class Connection:
         with self.safety.lock:
             while True:
                 self.check()
+                self.commander.pulse.beat()
                 if done():
                     return True
                 if (left := end - time.monotonic()) <= 0:
@@ -165,7 +256,7 @@ class Connection:
             self._clients[service] = self.node.create_client(kind, service)
         client, name, started = self._clients[service], self.node.resolve_service_name(service), time.monotonic()
         if not self.wait(client.service_is_ready, timeout):
-            raise Failure(f"the service {name} ({type_name(kind)}) did not appear within {timeout:g} s")
+            raise Failure(f"the service {name} ({fields.type_name(kind)}) did not appear within {timeout:g} s")
         future = client.call_async(request)
         future.add_done_callback(self._notify)
         if not self.wait(future.done, timeout - (time.monotonic() - started)):
@@ -173,62 +264,56 @@ class Connection:
             raise Failure(f"the service {name} did not answer within {timeout:g} s")
         return future.result()
 
-    def action_client(self, server: str, kind: Any) -> Any:
-        if server not in self._clients:
-            self._clients[server] = ActionClient(self.node, kind, server)
-            self.needed_services.append(f"{self.node.resolve_topic_name(server)}/_action/send_goal")
-        return self._clients[server]
+    def action_server(self, server: str, kind: Any) -> str:
+        """Make it known. Returns its full name."""
+        name = self.node.resolve_topic_name(server)
+        if (service := f"{name}/_action/send_goal") not in self.needed_services:
+            self.needed_services.append(service)
+            if not self.dry_run:
+                self.commander.add_server(name, kind)
+        return name
 
     def send_goal(self, server: str, kind: Any, request: Any, timeout: float) -> tuple[str, Any]:
         if self.dry_run:
             return "succeeded", kind.Result()
-        client = self.action_client(server, kind)
-        if not self.wait(client.server_is_ready, _SERVER_SECONDS):
-            raise Failure(
-                f"the action server {self.node.resolve_topic_name(server)} did not appear within {_SERVER_SECONDS:g} s"
-            )
-        self._let_goal_end()
-        with self.safety.lock:
-            self.check()
-            goal = Goal(client, request, self._spinner.executor, self.safety.lock)
-            self._goals = deque([*(old for old in self._goals if not old.outcome), goal], self._goals.maxlen)
+        name = self.action_server(server, kind)
+        if not self.wait(self.commander.servers[name].ready, _SERVER_SECONDS):
+            raise Failure(f"the action server {name} did not appear within {_SERVER_SECONDS:g} s")
+        self._let_goals_end()
+        goal = self.commander.send_goal(name, request, self._permit)
         self.wait_until(self.time.now() + timeout, lambda: goal.outcome)
         if goal.outcome:
             return goal.outcome, goal.result
-        goal.cancel()
-        self._let_goal_end()
+        self.commander.cancel(name)
+        self._let_goals_end()
         return "timeout", goal.result
 
-    def halt(self, stop: Callable[[], None]) -> None:
-        """Cancel the goals, and run `stop` if anything was commanded since the last time. Any thread may call this."""
-        with self.safety.lock:
-            for goal in self._goals:
-                if not goal.outcome:
-                    goal.cancel()
-            if self.moving:
-                self.moving, self._halting = False, True
-                try:
-                    stop()
-                finally:
-                    self._halting = False
+    def _close_at_exit(self, owner: int) -> None:
+        """For a program that never calls `close()`. Its forked workers must leave the robot alone."""
+        if os.getpid() == owner and self.node.context.ok():
+            self.close()
 
-    def close(self) -> None:
-        self._let_goal_end()
-        for publisher in self._publishers:
-            publisher.wait_for_all_acked(Duration(seconds=0.5))
-        self._spinner.close()
-        if self._simulator:
-            self._simulator.terminate()
-            try:
-                self._simulator.wait(5)
-            except subprocess.TimeoutExpired:
-                self._simulator.kill()
+    def _claimed(self) -> bool:
+        return self.dry_run or self.commander.claim()
 
-    def _let_goal_end(self) -> None:
-        """Give a cancelled goal a moment to end, so that the next does not overlap it."""
-        goal: Any = self._goals[-1] if self._goals else None
-        with self.safety.lock:
-            if goal and not self.safety.lock.wait_for(lambda: goal.outcome, _CANCEL_SECONDS):
+    def _permit(self) -> None:
+        """Under the lock, just before a command."""
+        if not self._acting and self.commander.pulse.on_its_thread():
+            self.commander.renew()  # given by hand, so it is no leftover of an interrupted step
+        self.check()
+        if not self._claimed():
+            with self.commander.pulse.excused():
+                self.claim()
+            self.wait(self.commander.matched, 2 * _MATCH_SECONDS)
+
+    def _run_stop(self) -> None:
+        self.previous_action = None
+        self._stop()
+
+    def _let_goals_end(self) -> None:
+        """Give cancelled goals a moment to end, so that the next does not overlap them."""
+        with self.safety.lock, self.commander.pulse.excused():
+            if not self.safety.lock.wait_for(self.commander.goals_over, _CANCEL_SECONDS):
                 self._throttle.warn("cancel", f"a cancelled goal was still not over after {_CANCEL_SECONDS:g} s")
 
     def _notify(self, _: object) -> None:

@@ -3,12 +3,17 @@
 import math
 import threading
 import time
+from collections import deque
 from typing import Any
 
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 
+from ros_offpolicy.ros import fields, stamps
 from ros_offpolicy.ros.qos import LATCHED, NEWEST
+
+_FAR_SECONDS = 0.5
+"""ros2_control's diff_drive_controller drops a command whose stamp is older than this."""
 
 
 class RosTime:
@@ -34,6 +39,10 @@ class RosTime:
     def stalled_for(self) -> float:
         return time.monotonic() - self._advanced_at if self.topic else 0.0
 
+    def seconds(self) -> float | None:
+        """What a stamp should say now, if that is known."""
+        return (self._latest and stamps.seconds(self._latest)) if self.topic else time.time()
+
     def _on_clock(self, message: Any) -> None:
         before, self._latest = self._latest, message.clock
         step = 0 if before is None else message.clock.sec - before.sec + (message.clock.nanosec - before.nanosec) / 1e9
@@ -53,6 +62,9 @@ class Sensor:
         self.topic, self.latched = node.resolve_topic_name(topic), latched
         self.latest: Any = None
         self.count = 0
+        self.repeating = False
+        self._repeats = stamps.Repeats()
+        self._offsets: deque[float] = deque(maxlen=50)
         self.joints: set[str] = set()
         """Of a JointState topic: those that make a whole message. Several publishers may each give some."""
         self._heard_joints: dict[str, list[float]] = {}
@@ -65,16 +77,23 @@ class Sensor:
         """The lesser of ROS time and wall time, so that neither a slow simulator nor a fast one looks silent."""
         return min(self._clock.now() - self._heard_at[0], time.monotonic() - self._heard_at[1])
 
+    def offset(self) -> float:
+        """Of its stamps from our clock, if all the latest are far off, since one message may just be late. Else 0."""
+        nearest = min(tuple(self._offsets), key=abs, default=0.0)
+        return nearest if abs(nearest) > _FAR_SECONDS else 0.0
+
     def describe(self) -> str:
+        if self.repeating:
+            return f"{self.topic}, which repeats one message"
         if self._heard_joints:
             missing = sorted(self.joints - set(self._heard_joints))
             return f"{self.topic} with the joints {missing}; it has given {sorted(self._heard_joints)}"
-        ours = type_name(self._kind)
+        ours = fields.type_name(self._kind)
         others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {ours}
         return f"{self.topic}, which is published as {others.pop()}, not {ours}" if others else self.topic
 
-    def _gather_joints(self, message: Any) -> bool:
-        """Whether all joints have now been heard anew. If so, `message` holds them all."""
+    def _gather_joints(self, message: Any) -> Any:
+        """A message with all joints, if all have now been heard anew."""
         heard = dict(self._heard_joints)
         if not self.joints <= set(message.name):
             columns = message.position, message.velocity, message.effort
@@ -82,20 +101,24 @@ class Sensor:
                 heard[name] = [column[i] if i < len(column) else math.nan for column in columns]
             if not self.joints <= set(heard):
                 self._heard_joints = heard
-                return False
-            message.name = list(heard)
-            message.position, message.velocity, message.effort = map(list, zip(*heard.values(), strict=True))
+                return None
+            position, velocity, effort = map(list, zip(*heard.values(), strict=True))
+            message = self._kind(
+                header=message.header, name=list(heard), position=position, velocity=velocity, effort=effort
+            )
         self._heard_joints = {}
-        return True
+        return message
 
     def _on_message(self, message: Any) -> None:
-        if self.joints and not self._gather_joints(message):
+        if not self.latched:
+            self.repeating = self._repeats(message)
+            if self.repeating:
+                return
+            if (stamp := stamps.stamp_of(message)) and (now := self._clock.seconds()):
+                self._offsets.append(stamp - now)
+        if self.joints and not (message := self._gather_joints(message)):
             return
         with self._changed:
             self.latest, self._heard_at = message, (self._clock.now(), time.monotonic())
             self.count += 1
             self._changed.notify_all()
-
-
-def type_name(kind: Any) -> str:
-    return "/".join([*kind.__module__.split(".")[:2], kind.__name__])

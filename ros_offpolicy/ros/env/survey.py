@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ros_offpolicy.core.errors import Failure
-from ros_offpolicy.ros.env.sensing import Sensor, type_name
+from ros_offpolicy.ros.env.connection import Connection
+from ros_offpolicy.ros.env.sensing import Sensor
+from ros_offpolicy.ros.fields import type_name
 
 _SECONDS = 8.0
 
 
-def survey(env: Any) -> Iterator[tuple[bool, str, str]]:
-    """For a RosEnv in a dry run: whether each thing is fine, its name, and what was found."""
-    ros, end = env._ros, time.monotonic() + _SECONDS
+def survey(ros: Connection) -> Iterator[tuple[bool | None, str, str]]:
+    """In a dry run: whether each thing is fine (None for a warning), its name, and what was found."""
+    end = time.monotonic() + _SECONDS
 
     def appears(there: Callable[..., object], *arguments: object) -> bool:
         while not there(*arguments) and time.monotonic() < end:
@@ -26,9 +28,13 @@ def survey(env: Any) -> Iterator[tuple[bool, str, str]]:
         yield appears(getattr, sensor, "count"), sensor.topic, _publishers(ros.node, sensor)
     if all(sensor.count for sensor in ros.sensors):
         try:
-            env.observe()
+            ros.observe()
         except Failure as error:
             yield False, "observation", str(error)
+    if ros.offsets():
+        time.sleep(1)  # the first messages may only have been late
+    for offset in ros.offsets():
+        yield False if ros.stamps_commands() else None, "stamps", offset
     for topic, kind in ros.commanded.items():
         appears(ros.subscriber_types, topic)
         ours, theirs = type_name(kind), sorted(ros.subscriber_types(topic))

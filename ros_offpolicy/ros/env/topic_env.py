@@ -1,9 +1,8 @@
 """`ros_offpolicy/Topics-v0`: a robot described in YAML."""
 
 import math
-import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,12 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.model import Model, validate
 from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.env.base import RosEnv, RosOptions
+from ros_offpolicy.ros.env.base import RosEnv
 from ros_offpolicy.ros.env.commands import ActionSpec, Writer
 from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
+from ros_offpolicy.ros.env.options import RosOptions
+from ros_offpolicy.ros.env.teleop import Teleop, TeleopSpec
+from ros_offpolicy.ros.guard.outlets import Hold
 
 
 @dataclass(frozen=True)
@@ -53,14 +55,6 @@ class ResetSpec(Model):
     service: str | None = Field(None, description="The service that resets. Without one, a person does.")
     type: str | None = Field(None, description="Its type. By default, whichever the service has.")
     timeout: float = Field(30.0, gt=0, description="Seconds to wait for it.")
-
-
-class TeleopSpec(Model):
-    topic: str = Field(description="While this is published, it replaces the policy's action.")
-    type: str | None = Field(None, description="By default, the action's type.")
-    timeout: float = Field(
-        0.5, gt=0, description="Seconds after its last message at which the policy takes over again."
-    )
 
 
 class TopicOptions(RosOptions):
@@ -110,7 +104,7 @@ class TopicEnv(RosEnv):
         self._before = self._seen
         self._commanded: Any = None
         self._ending: tuple[str | None, Any] = (None, None)
-        self._teleop: tuple[float, Any] = (-math.inf, None)
+        self._teleop: Teleop | None = None
         try:
             self._connect()
         except BaseException:
@@ -127,20 +121,12 @@ class TopicEnv(RosEnv):
                 self._commanded = action
 
     def stop(self) -> None:
-        if self._commanded is not None:
-            self._publish(self._writer.message(self.resting_action(), self._ros.time.stamp(), stopping=True))
-        self._commanded = None
+        """Nothing is left to do: each command takes its stop along."""
 
     def resting_action(self) -> Any:
         if self._stop != "hold":
             return np.array(self._stop if isinstance(self._stop, list) else [0] * len(self._writer.labels), np.float32)
-        positions: dict[str, float] = {}
-        for sensor in self._sensors.values():
-            # Going back to where a sensor last saw the joints, before it fell silent, would be a motion.
-            if sensor.joints and (self._commanded is None or sensor.age() < 2 / self.rate):
-                positions.update(zip(sensor.latest.name, sensor.latest.position, strict=False))
-        measured = np.array([positions.get(joint, math.nan) for joint in self._spec.action.joints or [""]], np.float32)
-        return measured if self._commanded is None or np.isfinite(measured).all() else self._commanded
+        return self._positions(math.inf)
 
     def observe(self) -> Any:
         messages = {topic: sensor.latest for topic, sensor in self._sensors.items()}
@@ -159,11 +145,39 @@ class TopicEnv(RosEnv):
         return float(values["reward"]), bool(values.get("terminated")), info
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if self._teleop:
+            self._teleop.forget()
         result = super().reset(seed=seed, options=options)
         self._events.clear()
         return result
 
     def start_episode(self) -> None:
+        self._return_to_start()
+        if self._teleop:
+            self._teleop.forget()
+
+    def human_action(self) -> Any:
+        return self._teleop and self._teleop.action()
+
+    def _run_act(self, action: Any) -> None:
+        self.act(action)  # it commands only through the guard, and waits only in the package's calls
+
+    def _resting_joints(self) -> list[str] | None:
+        return [f"the joint '{joint}'" for joint in self._spec.action.joints or ()] if self._stop == "hold" else None
+
+    def _positions(self, max_age: float) -> np.ndarray:
+        """Of the commanded joints; NaN where they are not known."""
+        positions: dict[str, float] = {}
+        for sensor in self._sensors.values():
+            if sensor.joints and sensor.latest and sensor.age() <= max_age:
+                positions.update(zip(sensor.latest.name, sensor.latest.position, strict=False))
+        return np.array([positions.get(joint, math.nan) for joint in self._spec.action.joints or [""]], np.float32)
+
+    def _stop_message(self) -> Any:
+        action = self._positions(2 / self.rate) if self._stop == "hold" else self.resting_action()
+        return self._writer.message(action if np.isfinite(action).all() else self._commanded, None, stopping=True)
+
+    def _return_to_start(self) -> None:
         reset = self._spec.reset
         if reset and not reset.service:
             self.wait_for_manual_reset()
@@ -175,10 +189,6 @@ class TopicEnv(RosEnv):
             response = self.call(reset.service, fields.interface_type(reset.type, "srv"), timeout=reset.timeout)
             if not getattr(response, "success", True):
                 raise Failure(f"the service {name} could not reset: {getattr(response, 'message', '')}")
-
-    def human_action(self) -> Any:
-        heard_at, action = self._teleop
-        return action if self._spec.teleop and time.monotonic() - heard_at < self._spec.teleop.timeout else None
 
     def _check_options(self) -> None:
         spec, size = self._spec, len(self._writer.labels)
@@ -213,14 +223,15 @@ class TopicEnv(RosEnv):
             self._observe_topic(reader.spec.topic, reader.kind, reader.spec.latched)
             self._sensors[reader.spec.topic].joints.update(reader.spec.joints or ())
         if spec.action.topic:
-            self._publish = self.publisher(spec.action.topic, self._kind)
+            states = [sensor.topic for sensor in self._sensors.values() if sensor.joints]
+            hold = Hold(states, self._writer.joint_paths(), 2 / spec.rate) if self._stop == "hold" else None
+            stop = self._stop_message if hold else cache(self._stop_message)
+            self._publish = self._ros.publisher(spec.action.topic, self._kind, stop, hold)
         elif spec.action.server:
-            self._ros.action_client(spec.action.server, self._kind)
+            self._ros.action_server(spec.action.server, self._kind)
         if spec.teleop:
-            writer = Writer(spec.action, 1 / spec.rate, fields.interface_type(spec.teleop.type or spec.action.type))
-            self.node.create_subscription(
-                writer.kind, spec.teleop.topic, partial(self._on_teleop, writer), qos_profile_sensor_data
-            )
+            self._teleop = Teleop(self.node, spec.teleop, spec.action, 1 / spec.rate)
+            self._ros.advisers.append(self._teleop.warnings)
         elif self._place.demonstrating:
             raise SettingsError("a demonstrator needs `teleop` in its env_kwargs")
         if self._place.deploying:
@@ -252,9 +263,6 @@ class TopicEnv(RosEnv):
 
         self.node.create_subscription(kind, spec.topic, note, qos_profile_sensor_data)
         return lambda step: self._events.pop(name, False)
-
-    def _on_teleop(self, writer: Writer, message: Any) -> None:
-        self._teleop = (time.monotonic(), writer.action(message))
 
 
 def _join_spaces(boxes: list[spaces.Box]) -> spaces.Box:

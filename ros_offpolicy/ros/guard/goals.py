@@ -1,48 +1,92 @@
-"""One goal of a ROS 2 action, from sending it to its end."""
+"""The goals of one ROS 2 action server, from before they are sent until they have ended.
 
-import threading
+This uses the action's own services, because rclpy's client cannot cancel a goal that is not yet accepted.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from action_msgs.msg import GoalStatus
+from action_msgs.srv import CancelGoal
+from rclpy.node import Node
 
 _OUTCOMES = {GoalStatus.STATUS_SUCCEEDED: "succeeded", GoalStatus.STATUS_CANCELED: "canceled"}
+_REPEAT_SECONDS, _ANSWER_SECONDS = 0.05, 0.5
+GIVE_UP_SECONDS = 60.0
 
 
-class Goal:
-    """All calls into the action client run on the executor's thread, because rclpy's client is not thread-safe."""
+@dataclass
+class _Goal:
+    unsent: Any = None
+    answer: Any = None
+    result: Any = None
+    cancel: Any = None
+    """These three are futures."""
+    unwanted_since: float = math.inf
+    cancelled_at: float = -math.inf
 
-    def __init__(self, client: Any, request: Any, executor: Any, changed: threading.Condition) -> None:
-        self.outcome = ""
-        """Once it has ended: succeeded, aborted, canceled or rejected."""
-        self.result: Any = None
-        self._executor, self._changed = executor, changed
-        self._handle: Any = None
-        self._unwanted = False
-        executor.create_task(lambda: client.send_goal_async(request).add_done_callback(self._on_answer))
+
+class Server:
+    """For one thread, which calls `poll` often. `wake` is called on the executor's when there is news."""
+
+    def __init__(self, node: Node, name: str, kind: Any, wake: Callable[[], None] = lambda: None) -> None:
+        self.kind, self._wake = kind, wake
+        self.goals: dict[bytes, _Goal] = {}
+        kinds = {"send_goal": kind.Impl.SendGoalService, "get_result": kind.Impl.GetResultService}
+        self._clients = {
+            part: node.create_client(service, f"{name}/_action/{part}")
+            for part, service in (kinds | {"cancel_goal": CancelGoal}).items()
+        }
+
+    def ready(self) -> bool:
+        return all(client.service_is_ready() for client in self._clients.values())
+
+    def standing(self) -> bool:
+        return any(goal.unwanted_since == math.inf for goal in self.goals.values())
+
+    def add(self, key: bytes, request: Any = None) -> None:
+        """Without a request, it is a goal that another process may have sent."""
+        self.goals[key] = _Goal(request)
 
     def cancel(self) -> None:
-        """Returns at once. A goal that the server has not answered yet is cancelled when it does."""
-        self._executor.create_task(self._cancel)
+        for goal in self.goals.values():
+            goal.unwanted_since = min(goal.unwanted_since, time.monotonic())
 
-    def _cancel(self) -> None:
-        self._unwanted = True
-        if self._handle is not None and not self.outcome:
-            self._handle.cancel_goal_async()
+    def poll(self) -> list[tuple[bytes, str, Any]]:
+        """The goals that have just ended, each with its outcome and result."""
+        ended = [(key, *end) for key, goal in self.goals.items() if (end := self._advance(key, goal))]
+        for key, _, _ in ended:
+            del self.goals[key]
+        return ended
 
-    def _on_answer(self, future: Any) -> None:
-        if not future.result().accepted:
-            self._end("rejected")
-            return
-        self._handle = future.result()
-        self._handle.get_result_async().add_done_callback(self._on_result)
-        if self._unwanted:
-            self._cancel()
+    def _advance(self, key: bytes, goal: _Goal) -> tuple[str, Any] | None:
+        now, unwanted = time.monotonic(), goal.unwanted_since < math.inf
+        if unwanted and (goal.unsent is not None or now - goal.unwanted_since > GIVE_UP_SECONDS or not self.ready()):
+            return "canceled", None
+        if goal.unsent is not None and self.ready():
+            goal.answer, goal.unsent = self._call("send_goal", key, goal=goal.unsent), None
+        answer, cancel, result = (
+            f.result() if f and f.done() else None for f in (goal.answer, goal.cancel, goal.result)
+        )
+        if result:
+            return _OUTCOMES.get(result.status, "aborted"), result.result
+        if answer and not answer.accepted:
+            return "rejected", None
+        known = answer or (cancel and (cancel.goals_canceling or cancel.return_code == cancel.ERROR_GOAL_TERMINATED))
+        if known and goal.result is None:
+            goal.result, goal.cancelled_at = self._call("get_result", key), -math.inf
+        if unwanted and now - goal.cancelled_at >= (_REPEAT_SECONDS if cancel else _ANSWER_SECONDS):
+            if goal.cancel:
+                goal.cancel.cancel()
+            goal.cancel, goal.cancelled_at = self._call("cancel_goal", key), now
+        return None
 
-    def _on_result(self, future: Any) -> None:
-        self.result = future.result().result
-        self._end(_OUTCOMES.get(future.result().status, "aborted"))
-
-    def _end(self, outcome: str) -> None:
-        with self._changed:
-            self.outcome = outcome
-            self._changed.notify_all()
+    def _call(self, part: str, key: bytes, **values: Any) -> Any:
+        request = self._clients[part].srv_type.Request(**values)
+        getattr(request, "goal_info", request).goal_id.uuid = list(key)
+        future = self._clients[part].call_async(request)
+        future.add_done_callback(lambda _: self._wake())
+        return future

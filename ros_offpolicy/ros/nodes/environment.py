@@ -49,18 +49,22 @@ def run_robot(
     if signals.stopped.is_set():
         return
 
-    place = Placement(safety, f"/{namespace}/{name}", demonstrating=options.role == "demonstrator")
-    agents = make_agents(settings, name, place)
+    prefix = f"/{namespace}/{name}"
+    agents = make_agents(
+        settings, name, Placement(safety, prefix, prefix, demonstrating=options.role == "demonstrator")
+    )
     with contextlib.ExitStack() as cleanup:
+        cleanup.callback(safety.detach)
         cleanup.callback(agents.env.close)
         if options.role == "evaluator" and agents.count > 1:
             raise SettingsError(f"{name} is an evaluator, which needs a single environment, not a vector of them")
-        real_time = place.talks_to_ros if options.real_time is None else options.real_time
+        safety.claim()
+        real_time = bool(safety.attached) if options.real_time is None else options.real_time
         announce(real_time)
         hello = wire.Hello(spaces=agents.spaces.describe(), real_time=real_time, role=options.role, gated=options.gated)
         send = topics.Sender(node, namespace, topics.TRANSITIONS)
         link = Link(settings, name, hello, send, time.monotonic, run)
-        loop = ActingLoop(settings, agents, link, safety, place.talks_to_ros)
+        loop = ActingLoop(settings, agents, link, safety)
 
         topics.policies(link.channel).subscribe(node, namespace, link.receive_policy)
         topics.replies(name).subscribe(node, namespace, link.receive_reply)
@@ -70,10 +74,10 @@ def run_robot(
             "discard": lambda: loop.discard(last=False),
             "discard_last": lambda: loop.discard(last=True),
         }
-        if real_time or place.talks_to_ros:
-            actions |= services.safety_actions(safety)
+        if real_time or safety.attached:
+            services.offer_safety(node, prefix, safety)
             services.watch_emergency_stop(node, f"/{namespace}/emergency_stop", safety)
-        services.offer(node, f"/{namespace}/{name}", actions)
+        services.offer(node, prefix, actions)
 
         spinner = Spinner(node, safety.close)
         cleanup.callback(spinner.close)

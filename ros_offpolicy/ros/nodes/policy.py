@@ -1,6 +1,6 @@
 """The policy node: a lifecycle node that drives a robot with a trained policy."""
 
-from collections import deque
+import os
 from pathlib import Path
 from typing import Any
 
@@ -29,22 +29,25 @@ class PolicyNode(LifecycleNode):
         self._safety = safety = Safety()
         self._deployment = Deployment(safety)
         self._source = settings.policy or ""
-        self._followed: deque[bytes] = deque(maxlen=1)
+        self._name = f"/{settings.namespace}/policy"
+        self._newest: wire.PolicyMessage | None = None
+        self._followed: wire.PolicyMessage | None = None
+        """The latest that was taken from a learner. No other run's replaces it."""
         self._failure: Exception | None = None
         self._throttle = Throttle()
         self._diagnostics = services.Diagnostics(self)
         safety.armed = self._autostart = False
         rosout.log_through(self, settings)
-        parameters.Live(self, lambda _, source: self._use(source)).declare({"policy": self._source})
+        parameters.Live(self, lambda _, source: self._load(source)).declare({"policy": self._source})
         parameters.declare(self, settings)
-        actions = services.safety_actions(safety) | {"arm": self._arm, "disarm": self._disarm}
-        del actions["confirm_reset"]
-        services.offer(self, f"/{settings.namespace}/policy", actions)
+        services.offer_safety(self, self._name, safety, arm=self._arm, disarm=self._disarm, confirm_reset=None)
+        self._send_status = topics.Sender(self, settings.namespace, topics.POLICY_NODES)
         services.watch_emergency_stop(self, f"/{settings.namespace}/emergency_stop", safety)
         topics.policies("passed" if self._options.gated else "newest").subscribe(
             self, settings.namespace, self._on_policy
         )
         self.create_timer(1.0, self._report)
+        self.create_timer(wire.HEARTBEAT, self._publish_status)
 
     def run(self, signals: Signals) -> None:
         signals.on_stop(self._safety.close)
@@ -54,6 +57,9 @@ class PolicyNode(LifecycleNode):
         if self._autostart:
             self.trigger_activate()
         spinner = Spinner(self, self._safety.close)
+        for service in self.services:
+            if "/set_parameters" in service.srv_name:  # loading a policy must keep no stop waiting
+                spinner.answer_aside(service)
         try:
             self._deployment.run()
         finally:
@@ -64,14 +70,15 @@ class PolicyNode(LifecycleNode):
             raise spinner.error
 
     def on_configure(self, state: Any) -> Any:
-        place = Placement(self._safety, "/", deploying=True, dry_run=self._settings.dry_run)
+        place = Placement(self._safety, "/", self._name, deploying=True, dry_run=self._settings.dry_run)
         try:
             self._deployment.agents = agents = make_agents(self._settings, self._settings.robot, place)
-            if self._settings.dry_run and not place.talks_to_ros:
+            if self._settings.dry_run and not self._safety.attached:
                 raise SettingsError(
                     "dry_run needs a ROS environment: any other cannot be observed without being commanded"
                 )
             self._use(self._source)
+            self._safety.claim()
         except Failure as error:
             if self._deployment.steps or self._failure or self._safety.waiting_for:
                 log.error(str(error))  # asked for by a service call; at the start, `run` ends with it
@@ -79,8 +86,10 @@ class PolicyNode(LifecycleNode):
             self._release_robot()
             return TransitionCallbackReturn.FAILURE
         lift_time_limits(agents.env)
-        self._deployment.may_reset = not (place.talks_to_ros or self._options.real_time)
-        self._autostart = bool(place.autostart or self._options.autostart)
+        self._deployment.may_reset = not (self._safety.attached or self._options.real_time)
+        self._autostart = bool(
+            self._options.autostart or min((ros.autostart for ros in self._safety.attached), default=0)
+        )
         return _DONE
 
     def on_activate(self, state: Any) -> Any:
@@ -114,6 +123,13 @@ class PolicyNode(LifecycleNode):
             agents, self._deployment.agents, self._deployment.policy = self._deployment.agents, None, None
             if agents:
                 agents.env.close()
+            self._safety.detach()
+
+    def _load(self, source: Any) -> None:
+        """Whoever asks for the learner's policy by hand means the learner that is running now."""
+        if source == FOLLOW:
+            self._followed = self._newest
+        self._use(source)
 
     def _use(self, source: Any) -> None:
         """Change the policy. If the new one is refused, the old one stays."""
@@ -124,20 +140,53 @@ class PolicyNode(LifecycleNode):
                 log.warning(f"that is its run's newest policy; the run is pinned to policies/{pinned}.onnx")
         self._source = source
         if source == FOLLOW and self._followed:
-            self._on_policy(self._followed[0])
+            self._follow(self._followed)
 
     def _adopt(self, policy: Policy) -> None:
-        if self._deployment.agents:
-            policy.require_fit(self._deployment.agents.spaces)
+        if agents := self._deployment.agents:
+            policy.require_fit(agents.spaces)
             self._deployment.policy = policy
 
     def _on_policy(self, payload: bytes) -> None:
-        self._followed.append(payload)
-        if self._source == FOLLOW:
-            try:
-                self._adopt(Policy(wire.decode(wire.PolicyMessage, payload).model, "the learner's policy"))
-            except (wire.WireError, SettingsError) as error:
-                self._throttle.warn("policy", f"ignored a policy: {error}")
+        try:
+            self._newest = newest = wire.decode(wire.PolicyMessage, payload)
+        except wire.WireError as error:
+            self._throttle.warn("policy", f"ignored a policy: {error}")
+            return
+        if self._source == FOLLOW and self._other_run():
+            self._throttle.warn("run", self._other_run()[0])
+        elif self._source == FOLLOW:
+            self._follow(newest)
+
+    def _follow(self, message: wire.PolicyMessage) -> None:
+        try:
+            self._adopt(Policy(message.model, "the learner's policy"))
+            self._followed = message
+        except SettingsError as error:
+            self._throttle.warn("policy", f"ignored a policy: {error}")
+
+    def _other_run(self) -> list[str]:
+        own, newest = self._followed, self._newest
+        if self._source != FOLLOW or not own or not newest or own.run == newest.run:
+            return []
+        return [
+            f"the learner in this namespace now belongs to another run; keeping policy {own.version} of the run "
+            f"that was followed. To follow the new one: ros-offpolicy control load {FOLLOW}"
+        ]
+
+    def _publish_status(self) -> None:
+        safety, policy = self._safety, self._deployment.policy
+        status = wire.PolicyNodeStatus(
+            id=safety.id,
+            host=os.uname().nodename,
+            policy=str(self._source),
+            version=policy.version if policy else 0,
+            steps=self._deployment.steps,
+            dry_run=self._settings.dry_run,
+            waiting_for=safety.waiting_for,
+            warnings=safety.warnings() + self._other_run(),
+        )
+        self._send_status(wire.encode(status))
 
     def _report(self) -> None:
         safety, deployment = self._safety, self._deployment
