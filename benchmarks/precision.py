@@ -12,8 +12,8 @@ import torch
 
 from benchmarks.common import choose, evaluate, save, train
 from benchmarks.speed import filled
+from ros_offpolicy.learner.algorithms.tuned import has_bfloat16
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.tuned import has_bfloat16
 
 
 def mean_return(settings, seed, bfloat16):
@@ -37,7 +37,7 @@ def final_value(seed, bfloat16):
     training.model.critic_target.load_state_dict(start.model.critic.state_dict())
     for _ in range(60):
         training.update(100, Pacing(1, 0, 1))
-    batch = training.feed.sample(2048)
+    batch = training.batches.sample(2048)
     return torch.cat(training.model.critic(batch.observations, batch.actions)).mean().item()
 
 

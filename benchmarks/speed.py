@@ -19,11 +19,11 @@ from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
 from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.export import Exporter
-from ros_offpolicy.learner.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.storage.journal import Arrival
+from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training, configure_torch
-from ros_offpolicy.learner.turns import Turns
 from ros_offpolicy.robot.agents import OneAgent
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import ActingLoop
@@ -63,7 +63,7 @@ def filled(robots=1, transitions=2000, reward=None, **values):
 def our_updates(algorithm, width, seed, count, bfloat16):
     network = {"hyperparameters.policy_kwargs.net_arch": [width, width]}
     training = filled(algorithm=algorithm, seed=seed, bfloat16=bfloat16, **network)
-    turns = Turns(training, Pacing(1, 0, 10**6))
+    turns = TimedUpdates(training, Pacing(1, 0, 10**6))
     warm = time.perf_counter() + 1  # as the peers get a warm-up; it includes timing each way
     while time.perf_counter() < warm:
         turns.take(20, robots_can_wait=False)
@@ -170,7 +170,7 @@ def sampling():
     """Microseconds for a batch of 256."""
     results = {}
     for robots, transitions in ((1, 100_000), (64, 100_000), (1, 1_000_000)):
-        feed, times = filled(robots, transitions).feed, []
+        feed, times = filled(robots, transitions).batches, []
         for _ in range(3000):
             started = time.perf_counter()
             feed.sample(256)

@@ -18,7 +18,7 @@ from ros_offpolicy.cli.main import parser
 from ros_offpolicy.cli.plan import HANDOVER, make_plan
 from ros_offpolicy.core.loading import load_settings, parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.model import validate
-from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.commands import ActionSpec

@@ -14,13 +14,13 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.replay import replay_bytes
-from ros_offpolicy.learner.roster import misfit
-from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.learner.intake.roster import misfit
+from ros_offpolicy.learner.replay.buffer import replay_bytes
+from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
-from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.safety import Safety
 
 
@@ -88,9 +88,9 @@ class Checks:
             cleanup.callback(agents.env.close)
             connection: Any
             for connection in place.safety.attached:
-                from ros_offpolicy.ros.env.survey import survey
+                from ros_offpolicy.ros.env.preflight import preflight
 
-                for finding in survey(connection):
+                for finding in preflight(connection):
                     self._print(*finding)
         reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
@@ -112,7 +112,7 @@ class Checks:
     def _learner(self, spaces: Spaces) -> str:
         if importlib.util.find_spec("stable_baselines3") is None:
             return "not checked: this installation can only act"
-        from ros_offpolicy.learner.export import Exporter
+        from ros_offpolicy.learner.policies.export import Exporter
         from ros_offpolicy.learner.training import Training
 
         training = Training(self._settings, spaces)

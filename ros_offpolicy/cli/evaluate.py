@@ -9,12 +9,12 @@ from ros_offpolicy.cli.plan import beside, forget_simulator, policy_file, refuse
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.output import dropping_output
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.evaluation import evaluate
-from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
-from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.safety import Interrupted, Safety
 
 

@@ -16,13 +16,13 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import OVERRIDE, Transitions
-from ros_offpolicy.learner.feed import Feed
-from ros_offpolicy.learner.journal import Arrival, Journal
-from ros_offpolicy.learner.models import build_model, load_initial_policy
-from ros_offpolicy.learner.normalizer import Normalizer
+from ros_offpolicy.learner.algorithms.sb3_models import build_model, load_initial_policy
+from ros_offpolicy.learner.algorithms.tuned import obstacle, tune
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.replay import OVERRIDES, Replay
-from ros_offpolicy.learner.tuned import obstacle, tune
+from ros_offpolicy.learner.replay.batches import Batches
+from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay
+from ros_offpolicy.learner.replay.normalizer import Normalizer
+from ros_offpolicy.learner.storage.journal import Arrival, Journal
 
 MOST_THREADS = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -56,7 +56,7 @@ class Training:
         elif settings.initial_policy:
             load_initial_policy(model, settings.initial_policy)
         self._fresh = checkpoint is None
-        self.feed = model.replay_buffer = Feed(
+        self.batches = model.replay_buffer = Batches(
             self.replay, self.normalizer, given, model.device, settings.seed + self.updates
         )
         torch.manual_seed(settings.seed + self.updates)
@@ -71,15 +71,15 @@ class Training:
         return f"{self.settings.algorithm} on {self.model.device}, with {how}"
 
     def apply_shares(self) -> None:
-        settings, lanes = self.settings, self.replay.lanes
+        settings, queues = self.settings, self.replay.shares
         self._shares = settings.replay_shares()
         self._shown_share = settings.demonstrations.replay_share
         if not settings.demonstrations.runs:
             # Overrides come unplanned: they must not squeeze out other robots, nor fill batches with a few samples.
-            held = sum(lanes.sizes[i] for name, i in lanes.names.items() if name.endswith(OVERRIDES))
+            held = sum(queues.sizes[i] for name, i in queues.names.items() if name.endswith(OVERRIDES))
             free = 1 - sum(group.replay_share or 0 for group in settings.robots.values())
             self._shown_share *= (free if free > 1e-9 else 1) * min(1.0, held / self.model.batch_size)
-        lanes.share(self._share_of)
+        queues.share(self._share_of)
 
     def load_demonstrations(self) -> None:
         for run in self.settings.demonstrations.runs:
@@ -152,10 +152,10 @@ class Training:
         if unseen.any() and self._share_of(robot)[1] != 0:
             self.normalizer.update(session, transitions.select(unseen))
 
-    def _share_of(self, lane: str) -> tuple[str, float | None]:
-        robot = lane.removesuffix(OVERRIDES)
+    def _share_of(self, queue: str) -> tuple[str, float | None]:
+        robot = queue.removesuffix(OVERRIDES)
         group, share = self._shares.get(robot, ("", None))
-        if robot == DEMONSTRATIONS or (lane != robot and share != 0):
+        if robot == DEMONSTRATIONS or (queue != robot and share != 0):
             return DEMONSTRATIONS, self._shown_share
         return group, share
 

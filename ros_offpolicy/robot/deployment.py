@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium
 
 from ros_offpolicy.core.log import log
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.robot.agents import Agents
-from ros_offpolicy.robot.making import layers
-from ros_offpolicy.robot.policy import Policy
+from ros_offpolicy.robot.make_env import layers
 from ros_offpolicy.robot.safety import Interrupted, Safety, unusable
 
 

@@ -5,8 +5,8 @@ import statistics
 from typing import Any
 
 from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.robot.agents import Agents
-from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.recorder import horizon
 from ros_offpolicy.robot.safety import unusable
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.wire import Exploration
-from ros_offpolicy.robot.policy import Policy
 
 # The defaults of Stable-Baselines3's OrnsteinUhlenbeckActionNoise.
 _THETA, _DT = 0.15, 1e-2

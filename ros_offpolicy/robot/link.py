@@ -13,10 +13,10 @@ from typing import Literal
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import Throttle, log
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.robot.outbox import Outbox, outbox_path
-from ros_offpolicy.robot.policy import Policy
 
 _BATCHES_IN_FLIGHT = 8
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0

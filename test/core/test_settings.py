@@ -170,7 +170,7 @@ def test_a_broken_file_is_explained(tmp_path, text, message):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_table_of_hyperparameters_agrees_with_the_constructors(algorithm):
-    from ros_offpolicy.learner.models import CLASSES
+    from ros_offpolicy.learner.algorithms.sb3_models import CLASSES
 
     taken = {}
     for kind in reversed(CLASSES[algorithm].__mro__):

@@ -7,8 +7,8 @@ import torch
 from ros_offpolicy import Policy
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.learner.algorithms.d4pg import project
-from ros_offpolicy.learner.export import Exporter
 from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.policies.export import Exporter
 from ros_offpolicy.robot.evaluation import evaluate
 
 from support.data import agents_for, small, training_for, update

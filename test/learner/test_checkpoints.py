@@ -10,7 +10,7 @@ import torch
 from stable_baselines3 import SAC
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.learner.checkpoints import load_checkpoint, save_checkpoint
+from ros_offpolicy.learner.storage.checkpoints import load_checkpoint, save_checkpoint
 
 from support.data import small, training_for, update, weights
 from support.tasks import Copy
@@ -29,7 +29,7 @@ def test_a_checkpoint_continues_exactly_on_either_update(tmp_path, algorithm, tu
     assert all(map(torch.equal, first.normalizer.buffers(), second.normalizer.buffers()))
     for training in (first, second):
         torch.manual_seed(5)
-        training.feed.random = np.random.default_rng(5)
+        training.batches.random = np.random.default_rng(5)
         for _ in range(10):
             update(training, 1)
     assert second.updates == 41

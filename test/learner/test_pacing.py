@@ -3,9 +3,9 @@
 import pytest
 
 from ros_offpolicy.cli.plan import make_plan
-from ros_offpolicy.learner.controls import Controls
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.status import Watch
+from ros_offpolicy.learner.run.status import Watch
+from ros_offpolicy.learner.run.steering import Steering
 
 from support.data import record
 from support.network import Network, joined, send
@@ -52,7 +52,7 @@ def test_robots_are_not_paused_while_replay_cannot_be_sampled(net):
 def test_a_live_change_counts_from_now_and_survives_a_resume(net):
     send(joined(net, real_time=True), range(300))
     net.run()
-    Controls(net.intake, net.folder).change("updates_per_transition", 3)
+    Steering(net.intake, net.folder).change("updates_per_transition", 3)
     send(net.links[0], range(10))
     net.run()
     net.kill_learner()
@@ -66,9 +66,9 @@ def test_a_live_change_counts_from_now_and_survives_a_resume(net):
 
 def test_one_robot_of_a_group_can_be_kept_out(tmp_path):
     net = Network(tmp_path, robots={"sim": {"count": 3, "real_time": True}})
-    controls = Controls(net.intake, net.folder)
-    assert "robots.sim_1.replay_share" in controls.live()
-    controls.change("robots.sim_1.replay_share", 0)
+    steering = Steering(net.intake, net.folder)
+    assert "robots.sim_1.replay_share" in steering.live()
+    steering.change("robots.sim_1.replay_share", 0)
     options = [net.settings.options(name) for name in net.settings.local_robots()]
     assert [(robot.replay_share, robot.real_time) for robot in options] == [(None, True), (0, True), (None, True)]
 
@@ -78,9 +78,9 @@ def test_a_robot_that_joined_by_itself_can_be_kept_out_and_is_not_started_on_res
     net.run()
     net.kill_learner()
     net.start_learner()
-    controls = Controls(net.intake, net.folder)
-    assert "robots.stranger.replay_share" in controls.live()
-    controls.change("robots.stranger.replay_share", 0)
+    steering = Steering(net.intake, net.folder)
+    assert "robots.stranger.replay_share" in steering.live()
+    steering.change("robots.stranger.replay_share", 0)
     resume = {"run_dir": net.settings.run_dir, "resume": True}
     first_command = resume | {"env": net.settings.env}
     for command in (resume, first_command):
@@ -91,7 +91,7 @@ def test_a_robot_that_joined_by_itself_can_be_kept_out_and_is_not_started_on_res
 
 def test_a_live_ratio_wins_over_the_first_configs_gradient_steps(net, tmp_path):
     (tmp_path / "zoo.yaml").write_text(f"env: {net.settings.env}\nhyperparameters: {{gradient_steps: 8}}")
-    Controls(net.intake, net.folder).change("updates_per_transition", 0.5)
+    Steering(net.intake, net.folder).change("updates_per_transition", 0.5)
     command = {"config": str(tmp_path / "zoo.yaml"), "run_dir": net.settings.run_dir, "resume": True}
     assert make_plan("learner", command).settings.updates_per_transition == 0.5
 

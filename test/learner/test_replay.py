@@ -8,15 +8,15 @@ import torch
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.journal import Arrival
-from ros_offpolicy.learner.replay import Replay
+from ros_offpolicy.learner.replay.buffer import Replay
+from ros_offpolicy.learner.storage.journal import Arrival
 from ros_offpolicy.learner.training import Training
 
 from support.data import SPACES, agents_for, random_transitions, record, settings, training_for, unpack, walk
 
 
 def held(replay, robot="a", n_steps=1):
-    return replay.samples(replay.lanes.slots(replay.lanes.lane(robot)), n_steps)
+    return replay.samples(replay.shares.slots(replay.shares.queue(robot)), n_steps)
 
 
 def states(samples, side="observations"):
@@ -90,7 +90,7 @@ def test_whatever_is_added_and_evicted_samples_stay_whole(prioritized):
         next_step[robot] += int(random.random() < 0.3)
         replay.add(robot, robot, walk(count, next_step[robot], flags=t.OVERRIDE * int(random.random() < 0.1)))
         next_step[robot] += count
-        samples = replay.samples(replay.lanes.draw(1, 64, random).slots, 3)
+        samples = replay.samples(replay.shares.draw(1, 64, random).slots, 3)
         assert np.subtract(states(samples, "next_observations"), states(samples)).tolist() == samples.rewards.tolist()
 
 
@@ -113,7 +113,7 @@ def batch_by_robot(robots, amounts, flags=None):
     for number, (name, amount) in enumerate(amounts.items()):
         transitions = walk(amount, reward=number, flags=(flags or {}).get(name, 0))
         training.absorb(Arrival(name, number, transitions, np.arange(amount), None))
-    batch = training.feed.sample(200)
+    batch = training.batches.sample(200)
     assert batch.rewards.shape == batch.dones.shape == batch.discounts.shape == (200, 1)
     return [int((batch.rewards == number).sum()) for number in range(len(amounts))]
 
@@ -164,8 +164,8 @@ def test_priorities_and_importance_weights():
     for robot in (0, 1):
         training.absorb(Arrival(f"r{robot}", robot, walk(2, start=2 * robot), np.arange(2), None))
     errors = torch.tensor([1.0, -4, 9, 16])
-    training.feed.report_errors(errors[training.feed.sample(400).observations.long()])
-    batch = training.feed.sample(20_000)
+    training.batches.report_errors(errors[training.batches.sample(400).observations.long()])
+    batch = training.batches.sample(20_000)
     which = batch.observations.long().flatten()
     assert (torch.bincount(which) / 20_000).tolist() == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.01)
     assert torch.allclose(batch.weights.flatten(), torch.tensor([1, 2, 3, 4.0])[which] ** -0.5)
@@ -178,7 +178,7 @@ def goal_training(strategy, steps, ticks=None, gap=None):
     training = training_for(
         settings(env="ros_offpolicy/SparseReach-v0", env_kwargs={"dimensions": 1}, hyperparameters=given), 1
     )
-    assert not training.feed.ready()  # no episode has ended
+    assert not training.batches.ready()  # no episode has ended
     rows = np.zeros(steps, t.record_type(training.spaces))
     rows["step"], rows["reward"], rows["duration"], rows["flags"][-1] = range(steps), -1, ticks or 1, t.TRUNCATED
     for side, offset in (("observation", 10), ("next_observation", 11)):
@@ -187,8 +187,8 @@ def goal_training(strategy, steps, ticks=None, gap=None):
     training.absorb(
         Arrival("a", 2, transitions.select(rows["step"] != gap), np.arange(steps)[rows["step"] != gap], None)
     )
-    assert training.feed.ready()
-    batch = training.feed.sample(4000)
+    assert training.batches.ready()
+    batch = training.batches.sample(4000)
     assert torch.equal(batch.observations["desired_goal"], batch.next_observations["desired_goal"])
     columns = batch.observations["achieved_goal"], batch.observations["desired_goal"], batch.rewards
     return Counter((at, goal, round(reward, 4)) for at, goal, reward in torch.cat(columns, 1).tolist() if at >= 10)

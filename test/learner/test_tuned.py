@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from ros_offpolicy.learner import tuned
-from ros_offpolicy.learner.tuned.products import PRODUCTS
+from ros_offpolicy.learner.algorithms import tuned
+from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 
 from support.data import small, training_for, update, weights
 

@@ -6,7 +6,7 @@ import pytest
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
 from ros_offpolicy.core.wire import Exploration
-from ros_offpolicy.learner.exploring import exploration
+from ros_offpolicy.learner.run.replies import exploration
 from ros_offpolicy.robot.exploration import Explorer
 
 from support.data import SPACES, policy_file, settings, training_for

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import read_transitions
-from ros_offpolicy.learner.releases import Release
+from ros_offpolicy.learner.policies.versions import Version
 from ros_offpolicy.robot.loop import ActingLoop
 from ros_offpolicy.robot.safety import Safety
 
@@ -21,7 +21,7 @@ def running(tmp_path):
     step = agents.step
     agents.step = lambda actions: (turns.acquire(), step(actions))[1]
     link = net.start_robot("a", agents.spaces, real_time=True)
-    net.intake.releases.offers.append(Release(2, constant_policy(agents.spaces, [0.1], 2)))
+    net.intake.versions.offers.append(Version(2, constant_policy(agents.spaces, [0.1], 2)))
     net.run()
     loop = ActingLoop(net.settings, agents, link, safety)
     thread = threading.Thread(target=loop.run, daemon=True)

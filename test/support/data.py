@@ -6,9 +6,9 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.learner.storage.journal import Arrival
+from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.recorder import Recorder
 from ros_offpolicy.robot.safety import Safety
@@ -93,6 +93,6 @@ def weights(training):
 
 
 def policy_file(training, version=1):
-    from ros_offpolicy.learner.export import Exporter
+    from ros_offpolicy.learner.policies.export import Exporter
 
     return Exporter(training.model, training.normalizer, training.spaces).export(version)

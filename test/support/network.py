@@ -2,9 +2,9 @@
 
 from benchmarks.tasks import constant_policy
 from ros_offpolicy.core import wire
-from ros_offpolicy.learner.folder import RunFolder
-from ros_offpolicy.learner.intake import Intake
-from ros_offpolicy.learner.releases import Release
+from ros_offpolicy.learner.intake.intake import Intake
+from ros_offpolicy.learner.policies.versions import Version
+from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.robot.link import Link
 
 from support.data import SPACES, record, settings
@@ -53,7 +53,7 @@ class Network:
             link.outbox.close()
 
     def offer(self, version, updates=1, keep=False):
-        self.intake.releases.offers.append(Release(version, constant_policy(SPACES, [0.0], version), updates, keep))
+        self.intake.versions.offers.append(Version(version, constant_policy(SPACES, [0.0], version), updates, keep))
 
     def reply(self, robot, payload):
         self.in_transit.append((robot, payload))

@@ -8,7 +8,7 @@ from stable_baselines3.common.utils import polyak_update
 from torch.nn import functional
 
 from ros_offpolicy.learner.algorithms import descend
-from ros_offpolicy.learner.feed import Batch
+from ros_offpolicy.learner.replay.batches import Batch
 
 
 class PrioritizedDQN(DQN):

@@ -15,7 +15,7 @@ from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.courier import Courier
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import ActingLoop
-from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics

@@ -17,10 +17,10 @@ from ros_offpolicy.core.imports import for_good
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.signals import Signals
-from ros_offpolicy.learner.controls import Controls
-from ros_offpolicy.learner.folder import RunFolder
-from ros_offpolicy.learner.intake import Intake
-from ros_offpolicy.learner.status import Watch
+from ros_offpolicy.learner.intake.intake import Intake
+from ros_offpolicy.learner.run.status import Watch
+from ros_offpolicy.learner.run.steering import Steering
+from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import stays_on_this_host
 
@@ -58,7 +58,7 @@ class LearnerNode:
         self._node = node = rclpy.create_node("learner", namespace=settings.namespace)
         rosout.log_through(node, settings)
         self._intake = Intake(settings, self._journal, Transport(node, settings.namespace), time.monotonic)
-        self._controls = controls = Controls(self._intake, self._folder)
+        self._steering = steering = Steering(self._intake, self._folder)
         self._watch = Watch(self._intake)
         self._send_status = topics.Sender(node, settings.namespace, topics.STATUS)
         self._diagnostics = services.Diagnostics(node)
@@ -67,14 +67,14 @@ class LearnerNode:
         self._serving, self._received = True, False
         topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive)
         topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
-        actions = {"pause": controls.pause, "resume": controls.resume, "checkpoint": controls.checkpoint}
+        actions = {"pause": steering.pause, "resume": steering.resume, "checkpoint": steering.checkpoint}
         services.offer(node, f"/{settings.namespace}/learner", actions)
-        self._live = parameters.Live(node, controls.change)
-        self._live.declare(controls.live())
+        self._live = parameters.Live(node, steering.change)
+        self._live.declare(steering.live())
         parameters.declare(node, settings)
 
     def run(self, signals: Signals) -> None:
-        signals.on_stop(self._controls.stop)
+        signals.on_stop(self._steering.stop)
         log.info(f"the run's folder is {self._folder.path}")
         if not stays_on_this_host():
             log.info("discovery is not limited to this host, so others may reach this run; see docs/many-machines.md")
@@ -101,10 +101,10 @@ class LearnerNode:
         with for_good():
             from ros_offpolicy.learner.loop import LearningLoop  # torch takes seconds; robots join meanwhile
 
-        while not self._controls.stopping:
+        while not self._steering.stopping:
             if spaces := self._intake.roster.spaces:
                 with for_good():
-                    loop = LearningLoop(self._intake, spaces, self._controls, self._last_version)
+                    loop = LearningLoop(self._intake, spaces, self._steering, self._last_version)
                 loop.run()
                 return
             time.sleep(_IDLE_SECONDS)
@@ -112,8 +112,8 @@ class LearnerNode:
     def _wait_for_robots(self) -> None:
         """For the last evaluation, or for robots that were stopped with the learner to deliver what they hold."""
         intake = self._intake
-        intake.trained = not self._controls.stopping
-        while not (intake.finished or self._controls.stopping):
+        intake.trained = not self._steering.stopping
+        while not (intake.finished or self._steering.stopping):
             time.sleep(_BUSY_SECONDS)
         started = time.monotonic()
         while not (intake.finished or self._error) and (waited := time.monotonic() - started) < _MOST_LINGER:
@@ -142,7 +142,7 @@ class LearnerNode:
         stored = False
         try:
             while self._serving:
-                busy = self._received or intake.releases.offers or (intake.pacing.owed() and not self._controls.paused)
+                busy = self._received or intake.versions.offers or (intake.pacing.owed() and not self._steering.paused)
                 gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(intake.roster.members)))
                 wait = polled + (gathering if busy else _IDLE_SECONDS) - time.monotonic()
                 if wait > 0:
@@ -151,17 +151,17 @@ class LearnerNode:
                 # Before the poll: after one that a slow disk held up, every robot would look silent.
                 if time.monotonic() - shown >= _STATUS_SECONDS:
                     shown = time.monotonic()
-                    self._live.declare(self._controls.live())
-                    self._publish_status("stopping" if self._controls.stopping else self._controls.state)
+                    self._live.declare(self._steering.live())
+                    self._publish_status("stopping" if self._steering.stopping else self._steering.state)
                 self._received = False
                 intake.poll()
-                if not stored and self._controls.state != "starting":
+                if not stored and self._steering.state != "starting":
                     stored = True
-                    self._controls.store_settings()
+                    self._steering.store_settings()
                 polled = time.monotonic()
         except BaseException as error:
             self._error = error
-            self._controls.stop()
+            self._steering.stop()
         executor.shutdown()
 
     def _receive(self, payload: bytes) -> None:

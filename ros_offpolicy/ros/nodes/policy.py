@@ -9,12 +9,12 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import Throttle, log
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
-from ros_offpolicy.robot.making import make_agents
+from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
-from ros_offpolicy.robot.policy import Policy
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.spinner import Spinner

@@ -10,11 +10,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.learner.checkpoints import load_checkpoint
-from ros_offpolicy.learner.export import load_policy_file
-from ros_offpolicy.learner.journal import Journal
-from ros_offpolicy.learner.models import CLASSES, SpacesOnly, build_model
-from ros_offpolicy.learner.normalizer import Moments
+from ros_offpolicy.learner.algorithms.sb3_models import CLASSES, SpacesOnly, build_model
+from ros_offpolicy.learner.policies.export import load_policy_file
+from ros_offpolicy.learner.replay.normalizer import Moments
+from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
+from ros_offpolicy.learner.storage.journal import Journal
 from ros_offpolicy.learner.training import Training
 
 # SB3 has no class for these critics, but their actors are those of the plain algorithm.

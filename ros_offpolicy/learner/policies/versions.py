@@ -12,31 +12,31 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.learner.journal import Journal
-from ros_offpolicy.learner.roster import Member
+from ros_offpolicy.learner.intake.roster import Member
+from ros_offpolicy.learner.storage.journal import Journal
 
 _KEPT = 20
 _SECONDS_PER_ROBOT = 0.05
 _SLOWEST_LINK = 100_000  # bytes a second
 
 
-class Release(NamedTuple):
+class Version(NamedTuple):
     version: int
     model: bytes
     updates: int = 0
     keep: bool = False
 
 
-class Releases:
+class Versions:
     """The training thread reads `wanted` and appends to `offers`. All else runs on the intake thread."""
 
     def __init__(
         self, settings: Settings, folder: Path, journal: Journal, publish: Callable[[wire.Channel, bytes], None]
     ) -> None:
-        self.offers: deque[Release] = deque()
+        self.offers: deque[Version] = deque()
         self.wanted = False
-        self.newest: Release | None = None
-        self.candidate: Release | None = None
+        self.newest: Version | None = None
+        self.candidate: Version | None = None
         self.pinned = 0
         self._settings, self._folder, self._journal, self._publish = settings, folder, journal, publish
         self._run = journal.get("run")
@@ -63,7 +63,7 @@ class Releases:
 
     def poll(self, now: float, transitions: int, robots: list[Member], final: bool) -> None:
         while self.offers:
-            self._release(self.offers.popleft(), now, transitions)
+            self._publish_offer(self.offers.popleft(), now, transitions)
         if self.newest is None:
             return
         # A newer policy replaces one that is still on its way, so on a poor link none would ever arrive whole.
@@ -116,33 +116,31 @@ class Releases:
             if self.pinned not in self._passed:
                 self._send("passed", judged)
 
-    def _release(self, release: Release, now: float, transitions: int) -> None:
+    def _publish_offer(self, offer: Version, now: float, transitions: int) -> None:
         # Stored before it is published, so that no restart gives the number to another policy.
         with self._journal.transaction():
-            self._journal.insert("policies", [(release.version, now, transitions, release.updates)])
-        self.newest, self._offered_at, self.wanted = release, now, False
-        if release.keep:
-            self._keep(release)
+            self._journal.insert("policies", [(offer.version, now, transitions, offer.updates)])
+        self.newest, self._offered_at, self.wanted = offer, now, False
+        if offer.keep:
+            self._keep(offer)
         if not self.pinned:
-            self._send("newest", release)
+            self._send("newest", offer)
 
-    def _send(self, channel: wire.Channel, release: Release) -> None:
-        self._publish(
-            channel, wire.encode(wire.PolicyMessage(run=self._run, version=release.version, model=release.model))
-        )
+    def _send(self, channel: wire.Channel, offer: Version) -> None:
+        self._publish(channel, wire.encode(wire.PolicyMessage(run=self._run, version=offer.version, model=offer.model)))
 
     def _path(self, version: int) -> Path:
         return self._folder / "policies" / f"{version}.onnx"
 
-    def _load(self, version: int) -> Release:
-        return Release(version, self._path(version).read_bytes())
+    def _load(self, version: int) -> Version:
+        return Version(version, self._path(version).read_bytes())
 
     def _kept(self) -> list[int]:
         return sorted(int(path.stem) for path in (self._folder / "policies").glob("*.onnx") if path.stem.isdigit())
 
-    def _keep(self, release: Release) -> None:
-        write_atomically(self._path(release.version), release.model)
-        needed = {release.version, self.pinned, self.best and self.best[1], *self._passed[-1:]}
+    def _keep(self, offer: Version) -> None:
+        write_atomically(self._path(offer.version), offer.model)
+        needed = {offer.version, self.pinned, self.best and self.best[1], *self._passed[-1:]}
         for version in self._kept()[:-_KEPT]:
             if version not in needed:
                 self._path(version).unlink()

@@ -5,7 +5,7 @@ import numpy as np
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hindsight
 from ros_offpolicy.core.imports import resolve
-from ros_offpolicy.learner.replay import Replay, Samples
+from ros_offpolicy.learner.replay.buffer import Replay, Samples
 
 
 class Relabeller:

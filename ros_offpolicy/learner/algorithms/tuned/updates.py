@@ -7,9 +7,9 @@ import torch
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
 
-from ros_offpolicy.learner.tuned.flat import Flat
-from ros_offpolicy.learner.tuned.products import PRODUCTS
-from ros_offpolicy.learner.tuned.stack import Stack
+from ros_offpolicy.learner.algorithms.tuned.flat import Flat
+from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
+from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 
 _SQUASH_EPSILON = 1e-6
 _FAR_SIGHTED = 0.992

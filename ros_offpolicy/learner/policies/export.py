@@ -12,7 +12,7 @@ import torch
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.normalizer import Normalizer
+from ros_offpolicy.learner.replay.normalizer import Normalizer
 
 
 class Acting(torch.nn.Module):

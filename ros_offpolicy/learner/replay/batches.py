@@ -7,9 +7,9 @@ import torch
 
 from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.spaces import Arrays
-from ros_offpolicy.learner.hindsight import Relabeller
-from ros_offpolicy.learner.normalizer import Normalizer
-from ros_offpolicy.learner.replay import Replay
+from ros_offpolicy.learner.replay.buffer import Replay
+from ros_offpolicy.learner.replay.hindsight import Relabeller
+from ros_offpolicy.learner.replay.normalizer import Normalizer
 
 
 class Batch(NamedTuple):
@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     weights: torch.Tensor | float = 1.0
 
 
-class Feed:
+class Batches:
     def __init__(
         self, replay: Replay, normalizer: Normalizer, given: Hyperparameters, device: torch.device, seed: int
     ) -> None:
@@ -34,11 +34,11 @@ class Feed:
         self._positions = np.zeros(0, np.int64)
 
     def ready(self) -> bool:
-        return bool(self._replay.lanes.weights().any()) and (not self._relabeller or self._replay.episodes_ended > 0)
+        return bool(self._replay.shares.weights().any()) and (not self._relabeller or self._replay.episodes_ended > 0)
 
     def sample(self, batch_size: int, env: None = None, batches: int = 1) -> Batch:
         """One batch, or several laid end to end. SB3 passes `env`, its own normaliser, which is never set."""
-        slots, self._positions, odds = self._replay.lanes.draw(batches, batch_size, self.random)
+        slots, self._positions, odds = self._replay.shares.draw(batches, batch_size, self.random)
         samples = self._replay.samples(slots, self._given.n_steps)
         if self._relabeller:
             self._relabeller.relabel(slots, samples, self.random)
@@ -56,7 +56,7 @@ class Feed:
         """Turn the errors of the latest batch into its priorities, where replay has them."""
         if self._given.prioritized_replay:
             sizes = np.nan_to_num(errors.detach().abs().flatten().cpu().numpy(), posinf=0).astype(np.float64)
-            self._replay.lanes.prioritize(self._positions, (sizes + 1e-6) ** self._given.prioritized_replay_alpha)
+            self._replay.shares.prioritize(self._positions, (sizes + 1e-6) ** self._given.prioritized_replay_alpha)
 
     def _inputs(self, observations: Arrays) -> Any:
         return self._normalizer.forward(

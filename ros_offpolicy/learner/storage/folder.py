@@ -13,7 +13,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.loading import to_yaml
 from ros_offpolicy.core.settings import Settings, flatten
-from ros_offpolicy.learner.journal import Journal, totals
+from ros_offpolicy.learner.storage.journal import Journal, totals
 
 FORMAT = 1
 # The stored networks and values mean something else once one of these changes.

@@ -32,11 +32,11 @@ def test_a_gated_robot_never_holds_a_policy_that_failed(tmp_path):
     assert net.intake.pacing.transitions == 0
 
     for pinned, expected in ((4, (5, 4)), (3, (3, 3)), (0, (5, 6))):
-        net.intake.releases.pin(pinned)
+        net.intake.versions.pin(pinned)
         net.run()
         assert (gated.policy.version, free.policy.version) == expected
     with pytest.raises(SettingsError, match="not kept"):
-        net.intake.releases.pin(77)
+        net.intake.versions.pin(77)
 
     net.kill_learner()
     net.start_learner()
@@ -56,7 +56,7 @@ def test_a_policy_that_a_person_rescued_does_not_pass(tmp_path):
     judge.hand_over(record(flags=t.EVALUATION | t.OVERRIDE, policy=2))
     judge.hand_over(record(flags=t.EVALUATION | t.TERMINATED, policy=2, total=99))
     net.run()
-    assert (gated.policy, net.intake.releases.best) == (None, None)
+    assert (gated.policy, net.intake.versions.best) == (None, None)
 
 
 def test_a_robot_cannot_leave_its_gate_behind(tmp_path):

@@ -6,8 +6,8 @@ from typing import Any
 from torch.utils.tensorboard import SummaryWriter
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.learner.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.storage.journal import Arrival
 
 
 class Curves:

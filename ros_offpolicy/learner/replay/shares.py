@@ -1,6 +1,6 @@
 """Each robot's own order of replay slots, and drawing from all of them at a cost that does not grow with their number.
 
-A lane is a ring, and all rings lie in one array, so a batch is drawn with a few array operations.
+A queue is a ring, and all rings lie in one array, so a batch is drawn with a few array operations.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,7 @@ class Draw(NamedTuple):
     """With priorities: how much likelier each sample was than it would have been without them."""
 
 
-class Lanes:
+class Shares:
     def __init__(self, prioritized: bool = False) -> None:
         self.names: dict[str, int] = {}
         empty: list[np.ndarray] = [np.zeros(0, np.int64) for _ in range(4)]
@@ -31,39 +31,39 @@ class Lanes:
         self.share(lambda name: ("", None))
 
     def share(self, share_of: Callable[[str], tuple[str, float | None]]) -> None:
-        """`share_of` gives a lane's group and that group's fraction of each batch, if it has one."""
+        """`share_of` gives a queue's group and that group's fraction of each batch, if it has one."""
         self._share_of = share_of
         pools: dict[tuple[str, float | None], int] = {("", None): 0}
         keys = (key if key[1] is not None else ("", None) for key in map(share_of, self.names))
         self._pools = np.array([pools.setdefault(key, len(pools)) for key in keys], np.int64)
         self._pool_shares = np.array([share or 0.0 for _, share in pools])
 
-    def lane(self, name: str) -> int:
+    def queue(self, name: str) -> int:
         if name not in self.names:
             self._lay_out([*self._contents(), (self._slots[:0], np.zeros(0))])
             self.names[name] = len(self.names)
             self.share(self._share_of)
         return self.names[name]
 
-    def slots(self, lane: int) -> np.ndarray:
+    def slots(self, queue: int) -> np.ndarray:
         """Oldest first."""
-        return self._slots[self._positions(lane, np.arange(self.sizes[lane]))]
+        return self._slots[self._positions(queue, np.arange(self.sizes[queue]))]
 
-    def append(self, lane: int, slot: int) -> None:
-        if self.sizes[lane] == self._lengths[lane]:
+    def append(self, queue: int, slot: int) -> None:
+        if self.sizes[queue] == self._lengths[queue]:
             self._lay_out(self._contents())
-        position = self._positions(lane, self.sizes[lane])
+        position = self._positions(queue, self.sizes[queue])
         self._slots[position] = slot
-        self.sizes[lane] += 1
+        self.sizes[queue] += 1
         if self._priorities is not None:
             self.prioritize(position, self._highest)
 
     def pop_from_largest(self) -> int:
-        """Take the oldest slot of the lane that holds most."""
-        lane = self.sizes.argmax()
-        position = self._positions(lane, 0)
-        self._heads[lane] += 1
-        self.sizes[lane] -= 1
+        """Take the oldest slot of the queue that holds most."""
+        queue = self.sizes.argmax()
+        position = self._positions(queue, 0)
+        self._heads[queue] += 1
+        self.sizes[queue] -= 1
         if self._priorities is not None:
             self.prioritize(position, 0.0)
         return int(self._slots[position])
@@ -82,7 +82,7 @@ class Lanes:
         self._block_sums[blocks] = self._priorities.reshape(-1, _BLOCK)[blocks].sum(axis=-1)
 
     def weights(self, amounts: np.ndarray | None = None) -> np.ndarray:
-        """Each lane's fraction of a batch: a pool's share is split by `amounts`; the first pool gets the rest."""
+        """Each queue's fraction of a batch: a pool's share is split by `amounts`; the first pool gets the rest."""
         amounts = self.sizes if amounts is None else amounts
         held = np.bincount(self._pools, amounts, len(self._pool_shares))
         shares = self._pool_shares * (held > 0)
@@ -91,37 +91,37 @@ class Lanes:
         return weights / weights.sum() if weights.any() else weights
 
     def draw(self, batches: int, size: int, random: np.random.Generator) -> Draw:
-        """Lanes are chosen at evenly spaced points, so each batch holds each share to within one sample."""
+        """Queues are chosen at evenly spaced points, so each batch holds each share to within one sample."""
         amounts = None if self._priorities is None else np.add.reduceat(self._block_sums, self._starts // _BLOCK)
         weights = self.weights(amounts)
         edges = np.cumsum(weights)
         points = ((np.arange(size) + random.random((batches, 1))) / size).ravel()
-        lanes = np.minimum(np.searchsorted(edges, points * edges[-1], "right"), np.flatnonzero(weights)[-1])
-        where = random.random(len(lanes))
+        queues = np.minimum(np.searchsorted(edges, points * edges[-1], "right"), np.flatnonzero(weights)[-1])
+        where = random.random(len(queues))
         if amounts is None or self._priorities is None:
-            positions = self._positions(lanes, (where * self.sizes[lanes]).astype(np.int64))
+            positions = self._positions(queues, (where * self.sizes[queues]).astype(np.int64))
             return Draw(self._slots[positions], positions, None)
         sums = np.concatenate([[0], np.cumsum(self._block_sums)])
-        # The margin keeps rounding from reaching a neighbouring lane.
-        targets = sums[self._starts[lanes] // _BLOCK] + (1e-6 + where * (1 - 2e-6)) * amounts[lanes]
+        # The margin keeps rounding from reaching a neighbouring queue.
+        targets = sums[self._starts[queues] // _BLOCK] + (1e-6 + where * (1 - 2e-6)) * amounts[queues]
         blocks = np.searchsorted(sums, targets, "right") - 1
         within = np.cumsum(self._priorities.reshape(-1, _BLOCK)[blocks], axis=1)
-        positions = blocks * _BLOCK + (within <= random.random((len(lanes), 1)) * within[:, -1:]).sum(axis=1)
-        chances = weights[lanes] * self._priorities[positions] / amounts[lanes]
-        return Draw(self._slots[positions], positions, chances * self.sizes[lanes] / self.weights()[lanes])
+        positions = blocks * _BLOCK + (within <= random.random((len(queues), 1)) * within[:, -1:]).sum(axis=1)
+        chances = weights[queues] * self._priorities[positions] / amounts[queues]
+        return Draw(self._slots[positions], positions, chances * self.sizes[queues] / self.weights()[queues])
 
-    def _positions(self, lanes: np.ndarray | np.integer | int, ages: np.ndarray | int) -> np.ndarray:
-        return self._starts[lanes] + (self._heads[lanes] + ages) % self._lengths[lanes]
+    def _positions(self, queues: np.ndarray | np.integer | int, ages: np.ndarray | int) -> np.ndarray:
+        return self._starts[queues] + (self._heads[queues] + ages) % self._lengths[queues]
 
     def _contents(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The slots and priorities of each lane, oldest first."""
-        positions = [self._positions(lane, np.arange(size)) for lane, size in enumerate(self.sizes)]
+        """The slots and priorities of each queue, oldest first."""
+        positions = [self._positions(queue, np.arange(size)) for queue, size in enumerate(self.sizes)]
         return [
             (self._slots[p], np.zeros(len(p)) if self._priorities is None else self._priorities[p]) for p in positions
         ]
 
     def _lay_out(self, contents: list[tuple[np.ndarray, np.ndarray]]) -> None:
-        """Give every lane room to double."""
+        """Give every queue room to double."""
         self.sizes = np.array([len(slots) for slots, _ in contents], np.int64)
         self._heads = np.zeros_like(self.sizes)
         self._lengths = (2 * self.sizes // _BLOCK + 1) * _BLOCK

@@ -9,7 +9,7 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.learner.journal import Journal
+from ros_offpolicy.learner.storage.journal import Journal
 
 _COLUMNS = ("agent", "episode", "step", "policy", "action", "reward", "duration", "seconds")
 _FLAGS = {

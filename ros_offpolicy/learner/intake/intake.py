@@ -14,12 +14,12 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.learner.exploring import exploration
-from ros_offpolicy.learner.journal import Arrival, Journal
-from ros_offpolicy.learner.ledger import Ledger
+from ros_offpolicy.learner.intake.roster import Member, Refusal, Roster
+from ros_offpolicy.learner.intake.storing import Store
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.releases import Releases
-from ros_offpolicy.learner.roster import Member, Refusal, Roster
+from ros_offpolicy.learner.policies.versions import Versions
+from ros_offpolicy.learner.run.replies import exploration
+from ros_offpolicy.learner.storage.journal import Arrival, Journal
 
 
 class Transport(Protocol):
@@ -33,14 +33,14 @@ class Intake:
         self.settings, self.journal = settings, journal
         self.run: str = journal.get("run")
         self.roster = Roster(settings, self.run, journal.spaces())
-        self.ledger = Ledger(journal)
-        self.releases = Releases(settings, Path(journal.path).parent, journal, transport.publish_policy)
+        self.store = Store(journal)
+        self.versions = Versions(settings, Path(journal.path).parent, journal, transport.publish_policy)
         self.pacing = Pacing(
             settings.updates_per_transition, settings.hyperparameters.learning_starts, settings.total_transitions
         )
-        self.pacing.transitions = self.ledger.transitions
+        self.pacing.transitions = self.store.transitions
         self.pacing.terms = tuple(journal.get("pacing", self.pacing.terms))
-        self.resumed_until = self.ledger.last_id
+        self.resumed_until = self.store.last_id
         self.arrivals: deque[Arrival] = deque()
         self.news = threading.Event()
         """Set when the training thread may have something to do."""
@@ -91,25 +91,23 @@ class Intake:
             self.news.set()
         if member is not before:
             # Only the difference between the two clocks is used, so they need not agree.
-            self.ledger.change(self.ledger.session(report.robot, report.session)).clock_offset = (
-                self.now() - report.clock
-            )
-            self._starts[report.robot] = self.ledger.starts(report.robot, report.session)
+            self.store.change(self.store.session(report.robot, report.session)).clock_offset = self.now() - report.clock
+            self._starts[report.robot] = self.store.starts(report.robot, report.session)
         for key, count in report.dropped.items():
-            session = self.ledger.sessions.get((report.robot, key))
+            session = self.store.sessions.get((report.robot, key))
             if session and count > session.dropped:
-                self.ledger.change(session).dropped = count
+                self.store.change(session).dropped = count
         sessions = self._to_answer.setdefault(report.robot, {report.session})
         if report.batch:
-            self.ledger.accept(report.robot, report.batch)
+            self.store.accept(report.robot, report.batch)
             sessions.add(report.batch.session)
 
     def poll(self) -> None:
         now = self.now()
-        if self.ledger.pending():
+        if self.store.pending():
             self._commit(now)
         robots = self.roster.connected(now)
-        self.releases.poll(now, self.pacing.transitions, list(robots.values()), self.trained)
+        self.versions.poll(now, self.pacing.transitions, list(robots.values()), self.trained)
         self._follow_ending(now, list(robots.values()))
         self._grant_credit(robots)
         collectors = (
@@ -124,21 +122,21 @@ class Intake:
     def _commit(self, now: float) -> None:
         assert self.roster.spaces
         with self.journal.transaction():
-            arrivals = self.ledger.store(self.roster.spaces)
+            arrivals = self.store.write(self.roster.spaces)
             self.journal.set("seconds", now)
         self.arrivals.extend(arrivals)
-        self.pacing.transitions = self.ledger.transitions
+        self.pacing.transitions = self.store.transitions
         self.news.set()
         for arrival in arrivals:
             member, rows = self.roster.members[arrival.robot], arrival.transitions.rows
             member.durations.append((float(rows["duration"].sum()), float(rows["seconds"].sum()), len(rows)))
             for row in rows[arrival.transitions.flagged(t.OVERRIDE | t.INTERRUPTED)]:
                 if row["flags"] & t.EVALUATION:
-                    self.releases.disqualify(int(row["policy"]))
+                    self.versions.disqualify(int(row["policy"]))
             for row in rows[arrival.transitions.flagged(t.ENDED)]:
                 member.returns.append(float(row["episode_return"]))
                 if row["flags"] & t.EVALUATION:
-                    self.releases.score(int(row["policy"]), float(row["episode_return"]), now)
+                    self.versions.score(int(row["policy"]), float(row["episode_return"]), now)
 
     def _follow_ending(self, now: float, robots: list[Member]) -> None:
         if not self.ending and (ending := self._ending(now)):
@@ -151,9 +149,9 @@ class Intake:
             self.news.set()
 
     def _ending(self, now: float) -> str:
-        target, returns = self.settings.target_return, self.ledger.returns
+        target, returns = self.settings.target_return, self.store.returns
         if target is not None:
-            if self.releases.best and self.releases.best[0] >= target:
+            if self.versions.best and self.versions.best[0] >= target:
                 return "target_return"
             if not self._has_evaluator and len(returns) == returns.maxlen and statistics.fmean(returns) >= target:
                 return "target_return"
@@ -165,18 +163,18 @@ class Intake:
         simulators = {name: robot for name, robot in robots.items() if not robot.hello.real_time}
         window = self.pacing.window(max(1, sum(robot.hello.role != "evaluator" for robot in simulators.values())))
         for name, robot in simulators.items():
-            credit = int(self.releases.candidate is not None) if robot.hello.role == "evaluator" else window
-            limit = self.ledger.sessions[name, robot.report.session].next_sequence + credit
+            credit = int(self.versions.candidate is not None) if robot.hello.role == "evaluator" else window
+            limit = self.store.sessions[name, robot.report.session].next_sequence + credit
             if limit > robot.limit:
                 robot.limit = limit
                 self._to_answer.setdefault(name, {robot.report.session})
 
     def _answer(self, name: str, member: Member, sessions: set[str], rank: float) -> None:
-        last_evaluation = self.ending == "total_transitions" and (not self.trained or self.releases.unjudged())
+        last_evaluation = self.ending == "total_transitions" and (not self.trained or self.versions.unjudged())
         reply = wire.Reply(
             run=self.run,
             session=member.report.session,
-            acknowledged={key: self.ledger.sessions[name, key].next_sequence for key in sessions},
+            acknowledged={key: self.store.sessions[name, key].next_sequence for key in sessions},
             limit=None if member.hello.real_time else member.limit,
             starts=self._starts[name],
             finished=bool(self.ending) and not (member.hello.role == "evaluator" and last_evaluation),

@@ -12,7 +12,7 @@ from ros_offpolicy.ros.fields import type_name
 _SECONDS = 8.0
 
 
-def survey(ros: Connection) -> Iterator[tuple[bool | None, str, str]]:
+def preflight(ros: Connection) -> Iterator[tuple[bool | None, str, str]]:
     """In a dry run: whether each thing is fine (None for a warning), its name, and what was found."""
     end = time.monotonic() + _SECONDS
 

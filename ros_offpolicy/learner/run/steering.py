@@ -4,11 +4,11 @@ from typing import Any
 
 from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.core.settings import flatten
-from ros_offpolicy.learner.folder import RunFolder
-from ros_offpolicy.learner.intake import Intake
+from ros_offpolicy.learner.intake.intake import Intake
+from ros_offpolicy.learner.storage.folder import RunFolder
 
 
-class Controls:
+class Steering:
     def __init__(self, intake: Intake, folder: RunFolder) -> None:
         self.state = "starting"
         self.stopping = self.paused = self.checkpoint_wanted = self.shares_changed = False
@@ -29,7 +29,7 @@ class Controls:
     def live(self) -> dict[str, Any]:
         """The settings that can change, with their values now."""
         settings = self._intake.settings
-        own = dict.fromkeys([*settings.groups(), *(robot for robot, _ in self._intake.ledger.sessions)])
+        own = dict.fromkeys([*settings.groups(), *(robot for robot, _ in self._intake.store.sessions)])
         own |= {name: group.replay_share for name, group in settings.robots.items()}
         shares = {f"robots.{name}.replay_share": share for name, share in own.items()}
         return {
@@ -46,7 +46,7 @@ class Controls:
             value = None
         changed = with_overrides(settings.dump(), settings.with_strangers_remote({name: value}))
         if name == "pinned_policy":
-            self._intake.releases.pin(changed.pinned_policy)
+            self._intake.versions.pin(changed.pinned_policy)
         self._intake.change_ratio(changed.updates_per_transition)
         for key in ("updates_per_transition", "pinned_policy", "robots", "demonstrations"):
             setattr(settings, key, getattr(changed, key))

@@ -5,9 +5,9 @@ import uuid
 from collections import deque
 
 from ros_offpolicy.core import wire
-from ros_offpolicy.learner.intake import Intake
-from ros_offpolicy.learner.journal import totals
-from ros_offpolicy.learner.roster import Member
+from ros_offpolicy.learner.intake.intake import Intake
+from ros_offpolicy.learner.intake.roster import Member
+from ros_offpolicy.learner.storage.journal import totals
 
 _RATE_SECONDS = 5.0
 _BEHIND_SECONDS = 5.0
@@ -27,7 +27,7 @@ class Watch:
 
     def status(self, state: str) -> wire.Status:
         intake, pacing, now = self._intake, self._intake.pacing, self._intake.now()
-        sessions = intake.ledger.sessions.values()
+        sessions = intake.store.sessions.values()
         counted = totals(sessions, intake.settings.groups())
         robots = {name: wire.RobotStatus.model_validate(own) for name, own in counted.items()}
         for session in sessions:
@@ -42,7 +42,7 @@ class Watch:
             robots[name].rate = (robots[name].transitions - counts.get(name, 0)) / (now - then) if now > then else 0.0
         since, before = next(((at, count) for at, count, _ in self._history if count is not None), (now, 0))
         update_rate = (pacing.updates - before) / (now - since) if now > since else 0.0
-        releases = intake.releases
+        versions = intake.versions
         return wire.Status(
             run=intake.run,
             learner=self.learner,
@@ -54,10 +54,10 @@ class Watch:
             updates=pacing.updates,
             updates_owed=pacing.owed(),
             update_rate=update_rate,
-            policy=releases.newest.version if releases.newest else 0,
-            pinned_policy=releases.pinned,
-            best_policy=releases.best[1] if releases.best else 0,
-            best_return=releases.best[0] if releases.best else None,
+            policy=versions.newest.version if versions.newest else 0,
+            pinned_policy=versions.pinned,
+            best_policy=versions.best[1] if versions.best else 0,
+            best_return=versions.best[0] if versions.best else None,
             malformed=intake.malformed,
             warnings=self._warnings(robots, update_rate) if state in ("starting", "training") else [],
             robots=robots,

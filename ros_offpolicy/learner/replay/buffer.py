@@ -10,10 +10,10 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Arrays, Spaces
-from ros_offpolicy.learner.lanes import Lanes
+from ros_offpolicy.learner.replay.shares import Shares
 
 OVERRIDES = "/overrides"
-"""Ends the name of the lane that holds the transitions in which a person overrode that robot."""
+"""Ends the name of the queue that holds the transitions in which a person overrode that robot."""
 _BOOKKEEPING_BYTES = 64
 
 
@@ -67,7 +67,7 @@ class Replay:
     ) -> None:
         needed, memory = replay_bytes(spaces, capacity)
         frames = int(capacity * min(2, 0.9 * memory / needed)) + 2  # each unbroken stretch of steps needs one more
-        self.gamma, self.lanes = gamma, Lanes(prioritized)
+        self.gamma, self.shares = gamma, Shares(prioritized)
         self.episodes_ended = 0
         self.frames = {key: np.empty((frames, *space.shape), space.dtype) for key, space in spaces.inputs.items()}
         self.frame, self.next_frame, self._successor, self.ticks = (np.zeros(capacity, np.int32) for _ in range(4))
@@ -83,11 +83,11 @@ class Replay:
         self._discarded: set[int] = set()
 
     def __len__(self) -> int:
-        return int(self.lanes.sizes.sum())
+        return int(self.shares.sizes.sum())
 
     def add(self, robot: str, session: Hashable, transitions: t.Transitions) -> None:
         """Add one session's next transitions, and carry out its requests to discard."""
-        rows, own = transitions.rows, self.lanes.lane(robot)
+        rows, own = transitions.rows, self.shares.queue(robot)
         before, after = (
             [(self.frames[key], rows[side][key]) for key in self.frames] for side in ("observation", "next_observation")
         )
@@ -98,7 +98,7 @@ class Replay:
                 self._discard(episode)
             elif not flags & (t.EVALUATION | t.INTERRUPTED) and episode not in self._discarded:
                 while not self._slot_pool.left or self._frame_pool.left < 2:
-                    self._free(self.lanes.pop_from_largest())
+                    self._free(self.shares.pop_from_largest())
                 previous = self._latest.pop((session, agent), -1)
                 follows = (
                     previous >= 0
@@ -110,7 +110,7 @@ class Replay:
                 self._link(slot, previous if follows else None, before, after, i)
                 self._episode[slot], self._step[slot] = episode, step % 2**31
                 self.ticks[slot] = len(transitions.ticks.get(i, ()))
-                self.lanes.append(self.lanes.lane(robot + OVERRIDES) if flags & t.OVERRIDE else own, slot)
+                self.shares.append(self.shares.queue(robot + OVERRIDES) if flags & t.OVERRIDE else own, slot)
                 kept[slot] = i
                 if flags & t.ENDED:
                     self.episodes_ended += 1
@@ -175,6 +175,6 @@ class Replay:
     def _discard(self, episode: int) -> None:
         self._discarded.add(episode)
         slots = np.flatnonzero((self._episode == episode) & (self._step >= 0))
-        self.lanes.remove(slots)
+        self.shares.remove(slots)
         for slot in slots.tolist():
             self._free(slot)

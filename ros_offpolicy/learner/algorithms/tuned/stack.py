@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from ros_offpolicy.learner.tuned.flat import Flat
-from ros_offpolicy.learner.tuned.products import PRODUCTS
+from ros_offpolicy.learner.algorithms.tuned.flat import Flat
+from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 
 _ALL = slice(None)
 _NARROW = 32

@@ -15,9 +15,9 @@ from typing import NamedTuple
 import torch
 
 from ros_offpolicy.core.log import log
+from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.training import MOST_THREADS, Training
-from ros_offpolicy.learner.tuned.products import PRODUCTS
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
 """Turns are short, so that new data and a stop are never kept waiting."""
@@ -35,7 +35,7 @@ class Way(NamedTuple):
     blas: str = "torch"
 
 
-class Turns:
+class TimedUpdates:
     def __init__(self, training: Training, pacing: Pacing, clock: Callable[[], float] = time.monotonic) -> None:
         self._training, self._pacing, self._clock = training, pacing, clock
         self._usual = self._in_use = usual = Way(torch.get_num_threads())

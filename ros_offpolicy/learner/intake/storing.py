@@ -8,11 +8,11 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.journal import Arrival, Journal, Session
+from ros_offpolicy.learner.storage.journal import Arrival, Journal, Session
 
 
-class Ledger:
-    """Batches are written in `store`, which must run inside one of the journal's transactions."""
+class Store:
+    """Batches are written in `write`, which must run inside one of the journal's transactions."""
 
     def __init__(self, journal: Journal) -> None:
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
@@ -55,7 +55,7 @@ class Ledger:
     def pending(self) -> bool:
         return bool(self._changed)
 
-    def store(self, spaces: Spaces) -> list[Arrival]:
+    def write(self, spaces: Spaces) -> list[Arrival]:
         dtype = t.record_type(spaces)
         stored = [self._store_batch(spaces, dtype, *waiting) for waiting in self._waiting]
         self._journal.save_sessions(self._changed.values())

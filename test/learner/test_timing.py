@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.tuned.products import PRODUCTS
-from ros_offpolicy.learner.turns import Turns
+from ros_offpolicy.learner.timing import TimedUpdates
 
 from support.data import SPACES, settings, training_for
 from support.network import joined
@@ -25,7 +25,7 @@ class Machine:
         self.training = training_for(settings(**{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
         self.training.settings.threads, self.training.update = threads, self.update
         torch.set_num_threads(spare)
-        self.turns = Turns(self.training, self.pacing, lambda: self.time)
+        self.turns = TimedUpdates(self.training, self.pacing, lambda: self.time)
 
     def update(self, count, pacing):
         """`costs` are by threads for torch, and by library and threads for others. Those left out are a bit slower."""

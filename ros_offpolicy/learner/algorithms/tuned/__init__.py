@@ -9,7 +9,7 @@ import torch
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.learner.tuned.updates import TunedSAC, TunedTD3, TunedUpdate
+from ros_offpolicy.learner.algorithms.tuned.updates import TunedSAC, TunedTD3, TunedUpdate
 
 
 def obstacle(settings: Settings, model: Any) -> str | None:

@@ -1,0 +1,1 @@
+"""Who is connected, what is acknowledged, and what is rejected."""

@@ -1,0 +1,1 @@
+"""Policy files: their export, their versions, evaluation and gating."""

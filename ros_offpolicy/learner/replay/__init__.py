@@ -1,0 +1,1 @@
+"""The buffer, shares, n-step returns, hindsight and priorities, and the batches that come of them."""

@@ -1,0 +1,1 @@
+"""A run's folder: the journal, checkpoints and curves, and data in and out."""
