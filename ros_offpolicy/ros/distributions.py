@@ -21,8 +21,7 @@ _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _UNPROBED = range(32, 160)
 """On localhost, each process takes the first free participant id and probes only the ids below these."""
 _participant: list[Any] = []
-own_profile: dict[str, str] = {}
-"""The variable that gave this process its profile, if `reset_profile` has changed that since."""
+_in_crowd: list[bool] = []
 
 
 def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
@@ -37,7 +36,8 @@ def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
     if not (users or discovery_variables()):
         os.environ.update({_HUMBLES_RANGE: "1"} if _HUMBLE else {_RANGE: "LOCALHOST"})
     if not users:
-        _use_profile(crowd)
+        os.environ.update(_profile(crowd, probing=not crowd))
+        _in_crowd[:] = [True] * crowd
     rclpy.init(args=arguments or [], signal_handler_options=SignalHandlerOptions.NO)
     _keep_participant()
 
@@ -63,19 +63,24 @@ def stays_on_this_host() -> bool:
 def reset_profile() -> None:
     """For children, once a node has read it: a simulator that inherited the crowd's would never find its robot."""
     if os.environ.get(_PROFILES[_FAST_DDS_3], "").startswith(str(ros_home() / "fastdds_")):
-        own_profile[_PROFILES[_FAST_DDS_3]] = os.environ[_PROFILES[_FAST_DDS_3]]
-        _use_profile(crowd=False)
+        os.environ.update(_profile(crowd=False, probing=True))
 
 
-def _use_profile(crowd: bool) -> None:
-    profile = _fast_dds_profile(crowd).encode()
+def profile_for_guard() -> dict[str, str]:
+    """In a crowd it leaves the low ids to drivers, but still looks for everyone: its robot may be in its own parent."""
+    return _profile(crowd=True, probing=True) if _in_crowd else {}
+
+
+def _profile(crowd: bool, probing: bool) -> dict[str, str]:
+    """The variable that chooses it."""
+    profile = _fast_dds_profile(crowd, probing).encode()
     path = ros_home() / f"fastdds_{zlib.crc32(profile):08x}.xml"
     if not path.exists():
         write_atomically(path, profile)
-    os.environ[_PROFILES[_FAST_DDS_3]] = str(path)
+    return {_PROFILES[_FAST_DDS_3]: str(path)}
 
 
-def _fast_dds_profile(crowd: bool) -> str:
+def _fast_dds_profile(crowd: bool, probing: bool) -> str:
     """By default a lost packet is repaired only after up to 3 s. A new process, such as `control stop`, often finds a
     node only by its next announcement, which by default takes as long.
 
@@ -95,9 +100,9 @@ def _fast_dds_profile(crowd: bool) -> str:
     if local and crowd:
         own_id = f"<participantID>{_UNPROBED.start}</participantID>"
         builtin = f"<mutation_tries>{len(ports)}</mutation_tries>"
-    elif local:
+    if local and probing:
         locator = "<locator><udpv4><address>127.0.0.1</address><port>{}</port></udpv4></locator>"
-        builtin = f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
+        builtin += f"<initialPeersList>{''.join(map(locator.format, ports))}</initialPeersList>"
     announcing = "<sec>1</sec><nanosec>0</nanosec>" if crowd else "<sec>0</sec><nanosec>500000000</nanosec>"
     builtin += f"<discovery_config><leaseAnnouncement>{announcing}</leaseAnnouncement></discovery_config>"
     return f"""<profiles xmlns="http://www.eprosima.com">
@@ -126,3 +131,8 @@ def with_sender(callback: Callable[[Any, bytes | None], object]) -> Callable[...
     if _HUMBLE:
         return lambda message: callback(message, None)
     return lambda message, info: callback(message, (info.get("publisher_gid") or {}).get("data"))
+
+
+def count_servers(node: Any, service: str) -> int:
+    """Humble cannot count them, and gives 0."""
+    return 0 if _HUMBLE else node.count_services(service)

@@ -8,10 +8,11 @@ from std_srvs.srv import Trigger
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.ros import topics
+from ros_offpolicy.ros.distributions import count_servers
 from ros_offpolicy.ros.remote import Remote
 
 _LISTEN_SECONDS, _SETTLE_SECONDS, _ANSWER_SECONDS = 2.0, 1.5, 10.0
-_RETRY_SECONDS = 1.0
+_RETRY_SECONDS = 0.7
 """An answer is lost if the node has not discovered this process yet. Only stopping is asked for again."""
 
 
@@ -29,6 +30,7 @@ class Switching:
         self._pattern = re.compile(rf"/{remote.namespace}(?:/([a-zA-Z]\w*))?(/_commander_\w+)?(/guard_\w+)?/{action}")
         self._calls: dict[_Service, list[Any]] = {}
         self._called_at: dict[_Service, float] = {}
+        self._shared_names: set[str] = set()
         self._learner = remote.listen(topics.STATUS, wire.Status) if self._stopping else []
         self._started = self._found_at = time.monotonic()
 
@@ -49,15 +51,23 @@ class Switching:
     def _call_those_known(self) -> None:
         matches = (self._pattern.fullmatch(path) for path, _ in self._remote.node.get_service_names_and_types())
         found = {_Service(*match.groups("")): match[0] for match in matches if match and (match[1] or match[2])}
-        unique, now = {service.name for service in found if service.process}, time.monotonic()
+        now = time.monotonic()
         for service, path in found.items():
             if (self._names and service.name not in self._names) or (service.guard and not service.process):
                 continue
-            if service not in self._calls and (service.process or service.name not in unique):
+            processes = {other.process for other in found if other.name == service.name and other.process}
+            if (
+                not service.process
+                and self._stopping
+                and count_servers(self._remote.node, path) > max(1, len(processes))
+            ):
+                self._shared_names.add(service.name)
+            shared = not service.process and service.name in self._shared_names
+            if service not in self._calls and (service.process or shared or not processes):
                 self._calls[service], self._found_at = [], now
             elif not (self._stopping and service in self._calls and now - self._called_at[service] > _RETRY_SECONDS):
                 continue
-            if not self._answer(service):
+            if shared or not self._answer(service):
                 relative = path.removeprefix(f"/{self._remote.namespace}/")
                 self._calls[service].append(self._remote.call(relative, Trigger, Trigger.Request()))
                 self._called_at[service] = now
@@ -80,6 +90,8 @@ class Switching:
                 results[label] = answer and ("" if answer.success else answer.message)
                 if not answer and guards and all(guard and guard.success for guard in guards) and self._overdue():
                     results[label] = "no answer, though its guard has sent the stop"
+        for name in self._shared_names:
+            results[f"{name} (first release)"] = "asked too, but it cannot confirm under a shared name; upgrade it"
         return results
 
     def _overdue(self) -> bool:

@@ -197,3 +197,24 @@ def test_a_stop_is_stamped_when_it_is_sent_and_repeated_for_a_best_effort_robot(
     env.close()
     stops = wait_until(lambda: len(stops := [m for m in heard if m.twist == Twist()]) > 1 and stops, 30)
     assert stops[0].header.stamp.sec + stops[0].header.stamp.nanosec / 1e9 >= closed
+
+
+def test_a_stop_during_a_subclasss_reset_calls_its_stop(robot):
+    class Homing(Wheel):
+        def start_episode(self):
+            self.stops_before = self.stops
+            robot.call("stop")
+            self.stops_during = self.stops
+            robot.call("release")
+            self.start_episode = lambda: None
+
+    with Homing(topic_namespace=robot.namespace, autostart=True) as env:
+        env.reset()
+        assert (env.stops_before, env.stops_during > 0) == (0, True)
+
+
+def test_a_topic_environment_is_stopped_by_hand(robot):
+    env = robot.started()
+    env.step(GO)
+    env.unwrapped.stop()
+    wait_until(lambda: robot.speeds() == [0.25, 0], 20)

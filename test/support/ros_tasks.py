@@ -51,6 +51,7 @@ class TwoWheels(gymnasium.Env):
     observation_space = action_space = Wheel.action_space
 
     def __init__(self, **options):
+        Wheel(**options).close()  # as a vector environment does, to learn the spaces
         self.wheels = [Wheel(topic, **options) for topic in ("cmd_vel", "right")]
 
     def reset(self, *, seed=None, options=None):

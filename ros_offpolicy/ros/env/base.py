@@ -190,7 +190,7 @@ class RosEnv(gymnasium.Env):
             try:
                 ros.check()
                 if ros.previous_action is None and ros.commander.expired_at > -math.inf:
-                    ros.wait(lambda: all(sensor.latched or sensor.age() < 2 * period for sensor in ros.sensors))
+                    self._wait_for_old_sensors(2 * period)
                 # Ticks keep to a grid, so the rate holds whatever a decision costs. After a long step it starts anew.
                 now = ros.time.now()
                 self._tick_ends = (self._tick_ends if now - self._tick_ends < period / 4 else now) + period
@@ -199,8 +199,16 @@ class RosEnv(gymnasium.Env):
                 self._finish_tick(period)
                 return executed
             except Expired as cause:
+                ros.halt()  # `act()` may have gone on past the guard
+                ros.previous_action = None
                 ros.commander.renew()
                 info["interrupted"] = str(cause)
+
+    def _wait_for_old_sensors(self, max_age: float) -> None:
+        counts = [
+            n if sensor.age() > max_age else 0 for sensor, n in zip(self._ros.sensors, self._counts(), strict=True)
+        ]
+        self._ros.wait(lambda: not self._unheard(counts))
 
     def _decide_and_act(self, action: Any, info: dict[str, Any]) -> Any:
         if (human := self.human_action()) is not None:
@@ -251,7 +259,7 @@ class RosEnv(gymnasium.Env):
     def _prepare_episode(self) -> None:
         ros = self._ros
         if not self._place.deploying:
-            with ros.commander.pulse.excused():
+            with ros.commander.resetting():
                 self.start_episode()
         self._wait_naming(lambda: ros.time.stalled_for() > 1.0 and f"the clock on {ros.time.topic}")
         self.sleep(1 / self.rate)  # what was on its way before the reset has arrived by then

@@ -71,7 +71,7 @@ class Commander:
         self._node, self._safety, self._setup, self._latching = node, safety, setup, latching
         self._stop, self._stamp = stop, stamp
         self._topics: dict[str, _Topic] = {}
-        self._moving = self._ready = False
+        self._moving = self._resetting = self._ready = False
         self._halting: int | None = None
         self._throttle = Throttle()
         self._guard: GuardClient | None = None
@@ -153,6 +153,19 @@ class Commander:
             with self._safety.lock:
                 self._moving = True
 
+    @contextlib.contextmanager
+    def resetting(self) -> Iterator[None]:
+        """Around a subclass's reset. `stop` runs if it is interrupted or fails, but not for a reset that went well."""
+        holds, self._resetting, fine = self._safety.holds, True, False
+        try:
+            with self.pulse.excused():
+                yield
+            fine = True
+        finally:
+            with self._safety.lock:
+                self._resetting = False
+                self._moving |= not fine or holds != self._safety.holds
+
     def halting(self) -> bool:
         return self._halting == threading.get_ident()
 
@@ -192,7 +205,7 @@ class Commander:
     def halt(self) -> None:
         """If anything was commanded since the last time: cancel the goals, run `stop`, and stop what that left out."""
         with self._safety.lock:
-            if not self._moving:
+            if self._halting or not (self._moving or self._resetting):
                 return
             self._moving, self._halting = False, threading.get_ident()
             self._send("halt", _STOP_SECONDS)
@@ -282,7 +295,8 @@ class Commander:
         reason = f"the end of its guard{f' ({why})' if why else ''}"
         with self._safety.lock:
             assert self._guard
-            if not (self._ready or self._safety.closing):
+            crashed_early = why and self._asked - self._claimed
+            if (crashed_early or not self._ready) and not self._safety.closing:
                 self.error = self.error or Failure(f"the guard did not start: {why or 'it was killed'}")
             self._moving |= self._ready and not self._guard.caught_up()
             self._guard, self._ready, self._asked, self._claimed = None, False, set(), set()

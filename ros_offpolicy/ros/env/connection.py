@@ -106,6 +106,8 @@ class Connection:
     def claim(self) -> None:
         """Returns once the guard is ready, and no other process commands the same topics or servers."""
         commander = self.commander
+        if self._closed:
+            return  # as a vector environment's first one is, which only shows the spaces
         with self.safety.lock:
             self.safety.lock.wait_for(lambda: commander.error or self.safety.closing or self._claimed(), _GUARD_SECONDS)
             if commander.error:
@@ -168,7 +170,8 @@ class Connection:
         """A new guard may not have found the robot yet, and its first commands would be lost."""
         if self._matched_guard is not self.commander.pulse.shared:
             self.wait(lambda: self.dry_run or all(map(self.subscriber_types, self.commanded)), _MATCH_SECONDS)
-            self.wait(self.commander.matched, 2 * _MATCH_SECONDS)
+            if not self.wait(self.commander.matched, 2 * _MATCH_SECONDS):
+                log.warning(f"the guard has not found the same subscribers of {', '.join(self.commanded)} as its robot")
             self._matched_guard = self.commander.pulse.shared
 
     def subscriber_types(self, topic: str) -> set[str]:

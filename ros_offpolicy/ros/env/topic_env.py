@@ -121,7 +121,7 @@ class TopicEnv(RosEnv):
                 self._commanded = action
 
     def stop(self) -> None:
-        """Nothing is left to do: each command takes its stop along."""
+        self._ros.halt()  # each command takes its stop along
 
     def resting_action(self) -> Any:
         if self._stop != "hold":

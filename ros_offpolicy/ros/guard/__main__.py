@@ -6,7 +6,7 @@ import types
 from pathlib import Path
 
 if __name__ == "__main__":
-    sys.path.remove(str(Path(__file__).resolve().parent))
+    sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
     package = sys.modules["ros_offpolicy"] = types.ModuleType("ros_offpolicy")
     package.__path__ = [str(Path(__file__).parents[2])]
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgpack
 
-from ros_offpolicy.ros.distributions import own_profile
+from ros_offpolicy.ros.distributions import profile_for_guard
 from ros_offpolicy.ros.guard.channel import DYING, FROZEN, Setup, Shared, state_of
 
 _POLL_SECONDS = 0.02
@@ -37,7 +37,7 @@ class GuardClient:
             self.shared = Shared.of(memory.fileno())
             descriptors = {"channel": theirs.fileno(), "shared": memory.fileno()}
             # Message packages may have been found through a changed `sys.path`.
-            path = [entry for entry in sys.path[1:] if isinstance(entry, str) and entry not in ("", os.getcwd())]
+            path = [entry for entry in sys.path if isinstance(entry, str) and entry not in ("", os.getcwd())]
             variables = {"PYTHONPATH": os.pathsep.join(path), "ROS_DOMAIN_ID": str(domain), "OPENBLAS_NUM_THREADS": "1"}
             self._process = subprocess.Popen(
                 [
@@ -45,7 +45,7 @@ class GuardClient:
                     str(Path(__file__).with_name("__main__.py")),
                     json.dumps({"setup": setup, "parent": os.getpid(), **descriptors}),
                 ],
-                env={**os.environ, **own_profile, **variables},
+                env={**os.environ, **profile_for_guard(), **variables},
                 pass_fds=list(descriptors.values()),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -1,6 +1,7 @@
 """The policy node: a lifecycle node that drives a robot with a trained policy."""
 
 import os
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,8 @@ class PolicyNode(LifecycleNode):
         self._newest: wire.PolicyMessage | None = None
         self._followed: wire.PolicyMessage | None = None
         """The latest that was taken from a learner. No other run's replaces it."""
+        self._choosing = threading.Lock()
+        """Files are loaded on another thread than the learner's policies."""
         self._failure: Exception | None = None
         self._throttle = Throttle()
         self._diagnostics = services.Diagnostics(self)
@@ -133,13 +136,16 @@ class PolicyNode(LifecycleNode):
 
     def _use(self, source: Any) -> None:
         """Change the policy. If the new one is refused, the old one stays."""
-        if source != FOLLOW:
-            self._adopt(Policy.load(str(source)))
+        policy = None if source == FOLLOW else Policy.load(str(source))
+        with self._choosing:
+            if policy:
+                self._adopt(policy)
+            self._source = source
+        if policy:
             log.info(f"the policy is {source}")
             if (pinned := self._settings.pinned_policy) and Path(source).name == "policy.onnx":
                 log.warning(f"that is its run's newest policy; the run is pinned to policies/{pinned}.onnx")
-        self._source = source
-        if source == FOLLOW and self._followed:
+        elif self._followed:
             self._follow(self._followed)
 
     def _adopt(self, policy: Policy) -> None:
@@ -160,8 +166,11 @@ class PolicyNode(LifecycleNode):
 
     def _follow(self, message: wire.PolicyMessage) -> None:
         try:
-            self._adopt(Policy(message.model, "the learner's policy"))
-            self._followed = message
+            policy = Policy(message.model, "the learner's policy")
+            with self._choosing:
+                if self._source == FOLLOW:
+                    self._adopt(policy)
+                    self._followed = message
         except SettingsError as error:
             self._throttle.warn("policy", f"ignored a policy: {error}")
 
