@@ -12,7 +12,7 @@ ROS_TESTS := ros-test-msgs
 endif
 INSTALL := "$(BIN)/pip" install --quiet -c constraints.txt
 
-.PHONY: train test lint bench docs
+.PHONY: train test lint soak bench docs
 
 train: $(VENV)/.train
 	ros-offpolicy train $(ARGS)
@@ -25,6 +25,9 @@ lint: $(VENV)/.test
 	ruff format --check .
 	mypy
 	lint-imports
+
+soak: $(VENV)/.test
+	pytest -q -p conftest benchmarks/test_soak.py
 
 bench: $(VENV)/.train $(VENV)/.sbx
 	SBX_PYTHON="$(abspath $(VENV))/sbx/bin/python" python -m benchmarks.speed

@@ -52,11 +52,13 @@ setup(
             "hypothesis",
             "import-linter",
             "mypy",
+            "optuna",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",
             "ruff",
             "types-PyYAML",
+            "wandb",
         ],
     },
     entry_points={

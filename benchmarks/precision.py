@@ -33,12 +33,12 @@ def final_value(seed, bfloat16):
         start.update(100, Pacing(1, 0, 1))
     given = {"gamma": 0.99, "tau": 0.02, "ent_coef": 0.001}
     training = filled(1, 50_000, 10, seed=seed, bfloat16=bfloat16, hyperparameters=given)
-    training.model.policy.load_state_dict(start.model.policy.state_dict())
-    training.model.critic_target.load_state_dict(start.model.critic.state_dict())
+    training.sb3.model.policy.load_state_dict(start.sb3.model.policy.state_dict())
+    training.sb3.model.critic_target.load_state_dict(start.sb3.model.critic.state_dict())
     for _ in range(60):
         training.update(100, Pacing(1, 0, 1))
     batch = training.batches.sample(2048)
-    return torch.cat(training.model.critic(batch.observations, batch.actions)).mean().item()
+    return torch.cat(training.sb3.model.critic(batch.observations, batch.actions)).mean().item()
 
 
 LARGE = {"env": "benchmarks.tasks:scaled_pendulum", "env_kwargs.scale": 100, "total_transitions": 20_000}

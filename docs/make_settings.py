@@ -3,6 +3,7 @@
 import json
 
 from ros_offpolicy.core import hyperparameters, settings
+from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
 from ros_offpolicy.ros.env import commands, observations, teleop, topic_env
 
 INTRODUCTION = """# Settings
@@ -33,7 +34,7 @@ SECTIONS = [
 NOTES = {
     settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",
     hyperparameters.Hyperparameters: "With no default here, the algorithm's own in SB3 holds.",
-    topic_env.TopicOptions: "`max_episode_steps` ends training episodes. Keys up to `simulator` serve any `RosEnv`.",
+    topic_env.TopicOptions: "Keys up to `simulator` serve any `RosEnv`.",
 }
 
 
@@ -42,13 +43,20 @@ def row(name, field):
     default = (
         "required" if field.is_required() else f"`{json.dumps(1 if name == 'robots' else default)}`" * (default != "")
     )
-    only = (field.json_schema_extra or {}).get("only", hyperparameters.ALGORITHMS)
-    others = [algorithm for algorithm in hyperparameters.ALGORITHMS if algorithm not in only]
+    only = accepting(name) if field.json_schema_extra else ALGORITHMS
+    others = [algorithm for algorithm in ALGORITHMS if algorithm not in only]
     scope = f" Not for {others[0]}." if len(others) == 1 else f" For {', '.join(only)}." * bool(others)
     return f"| `{name}` | {default} | {field.description}{scope} |"
 
 
 print(INTRODUCTION)
+print("\n## Algorithms\n\n| `algorithm` | Is | Actions | Updates a transition | Tuned update |\n|---|---|---|---|---|")
+for name, kind in ALGORITHMS.items():
+    actions, no_dict = (
+        "discrete" if kind.discrete else "continuous",
+        "" if kind.dict_observations else "; takes no Dict",
+    )
+    print(f"| `{name}` | {kind.about}{no_dict} | {actions} | {kind.ratio:g} | {'yes' if kind.tuned else 'no'} |")
 for title, model, left_out in SECTIONS:
     print(f"\n## {title}\n")
     if model in NOTES:

@@ -12,19 +12,21 @@ import gymnasium
 from ros_offpolicy.core.errors import Failure, SettingsError
 
 if TYPE_CHECKING:
+    from ros_offpolicy.cli.train import train
     from ros_offpolicy.core.policy import Policy
     from ros_offpolicy.envs.horizon import VariableHorizon
     from ros_offpolicy.learner.storage.dataset import read_transitions
     from ros_offpolicy.ros.env.base import RosEnv
 
 __version__ = "0.1.0"
-__all__ = ["Failure", "Policy", "RosEnv", "SettingsError", "VariableHorizon", "read_transitions"]
+__all__ = ["Failure", "Policy", "RosEnv", "SettingsError", "VariableHorizon", "read_transitions", "train"]
 
 _MODULES = {
     "Policy": "core.policy",
     "RosEnv": "ros.env.base",
     "VariableHorizon": "envs.horizon",
     "read_transitions": "learner.storage.dataset",
+    "train": "cli.train",
 }
 
 gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.env.topic_env:TopicEnv", disable_env_checker=True)

@@ -2,7 +2,9 @@
 
 import json
 import re
+import runpy
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -27,6 +29,8 @@ from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts
 from support.processes import wait_until
 from support.ros_robot import RosRobot
 
+RELEASED = ROOT / "test/fixtures/manual_1"
+
 
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
@@ -34,6 +38,8 @@ def files(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    for name in FILES:
+        monkeypatch.delitem(sys.modules, name.removesuffix(".py"), raising=False)
 
 
 def test_the_settings_page_is_current():
@@ -80,7 +86,7 @@ def test_every_config_gives_its_robots_and_a_model(name):
 
     rehearse("train", {"config": name})
     if name != "rover.yaml":  # which trains below
-        assert training_for(load_settings({"config": name}), 20, updates=1).updates == 1
+        assert training_for(load_settings({"config": name}), 40, updates=1).updates == 1
 
 
 @pytest.mark.parametrize("text", [text for _, kind, text in BLOCKS if kind == "yaml" and text not in FILES.values()])
@@ -143,9 +149,20 @@ def test_the_rover_word_for_word(fleet):
             job.finish()
 
 
-def test_the_heater(robot):
-    from heater import Heater
+def test_the_first_releases_manual_still_runs(fleet):
+    from support.data import training_for
 
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "test/fixtures/format_1/run", "runs/cart")
+    for path in RELEASED.glob("*.yaml"):
+        rehearse("train", {"config": path.name})
+    assert training_for(load_settings({"config": "waypoints.yaml"}), 20, updates=1).updates == 1
+    assert float(fleet.spawn(sys.executable, "reading.py").finish()) < 0
+
+
+@pytest.mark.parametrize("folder", [Path(), RELEASED], ids=["now", "released"])
+def test_the_heater(robot, folder):
+    Heater = runpy.run_path(str(folder / "heater.py"))["Heater"]
     robot.publish("temperature", Float64, lambda: Float64(data=40.0))
     power = robot.listen("power", Float64)
     with Heater(topic_namespace=robot.namespace, autostart=True, sensor_timeout=30) as env:

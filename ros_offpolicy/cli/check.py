@@ -18,8 +18,10 @@ from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.intake.roster import misfit
+from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.replay.buffer import replay_bytes
 from ros_offpolicy.robot.make_env import make_agents
+from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 
@@ -95,6 +97,7 @@ class Checks:
         reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
             raise Failure(reason)
+        require_room(settings.outbox_limit_mb, agents.spaces)
         self._spaces = agents.spaces
         shapes = ", ".join(f"{key} {space.shape}" for key, space in agents.spaces.inputs.items())
         return f"sees {shapes}; acts in {agents.spaces.action}"
@@ -106,7 +109,8 @@ class Checks:
         return "fits the robot"
 
     def _replay(self, spaces: Spaces) -> str:
-        needed, memory = replay_bytes(spaces, self._settings.hyperparameters.buffer_size)
+        given = self._settings.hyperparameters
+        needed, memory = replay_bytes(spaces, given.buffer_size, given.frame_stack or 1)
         return f"{needed / 1e9:.2f} GB when full, of {memory / 1e9:.0f} GB"
 
     def _learner(self, spaces: Spaces) -> str:
@@ -115,9 +119,10 @@ class Checks:
         from ros_offpolicy.learner.policies.export import Exporter
         from ros_offpolicy.learner.training import Training
 
+        Observers(self._settings.observers)
         training = Training(self._settings, spaces)
         training.load_demonstrations()
-        size = len(Exporter(training.model, training.normalizer, spaces).export(0))
+        size = len(Exporter(training.algorithm.actor, training.normalizer, spaces).export(0))
         return f"{training.describe()}; a policy takes {size / 1e3:.0f} kB"
 
 

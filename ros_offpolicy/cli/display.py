@@ -77,8 +77,10 @@ def _table(status: Status, every_column: bool = False) -> RenderableType:
 
 
 class Display:
-    def __init__(self, table: bool) -> None:
+    def __init__(self, table: bool, relay: bool = False) -> None:
         self.live = Live(auto_refresh=False, redirect_stderr=False) if table and sys.stdout.isatty() else None
+        self.relays = relay or bool(self.live)
+        """The nodes' lines go through `say`: above the table, or into a notebook."""
         self._printed_at = -math.inf
 
     def __enter__(self) -> "Display":

@@ -5,7 +5,13 @@ import contextlib
 import json
 import sys
 
-from ros_offpolicy.cli.plan import beside, forget_simulator, policy_file, refuse_deployment_options
+from ros_offpolicy.cli.plan import (
+    beside,
+    forget_picked_namespace,
+    forget_simulator,
+    policy_file,
+    refuse_deployment_options,
+)
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.output import dropping_output
@@ -30,6 +36,7 @@ def main(arguments: argparse.Namespace) -> None:
     settings = load_settings(overrides, beside(path))
     policy = Policy.load(path)
     refuse_deployment_options(settings)
+    forget_picked_namespace(settings, overrides)
     if "config" not in overrides and any(key.endswith("topic_namespace") for key in flatten(overrides)):
         forget_simulator(settings, overrides)
     robot = settings.robot or next(iter(settings.groups()))

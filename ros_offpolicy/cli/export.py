@@ -15,7 +15,7 @@ def main(arguments: argparse.Namespace) -> None:
     if not (run_dir / "config.yaml").is_file():
         raise SettingsError(f"{run_dir} holds no run: there is no config.yaml in it")
     require("learner")
-    from ros_offpolicy.learner.storage.sb3_zip import export_zip
+    from ros_offpolicy.learner.sb3_zip import export_zip
 
     try:
         export_zip(load_settings({"config": str(run_dir / "config.yaml")}), run_dir, output)

@@ -9,16 +9,18 @@ import shlex
 import signal
 import socket
 import subprocess
+import sys
+import threading
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
 
 from ros_offpolicy.cli.display import Display
-from ros_offpolicy.cli.nodes import ERROR, NODE, REAL_TIME, STATUS
+from ros_offpolicy.cli.nodes import CRASH, ERROR, NODE, REAL_TIME, STATUS
 from ros_offpolicy.cli.plan import LEARNER, OUTER_LAUNCHER, Plan, Process, make_plan
 from ros_offpolicy.core import wire
-from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.output import dropping_output, for_children
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
@@ -30,6 +32,7 @@ _KILL_SECONDS = {"learner_node": 60.0, "environment_node": 20.0, "policy_node": 
 @dataclass
 class Child:
     popen: subprocess.Popen[bytes]
+    name: str
     simulator: bool = False
     """Known only once the node has made its environment."""
     starting_until: float = math.inf
@@ -38,21 +41,23 @@ class Child:
 
 
 class Launcher:
-    def __init__(self, plan: Plan, display: Display, signals: Signals) -> None:
-        self._plan, self._display, self._signals = plan, display, signals
+    def __init__(self, plan: Plan, display: Display, stopped: threading.Event) -> None:
+        self._plan, self._display, self._stopped = plan, display, stopped
         self._selector = selectors.DefaultSelector()
         self._children: dict[Process, Child] = {}
         self._unstarted = list(plan.processes)
         self._restarts: Counter[Process] = Counter()
-        self._stopped_at, self._status = math.inf, 0
+        self._stopped_at = math.inf
+        self._failure: Failure | None = None
         self._learner: wire.Status | None = None
 
-    def run(self) -> int:
-        """Returns the exit status."""
-        self._start(self._unstarted.pop(0))
+    def run(self) -> None:
+        """Raises the run's failure, once all its processes have ended. It can be called again after an exception."""
+        if not self._children and self._stopped_at == math.inf:
+            self._start(self._unstarted.pop(0))
         while self._children:
             self._listen(0.1)
-            if self._signals.stopped.is_set():
+            if self._stopped.is_set():
                 self._stop()
             # The others wait for the learner's first status: by then it has the namespace and the run's folder.
             while self._unstarted and self._learner and self._stopped_at == math.inf and self._has_room():
@@ -63,7 +68,11 @@ class Launcher:
                     self._ended(process, self._children.pop(process))
                 elif time.monotonic() > self._stopped_at + _KILL_SECONDS[process.node]:
                     child.popen.kill()
-        return self._status
+        for key in list(self._selector.get_map().values()):
+            key.fileobj.close()  # type: ignore[union-attr]
+        self._selector.close()
+        if self._failure:
+            raise self._failure
 
     def _has_room(self) -> bool:
         """Dozens of robots that start at once starve the learner, and race for DDS's ports."""
@@ -72,7 +81,7 @@ class Launcher:
 
     def _start(self, process: Process, simulator: bool = False) -> None:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        piped = subprocess.PIPE if self._display.live else None  # so that their lines go above the table
+        piped = subprocess.PIPE if self._display.relays else None
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         with theirs:
             environment = self._plan.environment(process, theirs.fileno())
@@ -84,7 +93,7 @@ class Launcher:
                 stderr=subprocess.STDOUT if piped else for_children(2),
             )
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        child = self._children[process] = Child(popen, simulator)
+        child = self._children[process] = Child(popen, process.robot or process.node, simulator)
         self._selector.register(ours, selectors.EVENT_READ, partial(self._on_news, child))
         if popen.stdout:
             self._selector.register(popen.stdout, selectors.EVENT_READ, partial(self._on_output, child))
@@ -108,6 +117,8 @@ class Launcher:
             self._display.show(self._learner)
         elif kind == ERROR:
             child.error = body.decode()
+        elif kind == CRASH:
+            child.error = f"{child.name} crashed: {body.decode()}"
         elif kind == NODE:
             child.starting_until = time.monotonic() + _MAKING_SECONDS
         elif kind == REAL_TIME:
@@ -119,9 +130,9 @@ class Launcher:
             self._display.say(line.decode(errors="replace"))
 
     def _ended(self, process: Process, child: Child) -> None:
-        code, name, settings = child.popen.returncode, process.robot or process.node, self._plan.settings
+        code, name, settings = child.popen.returncode, child.name, self._plan.settings
         if self._stopped_at < math.inf and (
-            self._status or process != self._plan.processes[0] or -code in STOP_SIGNALS
+            self._failure or process != self._plan.processes[0] or -code in STOP_SIGNALS
         ):
             return
         cause = child.error or (f"{name} was killed by {signal.Signals(-code).name}" if code < 0 else f"{name} crashed")
@@ -131,20 +142,20 @@ class Launcher:
             if process == self._plan.processes[0]:
                 self._stop()
         elif process == LEARNER or (code == SettingsError.status and not self._restarts[process]):
-            self._fail(cause, SettingsError.status if code == SettingsError.status else 1)
+            self._fail(SettingsError(cause) if code == SettingsError.status else Failure(cause))
         elif (child.simulator or hung) and self._restarts[process] < settings.restarts and not ending:
             self._restarts[process] += 1
             self._display.say(f"{cause}; starting {name} again ({self._restarts[process]} of {settings.restarts})")
             self._start(process, child.simulator)
         elif LEARNER not in self._plan.processes:
-            self._fail(cause, 1)
+            self._fail(Failure(cause))
         else:
             command = shlex.join(
                 ["ros-offpolicy", "robot", f"config:={settings.run_dir}/config.yaml", f"robot:={name}"]
             )
             self._display.say(f"{cause}; {name} stays down until you start it: {command}")
             if not (ending or self._has_robots()):
-                self._fail("no robots are left; fix the cause, then go on with resume:=true", 1)
+                self._fail(Failure(f"no robots are left; fix the cause, then go on with resume:=true. {cause}"))
 
     def _has_robots(self) -> bool:
         """Whether transitions can still come: from our robots, remote ones, or one that joined by itself."""
@@ -154,9 +165,8 @@ class Launcher:
         ours = {process.robot for process in (*self._children, *self._unstarted) if process.robot}
         return any(settings.options(name).role != "evaluator" for name in elsewhere | ours)
 
-    def _fail(self, message: str, status: int) -> None:
-        self._display.say(f"error: {message}")
-        self._status = status
+    def _fail(self, failure: Failure) -> None:
+        self._failure = failure
         self._stop()
 
     def _stop(self) -> None:
@@ -170,5 +180,11 @@ class Launcher:
 def main(arguments: argparse.Namespace) -> int:
     signals = Signals(int(os.environ.pop(OUTER_LAUNCHER, 0)) or None)
     plan = make_plan(arguments.command, arguments.overrides)
-    with dropping_output(), Display(table=LEARNER in plan.processes) as display:
-        return Launcher(plan, display, signals).run()
+    with dropping_output():
+        try:
+            with Display(table=LEARNER in plan.processes) as display:
+                Launcher(plan, display, signals.stopped).run()
+        except Failure as error:  # here, since a blocked terminal must not keep the command from ending
+            print(f"error: {error}", file=sys.stderr)
+            return error.status
+    return 0

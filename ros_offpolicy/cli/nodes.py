@@ -11,7 +11,7 @@ from typing import Any
 
 from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, robot_name
 from ros_offpolicy.core import wire
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.imports import for_good, require, search_current_folder
 from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
@@ -20,7 +20,7 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
 # What a node tells its launcher: one of these bytes, then the body.
-STATUS, ERROR, NODE, REAL_TIME = b"s", b"e", b"n", b"r"
+STATUS, ERROR, CRASH, NODE, REAL_TIME = b"s", b"e", b"c", b"n", b"r"
 _JOIN_SECONDS = 45
 """A node that DDS has not let start by then dies of SIGALRM, and its launcher tries again. It has made no robot yet."""
 
@@ -115,6 +115,9 @@ def _run(node: Callable[[Start], None]) -> int:
         if not start.tell(ERROR, str(error).encode()):
             print(f"error: {error}", file=sys.stderr)
         return error.status
+    except Exception as error:
+        start.tell(CRASH, blame(error).encode())
+        raise
     finally:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_IGN)  # Python would restore the deadly default while it exits

@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import sys
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ HANDOVER = "ROS_OFFPOLICY_PLAN"
 """The environment variable in which a node gets its settings, so that all nodes agree even if the file changes."""
 OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
 """Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
-_DEMO = "pendulum"
+DEMO = "pendulum"
 _CROWD = 12
 """With more local robots than this, the robots do not discover each other."""
 
@@ -47,6 +48,7 @@ class Plan:
     processes: list[Process]
     run: str = ""
     """Robots that are started with a learner join that run and no other."""
+    variables: dict[str, str] = field(default_factory=dict)
 
     def environment(self, process: Process, channel: int) -> dict[str, str]:
         handover = {"settings": to_yaml(self.settings), "run": self.run, "launcher": os.getpid(), "channel": channel}
@@ -55,16 +57,17 @@ class Plan:
         if process != LEARNER:
             # Many robots, each with a thread for every core, would starve the learner.
             defaults["OMP_NUM_THREADS"] = "1"
-        return {**defaults, **os.environ, HANDOVER: json.dumps(handover), "PYTHONUNBUFFERED": "1"}
+        return {**defaults, **os.environ, **self.variables, HANDOVER: json.dumps(handover), "PYTHONUNBUFFERED": "1"}
 
 
 def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     if job == "deploy":
         return Plan(deployment_settings(overrides), [Process("policy_node")])
-    settings = load_settings(overrides, _DEMO if job == "train" else None)
+    settings = load_settings(overrides, DEMO if job == "train" else None)
     refuse_deployment_options(settings)
     if job == "robot":
         return Plan(settings, [Process("environment_node", robot_name(settings))])
+    forget_picked_namespace(settings, overrides)
     folder = RunFolder(settings)
     if folder.live_changes and {"config", "env"} & set(overrides):
         kept = {name: value for name, value in folder.live_changes.items() if name not in overrides}
@@ -145,10 +148,23 @@ def deployment_settings(overrides: dict[str, Any]) -> Settings:
     settings = load_settings(overrides, inherited)
     if not settings.policy:
         raise SettingsError(f"say what to deploy: add policy:=FILE, or policy:={FOLLOW} to follow a live learner")
+    if settings.policy != FOLLOW:
+        forget_picked_namespace(settings, overrides)
     if inherited:
         forget_simulator(settings, overrides)
     settings.require_env(settings.robot)
     return settings
+
+
+def pick_namespace() -> str:
+    return f"simulated_{uuid.uuid4().hex[:12]}"
+
+
+def forget_picked_namespace(settings: Settings, overrides: dict[str, Any]) -> None:
+    """It was picked for one simulated run. A real robot that inherited it would miss a plain `control stop`."""
+    if "namespace" not in overrides and re.fullmatch(r"simulated_[0-9a-f]{12}", settings.namespace):
+        settings.namespace = Settings.model_fields["namespace"].default
+        settings.model_fields_set.discard("namespace")
 
 
 def forget_simulator(settings: Settings, overrides: dict[str, Any]) -> None:

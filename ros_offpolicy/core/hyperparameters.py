@@ -5,15 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from ros_offpolicy.core.algorithms import Kind, accepting
 from ros_offpolicy.core.literals import parse_literal, with_numbers
 from ros_offpolicy.core.model import Model
-
-ALGORITHMS = ("sac", "td3", "ddpg", "dqn", "droq", "tqc", "crossq", "d4pg")
-_ENTROPY = ("sac", "droq", "tqc", "crossq")
-_DETERMINISTIC = ("td3", "ddpg", "d4pg")
-_CONTINUOUS = _ENTROPY + _DETERMINISTIC
-_TARGETS = tuple(name for name in ALGORITHMS if name != "crossq")
-_PRIORITIES = ("dqn", *_DETERMINISTIC)
 
 _NEEDS = {
     "prioritized_replay_alpha": "prioritized_replay",
@@ -27,7 +21,7 @@ _ELSEWHERE = {
     "device": "set `device` at the top level",
     "env_kwargs": "set `env_kwargs` at the top level",
     "action_noise": "set `noise_type` and `noise_std`",
-    "callback": "there is no collection loop to call it from",
+    "callback": "set `observers`",
     "vec_env_wrapper": "each robot has its own environment, so use `env_wrapper`",
     "tensorboard_log": "curves go to the run's folder",
     "verbose": "set `log_level` at the top level",
@@ -42,11 +36,9 @@ Count = Annotated[int, BeforeValidator(with_numbers)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_mapping)]
 
 
-def _key(
-    about: str, default: Any = None, *, only: tuple[str, ...] = ALGORITHMS, sb3: bool = True, **bounds: Any
-) -> Any:
-    """A hyperparameter of the algorithms in `only`. With `sb3`, it goes to the algorithm's constructor as it is."""
-    return Field(default, description=about, json_schema_extra={"only": list(only), "sb3": sb3}, **bounds)
+def _key(about: str, default: Any = None, *, sb3: bool = True, **bounds: Any) -> Any:
+    """With `sb3`, it goes to the algorithm's constructor as it is. `ALGORITHMS` says which ones accept it."""
+    return Field(default, description=about, json_schema_extra={"sb3": sb3}, **bounds)
 
 
 class Normalize(Model):
@@ -59,7 +51,9 @@ class Normalize(Model):
 class Hindsight(Model):
     reward_function: str = Field(description="`module:function`, called as `(achieved_goal, desired_goal, info)`.")
     n_sampled_goal: Count = Field(4, ge=1, description="Relabelled samples for each real one.")
-    goal_selection_strategy: Literal["future", "final", "episode"] = Field("future", description="As in SB3.")
+    goal_selection_strategy: Literal["future", "final", "episode"] = Field(
+        "future", description="Where in the episode new goals come from: later steps, its last, or any."
+    )
 
 
 class Hyperparameters(Model):
@@ -72,52 +66,89 @@ class Hyperparameters(Model):
         "Network options. Classes are given as `module:name` or `nn.Tanh`.", sb3=False
     )
     learning_rate: float | str | None = _key("A number, or `lin_3e-4` to fall to 0 over the run.", sb3=False)
-    buffer_size: Count = _key("Transitions in replay, over all robots.", 1_000_000, sb3=False, ge=1)
-    learning_starts: Count = _key("Transitions of random actions, over all robots.", 100, ge=0)
-    batch_size: Count | None = _key("Samples in an update.", ge=1)
-    gamma: float = _key("The discount of one tick.", 0.99, ge=0, le=1)
-    tau: float | None = _key("Step of the target networks.", only=_TARGETS, gt=0, le=1)
-    n_steps: Count = _key("Transitions in a return, within one robot's episode.", 1, sb3=False, ge=1, le=100)
+    buffer_size: Count = _key(
+        "Transitions in replay, over all robots. Lower it if images do not fit in memory.", 1_000_000, sb3=False, ge=1
+    )
+    learning_starts: Count = _key(
+        "Transitions of random actions before learning, over all robots. Set 0 with an `initial_policy`.", 100, ge=0
+    )
+    batch_size: Count | None = _key("Samples in an update. Larger is steadier, and slower.", ge=1, le=2**20)
+    gamma: float = _key(
+        "The discount of one tick. The policy looks about 1 / (1 - gamma) ticks ahead.", 0.99, ge=0, le=1
+    )
+    tau: float | None = _key(
+        "How far the target networks follow in each update. Lower is steadier, and slower.", gt=0, le=1
+    )
+    n_steps: Count = _key(
+        "Transitions in a return, within one robot's episode. 2 to 5 spread late rewards faster.",
+        1,
+        sb3=False,
+        ge=1,
+        le=100,
+    )
     train_freq: Any = _key("With `gradient_steps`, gives `updates_per_transition`.", sb3=False)
     gradient_steps: Count | None = _key("Updates in `train_freq` transitions; -1 is one each.", sb3=False, ge=-1)
     n_timesteps: Count | None = _key("The zoo's name for `total_transitions`.", sb3=False, ge=1)
     optimize_memory_usage: bool = _key("Either way, replay holds each observation once.", False, sb3=False)
-    normalize: Normalize | None = _key("`true`, or the options below.", sb3=False)
+    normalize: Normalize | None = _key(
+        "`true`, or the options below. For observations or rewards far from a scale of 1.", sb3=False
+    )
     env_wrapper: list[str | dict[str, Keywords]] | None = _key("Wrappers, each a name or `name: options`.", sb3=False)
-    frame_stack: Count | None = _key("Observations to join, oldest first.", sb3=False, ge=1)
+    frame_stack: Count | None = _key(
+        "Observations to join, oldest first. For when one does not show speeds.", sb3=False, ge=1
+    )
     replay_buffer_class: Literal["HerReplayBuffer"] | None = _key("Turns hindsight relabelling on.", sb3=False)
     replay_buffer_kwargs: Hindsight | None = _key("The options of relabelling, below.", sb3=False)
-    prioritized_replay: bool = _key("Sample by TD error.", False, only=_PRIORITIES, sb3=False)
-    prioritized_replay_alpha: float = _key("Exponent of priorities.", 0.6, only=_PRIORITIES, sb3=False, ge=0, le=1)
+    prioritized_replay: bool = _key(
+        "Sample by TD error. It helps where few transitions are rewarded.", False, sb3=False
+    )
+    prioritized_replay_alpha: float = _key(
+        "Exponent of priorities: 0 samples evenly, 1 in proportion to the error.", 0.6, sb3=False, ge=0, le=1
+    )
     prioritized_replay_beta: float = _key(
-        "Exponent of importance weights.", 0.4, only=_PRIORITIES, sb3=False, ge=0, le=1
+        "Exponent of importance weights: 1 undoes all the bias of priorities.", 0.4, sb3=False, ge=0, le=1
     )
     exploration_spread: float | None = _key(
         "Robot i of N raises its epsilon or noise to the power 1 + spread * i / (N - 1).",
-        only=_PRIORITIES,
         sb3=False,
         ge=0,
     )
-    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = _key("Action noise.", only=_CONTINUOUS, sb3=False)
-    noise_std: float | None = _key("Its scale, with actions in [-1, 1].", only=_CONTINUOUS, sb3=False, ge=0)
-    ent_coef: float | str | None = _key("A number, `auto`, or `auto_0.1` to start from 0.1.", only=_ENTROPY)
-    target_entropy: float | Literal["auto"] | None = _key("The entropy that `auto` aims for.", only=_ENTROPY)
-    use_sde: bool = _key("Explore with gSDE.", False, only=_ENTROPY)
-    sde_sample_freq: Count = _key("Steps between new gSDE noise; -1 follows `train_freq`.", -1, only=_ENTROPY)
-    use_sde_at_warmup: bool = _key("Use gSDE, not random actions, before `learning_starts`.", False, only=_ENTROPY)
-    target_update_interval: Count | None = _key(
-        "Between target updates: transitions for DQN, else updates.", only=("sac", "tqc", "dqn"), ge=1
+    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = _key(
+        "Noise added to actions. TD3, DDPG and D4PG do not explore without it.", sb3=False
     )
-    policy_delay: Count | None = _key("Critic updates to one actor update.", only=("td3", "crossq", "droq"), ge=1)
-    target_policy_noise: float | None = _key("Noise on target actions.", only=("td3",), ge=0)
-    target_noise_clip: float | None = _key("Bound of that noise.", only=("td3",), ge=0)
-    top_quantiles_to_drop_per_net: Count | None = _key("Truncation of the targets.", only=("tqc",), ge=0)
-    exploration_fraction: float = _key("Part of the run over which epsilon falls.", 0.1, only=("dqn",), gt=0, le=1)
-    exploration_initial_eps: float = _key("The first epsilon.", 1.0, only=("dqn",), ge=0, le=1)
-    exploration_final_eps: float = _key("The last epsilon.", 0.05, only=("dqn",), ge=0, le=1)
-    max_grad_norm: float | None = _key("Bound of the gradient's norm.", only=("dqn",), gt=0)
-    v_min: float | None = _key("The lowest return that the critic can express. Required.", only=("d4pg",))
-    v_max: float | None = _key("The highest. Required.", only=("d4pg",))
+    noise_std: float | None = _key("The scale of that noise, with actions in [-1, 1]. 0.1 is usual.", sb3=False, ge=0)
+    ent_coef: float | str | None = _key(
+        "The weight of entropy: a number, `auto`, or `auto_0.1` to start from 0.1. Higher explores more."
+    )
+    target_entropy: float | Literal["auto"] | None = _key(
+        "The entropy that `auto` aims for; by default minus the action's size. Raise it to explore longer."
+    )
+    use_sde: bool = _key("Explore with gSDE, whose smooth noise is kinder to motors.", False)
+    sde_sample_freq: Count = _key("Steps between new gSDE noise; -1 follows `train_freq`.", -1)
+    use_sde_at_warmup: bool = _key("Use gSDE, not random actions, before `learning_starts`.", False)
+    target_update_interval: Count | None = _key("Between target updates: transitions for DQN, else updates.", ge=1)
+    policy_delay: Count | None = _key(
+        "Critic updates to one actor update. Raise it to save time at a high ratio.", ge=1
+    )
+    target_policy_noise: float | None = _key(
+        "Noise on target actions, which keeps the actor from exploiting narrow peaks of value.", ge=0
+    )
+    target_noise_clip: float | None = _key("The bound of that noise, with actions in [-1, 1].", ge=0)
+    top_quantiles_to_drop_per_net: Count | None = _key(
+        "Highest quantiles left out of each target. Raise it if values are overestimated.", ge=0
+    )
+    exploration_fraction: float = _key(
+        "Part of the run over which epsilon falls. Raise it to explore longer.", 0.1, gt=0, le=1
+    )
+    exploration_initial_eps: float = _key("The chance of a random action at the start.", 1.0, ge=0, le=1)
+    exploration_final_eps: float = _key("The chance of a random action once it has fallen.", 0.05, ge=0, le=1)
+    max_grad_norm: float | None = _key("Bound of the gradient's norm. Lower it if the loss spikes.", gt=0)
+    v_min: float | None = _key("The lowest return that the critic can express. Required.")
+    v_max: float | None = _key("The highest return that the critic can express. Required.")
+    algorithm_kwargs: Keywords | None = _key(
+        "More arguments for an algorithm of your own. With one, any key that is not listed here is put in this.",
+        sb3=False,
+    )
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
@@ -174,10 +205,12 @@ class Hyperparameters(Model):
             raise ValueError("HerReplayBuffer works neither with n_steps above 1 nor with prioritized_replay")
         return self
 
-    def check_for(self, algorithm: str) -> None:
-        """Refuse what `algorithm` would ignore or lacks."""
+    def check_for(self, algorithm: str, own: bool = False) -> None:
+        """Refuse what the built-in `algorithm` would ignore or lacks. With `own`, it is a subclass of that."""
+        if self.algorithm_kwargs and not own:
+            raise ValueError(f"hyperparameters.algorithm_kwargs is for an algorithm of your own, not {algorithm}")
         for key in self.model_dump(exclude_defaults=True):
-            if algorithm not in (only := traits(key)["only"]):
+            if algorithm not in (only := accepting(key)):
                 raise ValueError(f"hyperparameters.{key} does not apply to {algorithm}, only to {', '.join(only)}")
         if algorithm == "d4pg" and (self.v_min is None or self.v_max is None or self.v_min >= self.v_max):
             raise ValueError("d4pg needs hyperparameters.v_min below v_max: the range of the task's discounted return")
@@ -185,14 +218,24 @@ class Hyperparameters(Model):
             raise ValueError("hyperparameters.exploration_spread needs a noise_std between 0 and 1")
 
     def for_constructor(self) -> dict[str, Any]:
-        return {key: value for key, value in self.model_dump(exclude_defaults=True).items() if traits(key)["sb3"]}
+        given = self.model_dump(exclude_defaults=True)
+        return {key: value for key, value in given.items() if traits(key)["sb3"]} | (self.algorithm_kwargs or {})
 
-    def steps_per_rollout(self, algorithm: str) -> int | None:
+    def steps_per_rollout(self, kind: Kind) -> int | None:
         """SB3's `train_freq` in transitions, or None where it counts episodes."""
         if isinstance(self.train_freq, list):
             return None
-        return self.train_freq or (4 if algorithm == "dqn" else 1)
+        return self.train_freq or kind.train_freq
 
 
 def traits(key: str) -> Any:
     return Hyperparameters.model_fields[key].json_schema_extra
+
+
+def gather_unknown(values: Any) -> Any:
+    """For an algorithm of the user's own, whose constructor is the judge of them."""
+    if not isinstance(values, dict):
+        return values
+    unknown = {key: value for key, value in values.items() if key not in {*Hyperparameters.model_fields, *_ELSEWHERE}}
+    known = {key: value for key, value in values.items() if key not in unknown}
+    return known | {"algorithm_kwargs": _mapping(known.get("algorithm_kwargs") or {}) | unknown} if unknown else known

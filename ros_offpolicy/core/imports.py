@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import Failure, SettingsError, blame
 
 _EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco"}
 
@@ -19,7 +19,7 @@ def resolve(name: str, setting: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
+        cause = blame(error)
         if isinstance(error, ModuleNotFoundError):
             cause += f"; it is neither installed nor in the current folder, {os.getcwd()}"
         raise SettingsError(f"{setting}: cannot import '{name}': {cause}") from error

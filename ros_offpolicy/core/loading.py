@@ -132,13 +132,18 @@ def _enter(place: Any, key: str, name: str) -> Any:
     return inner
 
 
-def load_settings(overrides: dict[str, Any], default_config: str | None = None) -> Settings:
-    """Settings from `config` (else a resumed run's own, else `default_config`), with the other overrides on top."""
-    overrides = dict(overrides)
-    config = overrides.pop("config", None)
+def config_values(overrides: dict[str, Any], default_config: str | None = None) -> dict[str, Any]:
+    """Those in `config`, else in a resumed run's own, else in `default_config`."""
+    config = overrides.get("config")
     if config is None and overrides.get("resume") and overrides.get("run_dir"):
         stored = Path(overrides["run_dir"]).expanduser() / "config.yaml"
         config = str(stored) if stored.is_file() else None
     if config is None and "env" not in overrides:
         config = default_config
-    return with_overrides(read_config(config) if config else {}, overrides)
+    return read_config(config) if config else {}
+
+
+def load_settings(overrides: dict[str, Any], default_config: str | None = None) -> Settings:
+    """Settings from `config_values`, with the other overrides on top."""
+    others = {name: value for name, value in overrides.items() if name != "config"}
+    return with_overrides(config_values(overrides, default_config), others)

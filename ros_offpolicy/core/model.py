@@ -21,7 +21,12 @@ class Model(BaseModel):
             if key not in cls.model_fields:
                 raise ValueError(cls.explain_unknown(str(key)))
         # `hyperparameters:` with all its lines commented out reads as null.
-        return {k: v for k, v in values.items() if v is not None or cls.model_fields[k].default_factory is None}
+        kept = {k: v for k, v in values.items() if v is not None or cls.model_fields[k].default_factory is None}
+        return cls.prepare(kept)
+
+    @classmethod
+    def prepare(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return values
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:

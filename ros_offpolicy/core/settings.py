@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from ros_offpolicy.core.algorithms import ALGORITHMS, kind_of
 from ros_offpolicy.core.errors import SettingsError, suggest
-from ros_offpolicy.core.hyperparameters import ALGORITHMS, Count, Hyperparameters
+from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, gather_unknown
 from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.model import Model
 
@@ -18,7 +19,7 @@ FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
 _RESERVED = ("learner", "policy", DEMONSTRATIONS)
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
-_RATIOS = {"dqn": 0.25, "droq": 20.0}
+_MOST_RATIO = 10_000
 
 
 def _robot_name(name: str) -> str:
@@ -53,7 +54,7 @@ class RobotOptions(Model):
     )
     real_time: bool | None = Field(None, description="Never pause this robot. By default, true for ROS environments.")
     role: Role = Field("collector", description="An evaluator scores policies; a demonstrator records teleoperation.")
-    gated: bool = Field(False, description="Act only on policies that passed evaluation.")
+    gated: bool = Field(False, description="Act only on policies that passed evaluation. For costly hardware.")
     autostart: bool | None = Field(None, description="Let a ROS environment move without being armed.")
     topic_namespace: Namespace | None = Field(
         None, description="Of relative topics: `/<namespace>/<robot>`; `/` in `deploy`."
@@ -82,19 +83,29 @@ class Demonstrations(Model):
 
 
 class Evaluation(Model):
-    episodes: Count = Field(10, ge=1, description="Episodes in one evaluation.")
-    interval: Count = Field(1000, ge=0, description="Transitions from one evaluation's start to the next.")
+    episodes: Count = Field(10, ge=1, description="Episodes in one evaluation. Raise it where returns vary much.")
+    interval: Count = Field(
+        1000,
+        ge=0,
+        description="Transitions from one evaluation's start to the next. Raise it to save an evaluator's time.",
+    )
     pass_return: float | None = Field(None, description="The mean return that passes. By default, the best so far.")
 
 
 class Settings(RobotOptions):
-    algorithm: str = Field("sac", description=f"One of {', '.join(ALGORITHMS)}.")
+    algorithm: str = Field("sac", description=f"One of {', '.join(ALGORITHMS)}, or your own as `module:Name`.")
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters, description="See below.")
     robots: dict[RobotName, Group] = Field(
         {"robot": Group(count=1)}, description="A number, or names with their options."
     )
     total_transitions: Count = Field(100_000, ge=1, description="The run's length, over all robots.")
-    updates_per_transition: float = Field(1.0, ge=0, description="Critic updates. DQN: 0.25. DroQ: 20. Live.")
+    updates_per_transition: float = Field(
+        1.0,
+        ge=0,
+        description="Critic updates for each transition; its default is the algorithm's. "
+        "Raise it when robot time is dear, "
+        "and lower it when the learner falls behind. Live.",
+    )
     target_return: float | None = Field(
         None, description="Stop at this evaluation; with no evaluator, mean of 20 episodes."
     )
@@ -105,27 +116,49 @@ class Settings(RobotOptions):
     namespace: Namespace = Field("offpolicy", description="The ROS namespace of this run's nodes and topics.")
     device: str = Field("auto", description="The learner's torch device.")
     threads: Count | None = Field(
-        None, ge=1, description="The learner's. By default 1 to 4, chosen by timing; see performance.md."
+        None,
+        ge=1,
+        description="The learner's CPU threads; by default 1 to 4, by timing. Set it on a shared host.",
     )
     tuned_update: bool = Field(
         True, description="Use the faster update where it applies. False forces SB3's `train()`."
     )
-    bfloat16: bool = Field(True, description="Let that update round its widest products, if the CPU has bfloat16.")
+    bfloat16: bool = Field(
+        True,
+        description="Let that update round its widest products, if the CPU has bfloat16.",
+    )
     initial_policy: str | None = Field(None, description="An SB3 zip whose weights to start from.")
+    observers: list[str] = Field(
+        default_factory=list, description="Classes, as `module:Name`, that are told of episodes, updates and the end."
+    )
     demonstrations: Demonstrations = Field(default_factory=Demonstrations, description="See below.")
     evaluation: Evaluation = Field(default_factory=Evaluation, description="See below.")
     pinned_policy: Count = Field(
         0, ge=0, description="A kept version that robots use in place of the newest; 0 is none. Live."
     )
-    policy_interval: float = Field(0.25, gt=0, description="The least seconds between published policies.")
-    checkpoint_interval: float = Field(60.0, gt=0, description="Seconds between checkpoints.")
-    journal_limit_mb: float | None = Field(None, gt=0, description="Stop the run when the journal reaches this size.")
-    learner_timeout: float = Field(300.0, gt=0, description="Seconds that a real-time robot goes on with no learner.")
+    policy_interval: float = Field(
+        0.25, gt=0, description="The least seconds between published policies. Raise it on a slow link."
+    )
+    checkpoint_interval: float = Field(
+        60.0, gt=0, description="Seconds between checkpoints. A crash costs the updates since the last, but no data."
+    )
+    journal_limit_mb: float | None = Field(
+        None, gt=0, description="Stop the run when the journal reaches this size. For images on a small disk."
+    )
+    learner_timeout: float = Field(
+        300.0,
+        gt=0,
+        description="Seconds that a real-time robot goes on with no learner. Raise it for long outages.",
+    )
     outbox_dir: str | None = Field(None, description="On the robot's host. By default `~/.ros/ros_offpolicy/outbox`.")
     outbox_limit_mb: float = Field(
-        1024.0, gt=0, description="Undelivered data that a robot keeps before it drops new data."
+        1024.0,
+        gt=0,
+        description="Undelivered data that a robot keeps before it drops new data. Raise it for cameras.",
     )
-    restarts: Count = Field(3, ge=0, description="Times that a crashed simulator is started again.")
+    restarts: Count = Field(
+        3, ge=0, description="Times that a crashed simulator is started again. Set 0 while debugging one."
+    )
     robot: RobotName | None = Field(None, description="The robot to run, deploy on, evaluate or check.")
     policy: str | None = Field(
         None, description="For `deploy`: a policy file, a run's folder, or `learner` to follow a live one. Live."
@@ -139,17 +172,31 @@ class Settings(RobotOptions):
             return f"unknown setting '{key}'; did you mean 'hyperparameters.{key}'?"
         return super().explain_unknown(key)
 
+    @classmethod
+    def prepare(cls, values: dict[str, Any]) -> dict[str, Any]:
+        own = ":" in str(values.get("algorithm")) and "hyperparameters" in values
+        return values | {"hyperparameters": gather_unknown(values["hyperparameters"])} if own else values
+
+    @field_validator("observers", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
     @field_validator("algorithm")
     @classmethod
     def _off_policy(cls, name: str) -> str:
-        name = name.strip().lower()
+        if re.fullmatch(r"[\w.]+:[\w.]+", name := name.strip()):
+            return name
+        name = name.lower()
         if name in _ON_POLICY:
             raise ValueError(
                 f"{name} is on-policy: it cannot learn from the older policies that asynchronous robots act on. "
                 "Use sac for continuous actions or dqn for discrete ones"
             )
         if name not in ALGORITHMS:
-            raise ValueError(f"'{name}' is not one of {', '.join(ALGORITHMS)}{suggest(name, ALGORITHMS)}")
+            raise ValueError(
+                f"'{name}' is not one of {', '.join(ALGORITHMS)}, nor module:Name{suggest(name, ALGORITHMS)}"
+            )
         return name
 
     @field_validator("robots", mode="before")
@@ -164,9 +211,15 @@ class Settings(RobotOptions):
 
     @model_validator(mode="after")
     def _settle(self) -> "Settings":
-        self.hyperparameters.check_for(self.algorithm)
+        if self.algorithm in ALGORITHMS:
+            self.hyperparameters.check_for(self.algorithm)
         self._settle_length()
         self._settle_ratio()
+        if self.updates_per_transition > _MOST_RATIO:
+            raise ValueError(
+                f"updates_per_transition is {self.updates_per_transition:g}, so the robots would hardly ever move; "
+                f"the limit is {_MOST_RATIO}"
+            )
         self._settle_members()
         if not self.namespace:
             raise ValueError("namespace cannot be the root")
@@ -184,7 +237,7 @@ class Settings(RobotOptions):
             group = self.robots.get(key)
             if group and own.count is None and index.isdigit() and int(index) < (group.count or 0):
                 shared = group.model_dump(exclude_unset=True, exclude={"count", "replay_share"})
-                self.robots[name] = Group(**_merge(shared, own.model_dump(exclude_unset=True)))
+                self.robots[name] = Group(**merge(shared, own.model_dump(exclude_unset=True)))
 
     def _settle_length(self) -> None:
         steps, self.hyperparameters.n_timesteps = self.hyperparameters.n_timesteps, None
@@ -195,13 +248,13 @@ class Settings(RobotOptions):
         self.total_transitions = steps or self.total_transitions
 
     def _settle_ratio(self) -> None:
-        given = self.hyperparameters
+        given, kind = self.hyperparameters, kind_of(self.algorithm)
         steps, given.gradient_steps = given.gradient_steps, None
         explicit = "updates_per_transition" in self.model_fields_set
         if steps is None and (explicit or given.train_freq is None):
-            self.updates_per_transition = self.updates_per_transition if explicit else _RATIOS.get(self.algorithm, 1.0)
+            self.updates_per_transition = self.updates_per_transition if explicit else kind.ratio
             return
-        rollout = given.steps_per_rollout(self.algorithm)
+        rollout = given.steps_per_rollout(kind)
         if rollout is None and steps not in (-1, None):
             raise ValueError("a train_freq in episodes gives no ratio; set updates_per_transition, not gradient_steps")
         ratio = 1.0 if steps == -1 or rollout is None else (1 if steps is None else steps) / rollout
@@ -233,8 +286,11 @@ class Settings(RobotOptions):
         )
         shared = {key: getattr(self, key) for key in RobotOptions.model_fields}
         return Group.model_construct(
-            **{**shared, **own, "env_kwargs": _merge(self.env_kwargs, own.get("env_kwargs", {}))}
+            **{**shared, **own, "env_kwargs": merge(self.env_kwargs, own.get("env_kwargs", {}))}
         )
+
+    def has_evaluator(self) -> bool:
+        return any(self.options(name).role == "evaluator" for name in self.groups())
 
     def local_robots(self) -> list[str]:
         return [name for name, group in self.groups().items() if not self.robots[group].remote]
@@ -253,6 +309,8 @@ class Settings(RobotOptions):
         """Plain values that validate to these settings again."""
         values = self.model_dump(exclude_none=True)
         values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
+        if not self.observers:
+            del values["observers"]  # so that a robot of the first release can still read the run's config.yaml
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:
@@ -271,11 +329,11 @@ def _members(entries: dict[str, Group]) -> dict[str, str]:
     return members
 
 
-def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for key, value in over.items():
         both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merge(base[key], value) if both else value
+        merged[key] = merge(base[key], value) if both else value
     return merged
 
 

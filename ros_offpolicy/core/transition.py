@@ -18,6 +18,8 @@ SUCCESS = 32
 JUDGED = 64  # the environment said whether the episode was a success
 DISCARD = 128  # no transition, but the request to discard the episode that the header names
 ENDED = TERMINATED | TRUNCATED
+_LARGEST_REWARD = 1e15
+"""Adam squares gradients, and float32 ends at 3e38."""
 
 _HEADER_FIELDS = [
     ("agent", "I"),
@@ -45,6 +47,10 @@ def record_type(spaces: Spaces) -> np.dtype:
             ("next_observation", observation),
         ]
     )
+
+
+def success(flags: int) -> bool | None:
+    return bool(flags & SUCCESS) if flags & JUDGED else None
 
 
 def well_formed(record: bytes, dtype: np.dtype) -> bool:
@@ -81,26 +87,28 @@ class Transitions:
 
     def faults(self, spaces: Spaces) -> dict[int, str]:
         """The rows that must not be learned from, each with the reason."""
-        rows = self.rows
+        rows, no_step = self.rows, self.flagged(DISCARD)
         checks = {
             "the reward is not finite": _finite(rows["reward"]),
+            f"the reward is beyond {_LARGEST_REWARD:g}, which no optimiser survives": abs(rows["reward"])
+            <= _LARGEST_REWARD,
             "the duration is not a finite number above 0": _finite(rows["duration"]) & (rows["duration"] > 0),
-            "the action is not finite or not in its space": _usable(rows["action"], spaces.action),
+            "the action is not finite or not in its space": _usable(rows["action"], spaces.action) | no_step,
             "its times or its episode's return are not finite": _finite(
-                rows["ended_at"] + rows["seconds"] + rows["episode_return"]
+                np.stack([rows["ended_at"], rows["seconds"], rows["episode_return"]], 1)
             ),
         }
         for key, space in spaces.inputs.items():
             both = _usable(rows["observation"][key], space) & _usable(rows["next_observation"][key], space)
-            checks[f"'{key}' is not finite or not in its space"] = both
+            checks[f"'{key}' is not finite or not in its space"] = both | no_step
         faults = {
             i: "the tick rewards are not finite, or disagree with the duration"
             for i, ticks in self.ticks.items()
-            if len(ticks) != rows["duration"][i] or not _finite(ticks).all()
+            if len(ticks) != rows["duration"][i] or not (abs(ticks) <= _LARGEST_REWARD).all()
         }
         for reason, fine in reversed(checks.items()):
             faults.update(dict.fromkeys(np.flatnonzero(~fine).tolist(), reason))
-        return {i: reason for i, reason in faults.items() if not rows["flags"][i] & DISCARD}
+        return faults
 
 
 def _finite(values: np.ndarray) -> np.ndarray:

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 Controller = Callable[[Any, Any, int], Any]
+_JITTER = 0.05
+"""In ticks. Tick rewards need a whole duration, which a measured one misses by a little."""
 
 
 class VariableHorizon(gymnasium.Wrapper):
@@ -15,7 +18,7 @@ class VariableHorizon(gymnasium.Wrapper):
     from 0 in each step. A step also ends with its episode, and after `max_ticks`.
 
     Every step lasts at least one tick, or choosing a goal that is already reached would cost no time. If the
-    controller is done at tick 0, `idle_action` is taken once.
+    controller is done at tick 0, `idle_action` is taken once. If the inner steps report durations, they add up.
     """
 
     def __init__(
@@ -40,12 +43,15 @@ class VariableHorizon(gymnasium.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         rewards: list[float] = []
-        terminated = truncated = disturbed = idle = False
+        starts: list[float] = []
+        """The tick at which each reward was earned."""
+        steps, duration, disturbed = 0, 0.0, ""
+        terminated = truncated = idle = False
         info: dict[str, Any] = {}
-        while not (terminated or truncated or idle) and len(rewards) < self._max_ticks:
-            command = self._controller(self._observation, action, len(rewards))
+        while not (terminated or truncated or idle) and steps < self._max_ticks:
+            command = self._controller(self._observation, action, steps)
             if command is None:
-                if rewards:
+                if steps:
                     break
                 if self._idle_action is None:
                     raise ValueError(
@@ -53,11 +59,16 @@ class VariableHorizon(gymnasium.Wrapper):
                     )
                 command, idle = self._idle_action, True
             self._observation, reward, terminated, truncated, info = self.env.step(command)
-            rewards.append(float(reward))
-            disturbed |= bool(info.get("override") or info.get("interrupted"))
+            earned = np.ravel(float(reward) if info.get("tick_rewards") is None else info["tick_rewards"]).tolist()
+            rewards, starts = rewards + earned, starts + [duration + i for i in range(len(earned))]
+            steps, duration = steps + 1, duration + (len(earned) if info.get("duration") is None else info["duration"])
+            disturbed = disturbed or info.get("interrupted") or "a human override" * bool(info.get("override"))
         # These describe the last tick's low-level action, not the goal.
-        info = {key: value for key, value in info.items() if key not in ("executed_action", "override")}
-        info.update(duration=len(rewards), tick_rewards=rewards)
+        info = {key: value for key, value in info.items() if key not in ("executed_action", "override", "tick_rewards")}
+        info["duration"] = duration
+        if np.isfinite(duration) and (ticks := round(duration)) >= 1 and abs(duration - ticks) <= _JITTER:
+            places = np.minimum(np.rint(starts).astype(int), ticks - 1)
+            info.update(duration=ticks, tick_rewards=np.bincount(places, rewards, ticks).tolist())
         if disturbed:
-            info.setdefault("interrupted", "a human override")
-        return self._observation, sum(rewards), terminated, truncated, info
+            info["interrupted"] = disturbed
+        return self._observation, float(sum(rewards)), terminated, truncated, info

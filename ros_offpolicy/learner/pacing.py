@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 _LEAD_UPDATES = 128
 _LEAST_WINDOW, _MOST_LEAD = 8, 4096
 _FEW, _ROOMY_WINDOW = 4, 24
@@ -19,6 +21,9 @@ class Pacing:
         """Updates are owed but replay has nothing to sample, so pausing robots would never end."""
         self.terms = (ratio, 0, 0)
         """The ratio, and the transitions and the budget at which it came into force."""
+        self.changes: list[list[int]] = []
+        """That budget and those transitions for each change so far."""
+        self.robots_can_wait = True
 
     @property
     def ratio(self) -> float:
@@ -27,6 +32,7 @@ class Pacing:
     def change_ratio(self, ratio: float) -> None:
         """Transitions already stored keep the ratio at which they came."""
         self.terms = (ratio, self.transitions, self.budget())
+        self.changes = [*self.changes, [self.terms[2], max(self.transitions, self.learning_starts)]]
 
     def budget(self) -> int:
         ratio, since, earned = self.terms
@@ -42,6 +48,9 @@ class Pacing:
     def learned_from(self) -> float:
         """The transitions that a learner in lock-step would have seen at this many updates: the clock of schedules."""
         ratio, since, earned = self.terms
+        if self.updates < earned:  # still owed at an earlier ratio
+            budgets, transitions = zip((0, self.learning_starts), *self.changes, (earned, since), strict=True)
+            return float(np.interp(self.updates, budgets, transitions))
         if ratio == 0:
             return self.transitions
         return max(0, max(since, self.learning_starts) + (self.updates - earned) / ratio)

@@ -38,8 +38,9 @@ class Way(NamedTuple):
 class TimedUpdates:
     def __init__(self, training: Training, pacing: Pacing, clock: Callable[[], float] = time.monotonic) -> None:
         self._training, self._pacing, self._clock = training, pacing, clock
+        self._tuned = training.sb3 and training.sb3.tuned
         self._usual = self._in_use = usual = Way(torch.get_num_threads())
-        free = training.model.device.type == "cpu" and not training.settings.threads
+        free = training.device.type == "cpu" and not training.settings.threads
         self._modest = self._ways(usual.threads) + (self._ways(1) if free else [])
         self._greedy = self._ways(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else []
         self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
@@ -58,15 +59,15 @@ class TimedUpdates:
         if way != self._in_use:
             self._in_use = way
             torch.set_num_threads(way.threads)
-            if self._training.tuned:
-                self._training.tuned.use_blas(way.blas)
+            if self._tuned:
+                self._tuned.use_blas(way.blas)
         count, started = min(owed, self._count), self._clock()
         self._training.update(count, self._pacing)
         self._seconds[way].append((self._clock() - started) / count)
         self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[way][-1])))
 
     def _ways(self, threads: int) -> list[Way]:
-        if not self._training.tuned or self._training.tuned.rounds:
+        if not self._tuned or self._tuned.rounds:
             return [Way(threads)]
         # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
         single = threads == 1 and os.environ.get("OPENBLAS_NUM_THREADS") == "1"

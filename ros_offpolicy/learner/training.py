@@ -1,28 +1,27 @@
-"""Replay, networks and optimisers: everything that an update reads or changes."""
+"""Replay and the algorithm: everything that an update reads or changes."""
 
-import contextlib
 import ctypes
 import os
-from collections.abc import Hashable
-from pathlib import Path
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from stable_baselines3.common.utils import polyak_update
 
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import OVERRIDE, Transitions
-from ros_offpolicy.learner.algorithms.sb3_models import build_model, load_initial_policy
-from ros_offpolicy.learner.algorithms.tuned import obstacle, tune
+from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
+from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
+from ros_offpolicy.learner.interface import Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay
 from ros_offpolicy.learner.replay.normalizer import Normalizer
-from ros_offpolicy.learner.storage.journal import Arrival, Journal
+from ros_offpolicy.learner.storage.demonstrations import count_demonstrations, read_demonstrations
+from ros_offpolicy.learner.storage.journal import Arrival
 
 MOST_THREADS = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -42,110 +41,85 @@ def configure_torch(settings: Settings) -> None:
 class Training:
     def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
         given = settings.hyperparameters
-        self.settings, self.spaces = settings, spaces
-        self.replay = Replay(
-            spaces, given.buffer_size, given.gamma, given.prioritized_replay, bool(given.replay_buffer_class)
-        )
-        self.model = model = build_model(settings, spaces)
-        self.normalizer = Normalizer(spaces, given.normalize, given.gamma).to(model.device)
+        self.settings, self.spaces, self.device = settings, spaces, choose_device(settings.device)
+        capacity = max(given.buffer_size, 2 * count_demonstrations(settings.demonstrations.runs))
+        if capacity > given.buffer_size:
+            log.info(f"replay has room for {capacity} transitions, so that the demonstrations take at most half")
+        goals, stack = bool(given.replay_buffer_class), given.frame_stack or 1
+        self.replay = Replay(spaces, capacity, given.gamma, given.prioritized_replay, goals, stack)
+        self.algorithm = build_algorithm(settings, spaces, self.device, fresh=checkpoint is None)
+        self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
+        self.normalizer = Normalizer(spaces, given.normalize, given.gamma).to(self.device)
         self.updates = 0
-        self._normalized_until = -1
-        self._target_clock: float | None = None
+        self.metrics: dict[str, float] = {}
+        self._normalized_until, self._fresh = -1, checkpoint is None
         if checkpoint:
             self._restore(checkpoint)
-        elif settings.initial_policy:
-            load_initial_policy(model, settings.initial_policy)
-        self._fresh = checkpoint is None
-        self.batches = model.replay_buffer = Batches(
-            self.replay, self.normalizer, given, model.device, settings.seed + self.updates
-        )
+        size = self.sb3.model.batch_size if self.sb3 else given.batch_size or 256
+        self.batches = Batches(self.replay, self.normalizer, given, size, self.device, settings.seed + self.updates)
         torch.manual_seed(settings.seed + self.updates)
-        self._obstacle = obstacle(settings, model)
-        self.tuned = None if self._obstacle else tune(settings, model)
         self.apply_shares()
 
     def describe(self) -> str:
-        how = f"the general update, because {self._obstacle}" if self._obstacle else "the tuned update for plain MLPs"
-        if self.tuned and self.tuned.rounds:
-            how += ", its widest products in bfloat16"
-        return f"{self.settings.algorithm} on {self.model.device}, with {how}"
+        return f"{self.settings.algorithm} on {self.device}{f', {self.sb3.describe()}' if self.sb3 else ''}"
 
     def apply_shares(self) -> None:
-        settings, queues = self.settings, self.replay.shares
+        settings, shares = self.settings, self.replay.shares
         self._shares = settings.replay_shares()
         self._shown_share = settings.demonstrations.replay_share
         if not settings.demonstrations.runs:
             # Overrides come unplanned: they must not squeeze out other robots, nor fill batches with a few samples.
-            held = sum(queues.sizes[i] for name, i in queues.names.items() if name.endswith(OVERRIDES))
+            held = sum(shares.sizes[i] for name, i in shares.names.items() if name.endswith(OVERRIDES))
             free = 1 - sum(group.replay_share or 0 for group in settings.robots.values())
-            self._shown_share *= (free if free > 1e-9 else 1) * min(1.0, held / self.model.batch_size)
-        queues.share(self._share_of)
+            self._shown_share *= (free if free > 1e-9 else 1) * min(1.0, held / self.batches.size)
+        shares.share(self._share_of)
 
     def load_demonstrations(self) -> None:
         for run in self.settings.demonstrations.runs:
-            with contextlib.closing(Journal(Path(run).expanduser() / "journal.db")) as journal:
-                spaces = journal.spaces()
-                if reason := self.spaces.mismatch(spaces, "this run", run) if spaces else f"{run} holds no transitions":
-                    raise SettingsError(f"demonstrations.runs: {reason}")
-                for arrival in journal.read():
-                    self._add(DEMONSTRATIONS, (run, arrival.session), arrival.transitions, np.array(self._fresh))
+            for arrival in read_demonstrations(run, self.spaces):
+                self._add(DEMONSTRATIONS, (run, arrival.session), arrival.transitions, np.array(self._fresh))
+            self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
 
     def absorb(self, arrival: Arrival) -> None:
         self._add(arrival.robot, arrival.session, arrival.transitions, arrival.ids > self._normalized_until)
         self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
-        if arrival.transitions.flagged(OVERRIDE).any():
+        if arrival.transitions.flagged(OVERRIDE).any() or self.settings.hyperparameters.replay_buffer_class:
             self.apply_shares()
 
     def update(self, count: int, pacing: Pacing) -> None:
-        """Do `count` critic updates, and what SB3's collection loop would do between them."""
-        model, given = self.model, self.settings.hyperparameters
-        train = self.tuned.train if self.tuned else model.train
-        # SAC and TQC count their target interval within one call, and DQN updates its target outside `train`.
-        interval = 1 if self.spaces.discrete else given.target_update_interval or 1
-        singly, tau = self.spaces.discrete or interval > 1, model.tau
-        if interval > 1:
-            model.target_update_interval = 1
-        for steps in [1] * count if singly else [count]:
-            model._current_progress_remaining = max(0.0, 1 - pacing.learned_from() / pacing.total)
-            if self.spaces.discrete:
-                self._follow_dqn_target(pacing.learned_from())
-            model.tau = tau if self.updates % interval == 0 else 0.0
-            train(steps, model.batch_size)
-            model.tau = tau
+        # One at a time for discrete actions, where targets are copied at certain counts of transitions.
+        for steps in [1] * count if self.spaces.discrete else [count]:
+            transitions = pacing.learned_from()
+            progress = Progress(self.updates, transitions, max(0.0, 1 - transitions / pacing.total))
+            self.metrics |= self.algorithm.update(self.batches, steps, progress) or {}
             self.updates = pacing.updates = self.updates + steps
 
     def require_finite(self) -> None:
-        if not all(torch.isfinite(tensor.sum()) for tensor in self._tensors()):
+        """The optimisers' state too: once that is infinite, the weights stay finite but never change again."""
+        tensors = _tensors([self.algorithm.state_dict(), list(self.normalizer.buffers())])
+        if not all(torch.isfinite(tensor.sum()) for tensor in tensors):
             raise Failure(
-                f"the networks' weights are no longer finite after {self.updates} updates, and were neither published "
-                "nor saved. Lower hyperparameters.learning_rate, or scale the rewards and observations"
+                f"the networks' weights or their optimisers' state are no longer finite after {self.updates} updates, "
+                "and were neither published nor saved. Look for a huge reward or observation in the journal, scale "
+                "them, or lower hyperparameters.learning_rate"
             )
 
     def state(self) -> dict[str, Any]:
-        if self.tuned:
-            self.tuned.share_optimizer_steps()
-        log_alpha = getattr(self.model, "log_ent_coef", None)
+        parameters = dict(self.algorithm.state_dict())
         return {
             "updates": self.updates,
-            "parameters": self.model.get_parameters(),
-            "log_ent_coef": None if log_alpha is None else log_alpha.detach(),
+            "log_ent_coef": parameters.pop("log_ent_coef", None),
+            "parameters": parameters,
             "normalizer": self.normalizer.state_dict(),
             "normalized_until": self._normalized_until,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.model.set_parameters(state["parameters"])
-        if state["log_ent_coef"] is not None:
-            self.model.log_ent_coef.data.copy_(state["log_ent_coef"])
+        beside = {} if state["log_ent_coef"] is None else {"log_ent_coef": state["log_ent_coef"]}
+        self.algorithm.load_state_dict(state["parameters"] | beside)
         self.normalizer.load_state_dict(state["normalizer"])
-        self.updates = self.model._n_updates = state["updates"]
-        self._normalized_until = state["normalized_until"]
-
-    def _tensors(self) -> list[torch.Tensor]:
-        log_alpha = getattr(self.model, "log_ent_coef", None)
-        tensors = [*self.model.policy.state_dict().values(), *self.normalizer.buffers()]
-        return tensors if log_alpha is None else [*tensors, log_alpha.detach()]
+        self.updates, self._normalized_until = state["updates"], state["normalized_until"]
 
     def _add(self, robot: str, session: Hashable, transitions: Transitions, unseen: np.ndarray) -> None:
         self.replay.add(robot, session, transitions)
@@ -159,12 +133,10 @@ class Training:
             return DEMONSTRATIONS, self._shown_share
         return group, share
 
-    def _follow_dqn_target(self, transitions: float) -> None:
-        """SB3 counts the interval in transitions, and collects `train_freq` of them between bursts of updates."""
-        model, rollout = self.model, self.settings.hyperparameters.steps_per_rollout("dqn") or 1
-        clock = transitions // rollout * rollout // model.target_update_interval
-        if self._target_clock is not None and clock > self._target_clock:
-            tau = 1 - (1 - model.tau) ** (clock - self._target_clock)
-            polyak_update(model.q_net.parameters(), model.q_net_target.parameters(), tau)
-            polyak_update(model.batch_norm_stats, model.batch_norm_stats_target, 1.0)
-        self._target_clock = clock
+
+def _tensors(state: Any) -> Iterator[torch.Tensor]:
+    if isinstance(state, torch.Tensor):
+        yield state
+    elif isinstance(state, dict | list | tuple):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from _tensors(part)

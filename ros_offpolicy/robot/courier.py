@@ -3,11 +3,13 @@
 import sqlite3
 import threading
 import time
+from collections.abc import Callable
 
 from ros_offpolicy.core import wire
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.link import Link
+from ros_offpolicy.robot.outbox import explain
 from ros_offpolicy.robot.safety import Safety
 
 _FLUSH_SECONDS = 0.1
@@ -17,7 +19,9 @@ _DELIVERY_SECONDS = 3.0
 
 
 class Courier:
-    def __init__(self, link: Link, safety: Safety) -> None:
+    def __init__(self, link: Link, safety: Safety, give_up: Callable[[], None]) -> None:
+        """`give_up` is called if the run is over and its learner gone, but the environment has not returned."""
+        self._give_up = give_up
         self.error: BaseException | None = None
         self._link, self._safety = link, safety
         self._acting, self._hurried = True, False
@@ -39,6 +43,8 @@ class Courier:
         try:
             while self._acting:
                 self._turn()
+                if link.reply and link.reply.finished and link.silence() > wire.SILENCE:
+                    self._give_up()
             self._turn()
             end = time.monotonic() + _DELIVERY_SECONDS
             while (backlog := link.backlog()) and link.silence() < wire.SILENCE and time.monotonic() < end:
@@ -47,7 +53,7 @@ class Courier:
                     end = time.monotonic() + _DELIVERY_SECONDS
             self._leave()
         except (sqlite3.Error, OSError) as error:
-            self.error = Failure(f"cannot write the outbox: {error}; free some space, or set outbox_dir")
+            self.error = explain(error, link.outbox_path())
         except BaseException as error:
             self.error = error
         finally:

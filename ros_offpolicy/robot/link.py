@@ -8,6 +8,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 from typing import Literal
 
 from ros_offpolicy.core import wire
@@ -16,7 +17,7 @@ from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.robot.outbox import Outbox, outbox_path
+from ros_offpolicy.robot.outbox import Outbox, outbox_path, require_room
 
 _BATCHES_IN_FLIGHT = 8
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
@@ -50,6 +51,7 @@ class Link:
         """Set as each action begins: the moment at which other threads disturb the control loop least."""
         self._settings, self._send = settings, send
         self._spaces = Spaces.parse(hello.spaces)
+        require_room(settings.outbox_limit_mb, self._spaces)
         self._fresh: deque[bytes] = deque()
         self._replies: deque[bytes] = deque(maxlen=256)
         self._newest_policy: deque[bytes] = deque(maxlen=1)
@@ -76,6 +78,9 @@ class Link:
     def silence(self) -> float:
         """Seconds since the learner was last heard."""
         return self.clock() - self._heard_at
+
+    def outbox_path(self) -> Path:
+        return outbox_path(self._settings.outbox_dir, self.run, self.name)
 
     def backlog(self) -> int:
         return len(self._fresh) + (self.outbox.count if self.outbox else 0)
@@ -136,8 +141,9 @@ class Link:
             return
         if self.outbox is None:
             self.run = reply.run
-            path = outbox_path(self._settings.outbox_dir, self.run, self.name)
-            self.outbox = Outbox(path, self.session, self._settings.outbox_limit_mb * 1e6, self.hello.real_time)
+            self.outbox = Outbox(
+                self.outbox_path(), self.session, self._settings.outbox_limit_mb * 1e6, self.hello.real_time
+            )
             if self.outbox.count:
                 log.info(f"delivering {self.outbox.count} transitions from before this robot restarted")
         returned = self.silence() >= wire.SILENCE

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.settings import Settings
@@ -38,8 +38,7 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
         if env is not None:
             env.close()
         place.safety.detach()
-        cause = error if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
-        raise SettingsError(f"cannot make the environment '{name}': {cause}") from error
+        raise SettingsError(f"cannot make the environment '{name}': {blame(error)}") from error
     finally:
         placement.reset(token)
 
@@ -55,7 +54,11 @@ def _make(name: str, kwargs: dict[str, Any]) -> Any:
     module, _, attribute = name.rpartition(":")
     factory = getattr(importlib.import_module(module), attribute, None) if module else None
     if callable(factory):
+        taken = inspect.signature(factory).parameters
+        takes_limit = "max_episode_steps" in taken or any(p.kind == p.VAR_KEYWORD for p in taken.values())
+        steps = None if takes_limit else (kwargs := dict(kwargs)).pop("max_episode_steps", None)
         env = factory(**_unquoted(kwargs, factory))
+        env = gymnasium.wrappers.TimeLimit(env, int(float(steps))) if steps else env
     else:
         steps = kwargs.get("max_episode_steps")  # Gymnasium takes this one itself, and only as an int
         kwargs = kwargs | {"max_episode_steps": steps and int(float(steps))}

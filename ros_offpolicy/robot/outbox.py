@@ -5,7 +5,10 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
+from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.files import refuse_newer, ros_home
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.transition import record_type
 from ros_offpolicy.core.wire import Batch
 
 FORMAT = 1
@@ -24,6 +27,21 @@ def outbox_path(folder: str | None, run: str, robot: str) -> Path:
     """One file for each run and robot, so that nothing is ever delivered into another run."""
     base = Path(folder).expanduser() if folder else ros_home() / "outbox"
     return base / f"{hashlib.sha256(f'{run}/{robot}'.encode()).hexdigest()[:24]}.db"
+
+
+def require_room(limit_mb: float, spaces: Spaces) -> None:
+    if (size := record_type(spaces).itemsize) > limit_mb * 1e6:
+        raise SettingsError(f"outbox_limit_mb is {limit_mb:g}, but one transition takes {size / 1e6:g} MB; raise it")
+
+
+def explain(error: Exception, path: Path) -> Failure:
+    """SQLite raises OperationalError for the disk's faults, and for a table that is not there."""
+    if isinstance(error, OSError | sqlite3.OperationalError) and "no such" not in str(error):
+        return Failure(f"cannot write the outbox {path}: {error}; free some space, or set outbox_dir")
+    return SettingsError(
+        f"the outbox {path} is damaged ({error}). Move it and its -wal file away, and start the robot again; "
+        "only what it had not yet delivered is in them"
+    )
 
 
 class Outbox:

@@ -62,7 +62,7 @@ def test_robots_that_are_slow_to_load_hold_the_next_back_and_a_waiting_environme
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     plan = make_plan("train", {"env": "Pendulum-v1", "robots": 8})
     launcher = Launcher(plan, None, None)
-    launcher._children = {process: Child(None) for process in plan.processes[:5]}
+    launcher._children = {process: Child(None, "") for process in plan.processes[:5]}
     now = 100.0
     assert not launcher._has_room()
     launcher._on_news(launcher._children[plan.processes[1]], NODE)

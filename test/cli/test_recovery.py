@@ -83,6 +83,7 @@ def test_a_simulator_is_restarted_a_real_robot_is_not_and_an_empty_fleet_says_so
         1, tracebacks=True
     )
     assert "the gearbox broke" in output and "error: no robots are left" in output
+    assert "RuntimeError: the gearbox broke (in step at" in output.splitlines()[-1]
     assert {name: robot["transitions"] for name, robot in fleet.summary()["robots"].items()} == {"sim": 21, "real": 7}
 
 
@@ -119,3 +120,12 @@ def test_a_stored_run_of_format_1_opens_whole(fleet):
     )
     assert f"resumed at {expected['updates']} updates, with {expected['transitions']} transitions" in output
     assert f"delivering {expected['undelivered']} transitions" in output
+
+
+def test_a_damaged_outbox_is_named(fleet):
+    shutil.copytree(ROOT / "test/fixtures/format_1/run", fleet.run_dir)
+    (damaged,) = shutil.copytree(ROOT / "test/fixtures/format_1/outbox", fleet.folder / "outbox").iterdir()
+    damaged.write_bytes(b"junk" * 1000)
+    given = {"config": fleet.run_dir / "config.yaml", "total_transitions": 600, "outbox_dir": damaged.parent}
+    output = fleet.do("train", resume=True, status=2, **given)
+    assert f"{damaged} is damaged" in output.splitlines()[-1] and damaged.stat().st_size == 4000

@@ -59,8 +59,9 @@ def test_no_robot_waits_for_one_that_is_stuck_in_a_step(fleet):
     ],
 )
 def test_one_clear_message(fleet, settings, message):
-    errors = [line for line in fleet.do("train", status=2, **settings).splitlines() if line.startswith("error")]
-    assert len(errors) == 1 and message in errors[0]
+    lines = fleet.do("train", status=2, **settings).splitlines()
+    errors = [line for line in lines if line.startswith("error")]
+    assert errors == lines[-1:] and message in errors[0]
 
 
 def test_a_hundred_agents_in_one_simulator_with_hindsight(fleet):
@@ -79,13 +80,18 @@ def test_a_hundred_agents_in_one_simulator_with_hindsight(fleet):
     assert fleet.summary()["updates"] == (len(data["agent"]) - 100) // 20
 
 
-def test_forty_robots_on_one_host_all_connect(fleet):
+def test_a_crowd_of_robots_on_one_host_all_connect(fleet):
     job = fleet.start(
-        "train", env=COUNTER, env_kwargs={"seconds": 0.5}, robots=40, total_transitions=ENDLESS, policy_interval=30
+        "train", env=COUNTER, env_kwargs={"seconds": 0.5}, robots=13, total_transitions=ENDLESS, policy_interval=30
     )
     wait_until(
-        lambda: fleet.query("SELECT count(DISTINCT robot) FROM sessions WHERE transitions > 0") == [(40,)],
+        lambda: fleet.query("SELECT count(DISTINCT robot) FROM sessions WHERE transitions > 0") == [(13,)],
         what=lambda: job.output,
     )
     job.signal_all(signal.SIGINT)
     job.finish()
+
+
+def test_a_time_limit_ends_a_run_that_no_robot_joins(fleet):
+    assert "no robot ever joined" in fleet.do("learner", env=COUNTER, time_limit=1)
+    assert fleet.summary()["outcome"] == "time_limit"

@@ -4,8 +4,10 @@ import re
 import pytest
 
 from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.hyperparameters import ALGORITHMS, Hyperparameters, traits
+from ros_offpolicy.core.hyperparameters import Hyperparameters, traits
+from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.loading import load_settings, parse_arguments, shipped, to_yaml, with_overrides
 
 from support.data import settings
@@ -170,12 +172,10 @@ def test_a_broken_file_is_explained(tmp_path, text, message):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_table_of_hyperparameters_agrees_with_the_constructors(algorithm):
-    from ros_offpolicy.learner.algorithms.sb3_models import CLASSES
-
     taken = {}
-    for kind in reversed(CLASSES[algorithm].__mro__):
+    for kind in reversed(resolve(ALGORITHMS[algorithm].implementation, "algorithm").__mro__):
         if kind.__name__ in ("DroQ", "D4PG", "SAC", "TD3", "DDPG", "DQN", "TQC", "CrossQ"):
             taken |= inspect.signature(kind.__init__).parameters
     for key, field in Hyperparameters.model_fields.items():
-        if traits(key)["sb3"] and algorithm in traits(key)["only"]:
+        if traits(key)["sb3"] and algorithm in accepting(key):
             assert field.default in (None, taken[key].default), key

@@ -58,7 +58,7 @@ def test_starting_from_an_sb3_zip_reads_only_its_weights(tmp_path):
     theirs.save(whole)
     with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
         archive.writestr("policy.pth", zipfile.ZipFile(whole).read("policy.pth"))
-    ours = training_for(small("sac", initial_policy=str(tmp_path / "model.zip"))).model
+    ours = training_for(small("sac", initial_policy=str(tmp_path / "model.zip"))).sb3.model
     assert all(map(torch.equal, ours.policy.parameters(), theirs.policy.parameters()))
     with pytest.raises(SettingsError, match=r"policy_kwargs that .* was made with"):
         training_for(small("td3", initial_policy=str(tmp_path / "model.zip")))

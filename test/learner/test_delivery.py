@@ -71,7 +71,7 @@ def test_an_outbox_outlives_its_robot_and_never_enters_another_run(tmp_path, net
 
 def test_a_running_robot_ignores_the_learner_of_another_run(net):
     link = joined(net, run="another")
-    assert (link.reply, link.refusal, net.intake.roster.members) == (None, "", {})
+    assert (link.reply, link.refusal, net.learner.roster.members) == (None, "", {})
 
 
 def test_past_the_outboxs_cap_drops_are_counted(tmp_path):
@@ -79,7 +79,7 @@ def test_past_the_outboxs_cap_drops_are_counted(tmp_path):
     send(joined(net, real_time=True), range(25))
     net.run(1)
     assert net.stored() == list(range(10))
-    assert Watch(net.intake).status("training").robots["a"].dropped == 15
+    assert Watch(net.learner).status("training").robots["a"].dropped == 15
 
 
 def test_a_full_journal_acknowledges_nothing_falsely(tmp_path):
@@ -100,9 +100,9 @@ def test_bad_data_is_counted_and_its_robot_named(net, caplog):
     for data in (record(0), record(np.nan), record(1, reward=np.inf), b"short", record(2)):
         link.hand_over(data)
     for _ in range(100):
-        net.intake.receive(b"junk")
+        net.learner.receive(b"junk")
     net.run()
-    status = Watch(net.intake).status("training")
+    status = Watch(net.learner).status("training")
     assert (net.stored(), status.robots["arm"].rejected, status.malformed, link.backlog()) == ([0, 2], 3, 100, 0)
     assert [("malformed" in line, "of arm" in line) for line in caplog.messages if "joined" not in line] == [
         (True, False),
@@ -124,7 +124,7 @@ def test_only_the_newest_of_many_policies_is_loaded(net, monkeypatch):
     monkeypatch.setattr(link_module, "Policy", lambda *arguments: (loaded.append(1), policy(*arguments))[1])
     for version in range(2, 102):
         net.offer(version)
-    net.intake.poll()
+    net.learner.poll()
     link.poll()
     assert (link.policy.version, len(loaded)) == (101, 1)
 
@@ -132,7 +132,7 @@ def test_only_the_newest_of_many_policies_is_loaded(net, monkeypatch):
 def test_a_run_with_no_robots_left_says_so(net):
     net.kill_robot(joined(net))
     net.run(4)
-    assert "no robots are left" in Watch(net.intake).status("training").warnings[0]
+    assert "no robots are left" in Watch(net.learner).status("training").warnings[0]
 
 
 def test_a_folder_that_holds_a_run(net):
@@ -158,7 +158,7 @@ def test_reading_a_run(net):
         [False, True],
         ["a", "a"],
     )
-    assert (data["tick_rewards"][0].tolist(), data["tick_rewards"][1], net.intake.pacing.transitions) == (
+    assert (data["tick_rewards"][0].tolist(), data["tick_rewards"][1], net.learner.pacing.transitions) == (
         [1, 2],
         None,
         2,

@@ -30,7 +30,7 @@ def test_a_normalised_policy_gives_the_same_actions_in_a_fresh_process(tmp_path)
     )
     actions = np.float32(json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)))
     normalised = np.clip((observations - reference.mean) / np.sqrt(reference.var + 1e-8), -10, 10)
-    assert actions == pytest.approx(training.model.predict(normalised, deterministic=True)[0], abs=1e-5)
+    assert actions == pytest.approx(training.sb3.model.predict(normalised, deterministic=True)[0], abs=1e-5)
     assert training.spaces.action.contains(actions.max(0)) and actions.min() >= 0
     assert b".py" not in model
 
@@ -72,5 +72,5 @@ def test_other_observations_and_networks_export_exactly(env, network):
     training = training_for(small("sac", {"buffer_size": 100, "batch_size": 4}, network, env=env), 20, updates=2)
     assert "general update" in training.describe()
     observation = training.spaces.observation.sample()
-    expected = training.model.predict(observation, deterministic=True)[0]
+    expected = training.sb3.model.predict(observation, deterministic=True)[0]
     assert Policy(policy_file(training))(observation) == pytest.approx(expected, abs=1e-5)

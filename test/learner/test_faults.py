@@ -49,11 +49,11 @@ class Faults(RuleBasedStateMachine):
             self.net.deliver(*message)
         self.net.in_transit += [message] * again_later
 
-    @precondition(lambda self: self.net.intake)
+    @precondition(lambda self: self.net.learner)
     @rule(updates=st.integers(0, 300))
     def learn(self, updates):
-        self.net.intake.poll()
-        self.net.intake.pacing.updates += min(updates, self.net.intake.pacing.owed())
+        self.net.learner.poll()
+        self.net.learner.pacing.updates += min(updates, self.net.learner.pacing.owed())
 
     @rule(seconds=st.sampled_from([0.3, 4]))
     def calm(self, seconds):
@@ -68,17 +68,17 @@ class Faults(RuleBasedStateMachine):
 
     @rule()
     def kill_or_start_learner(self):
-        self.net.kill_learner() if self.net.intake else self.net.start_learner()
+        self.net.kill_learner() if self.net.learner else self.net.start_learner()
 
     @invariant()
     def nothing_twice_and_never_above_the_ratio(self):
-        if self.net.intake:
+        if self.net.learner:
             stored = self.net.stored()
             assert len(stored) == len(set(stored))
-            assert self.net.intake.pacing.updates <= 8 * max(0, len(stored) - 5)
+            assert self.net.learner.pacing.updates <= 8 * max(0, len(stored) - 5)
 
     def teardown(self):
-        if not self.net.intake:
+        if not self.net.learner:
             self.net.start_learner()
         self.net.run(14, lambda: self.learn(10**6))
         assert sorted(self.net.stored()) == sorted(self.safe.union(*self.tails.values()))

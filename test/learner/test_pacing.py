@@ -5,7 +5,6 @@ import pytest
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.run.status import Watch
-from ros_offpolicy.learner.run.steering import Steering
 
 from support.data import record
 from support.network import Network, joined, send
@@ -14,7 +13,7 @@ from support.network import Network, joined, send
 def paced(net, rates, updates_a_second, seconds=30):
     """Robots that would make so many transitions a second. Returns how many each made."""
     links = {name: net.start_robot(name, real_time=name.startswith("real")) for name in rates}
-    made, pacing = dict.fromkeys(rates, 0), net.intake.pacing
+    made, pacing = dict.fromkeys(rates, 0), net.learner.pacing
     net.run()
 
     def tick():
@@ -33,31 +32,31 @@ def test_fast_simulators_share_the_learner_evenly_and_a_slow_one_never_waits(net
     made = paced(net, {"fast": 1000, "faster": 10_000, "slow": 10, "stuck": 0}, 200)
     assert made["slow"] == 300
     assert made["fast"] == pytest.approx(made["faster"], rel=0.05)
-    assert net.intake.pacing.updates > 0.95 * 6000
-    assert net.intake.pacing.owed() < 400
+    assert net.learner.pacing.updates > 0.95 * 6000
+    assert net.learner.pacing.owed() < 400
 
 
 def test_real_time_robots_are_never_paused_and_the_shortfall_has_a_remedy(net):
-    watch = Watch(net.intake)
+    watch = Watch(net.learner)
     watch.status("training")
     assert paced(net, {"real": 100}, 50) == {"real": 3000}
     assert "lower updates_per_transition to 0.48" in watch.status("training").warnings[0]
 
 
 def test_robots_are_not_paused_while_replay_cannot_be_sampled(net):
-    net.intake.pacing.starved = True
+    net.learner.pacing.starved = True
     assert paced(net, {"sim": 100}, 0, 10)["sim"] > 950
 
 
 def test_a_live_change_counts_from_now_and_survives_a_resume(net):
     send(joined(net, real_time=True), range(300))
     net.run()
-    Steering(net.intake, net.folder).change("updates_per_transition", 3)
+    net.learner.steering.change("updates_per_transition", 3)
     send(net.links[0], range(10))
     net.run()
     net.kill_learner()
     net.start_learner()
-    assert net.intake.pacing.budget() == 200 + 30
+    assert net.learner.pacing.budget() == 200 + 30
     assert "updates_per_transition: 3" in (net.folder.path / "config.yaml").read_text()
     first_command = {"env": net.settings.env, "run_dir": net.settings.run_dir, "resume": True}
     assert make_plan("learner", first_command).settings.updates_per_transition == 3
@@ -66,8 +65,8 @@ def test_a_live_change_counts_from_now_and_survives_a_resume(net):
 
 def test_one_robot_of_a_group_can_be_kept_out(tmp_path):
     net = Network(tmp_path, robots={"sim": {"count": 3, "real_time": True}})
-    steering = Steering(net.intake, net.folder)
-    assert "robots.sim_1.replay_share" in steering.live()
+    steering = net.learner.steering
+    assert "robots.sim_1.replay_share" in steering.live(robot for robot, _ in net.learner.store.sessions)
     steering.change("robots.sim_1.replay_share", 0)
     options = [net.settings.options(name) for name in net.settings.local_robots()]
     assert [(robot.replay_share, robot.real_time) for robot in options] == [(None, True), (0, True), (None, True)]
@@ -78,8 +77,8 @@ def test_a_robot_that_joined_by_itself_can_be_kept_out_and_is_not_started_on_res
     net.run()
     net.kill_learner()
     net.start_learner()
-    steering = Steering(net.intake, net.folder)
-    assert "robots.stranger.replay_share" in steering.live()
+    steering = net.learner.steering
+    assert "robots.stranger.replay_share" in steering.live(robot for robot, _ in net.learner.store.sessions)
     steering.change("robots.stranger.replay_share", 0)
     resume = {"run_dir": net.settings.run_dir, "resume": True}
     first_command = resume | {"env": net.settings.env}
@@ -91,7 +90,7 @@ def test_a_robot_that_joined_by_itself_can_be_kept_out_and_is_not_started_on_res
 
 def test_a_live_ratio_wins_over_the_first_configs_gradient_steps(net, tmp_path):
     (tmp_path / "zoo.yaml").write_text(f"env: {net.settings.env}\nhyperparameters: {{gradient_steps: 8}}")
-    Steering(net.intake, net.folder).change("updates_per_transition", 0.5)
+    net.learner.steering.change("updates_per_transition", 0.5)
     command = {"config": str(tmp_path / "zoo.yaml"), "run_dir": net.settings.run_dir, "resume": True}
     assert make_plan("learner", command).settings.updates_per_transition == 0.5
 

@@ -29,7 +29,7 @@ class Machine:
 
     def update(self, count, pacing):
         """`costs` are by threads for torch, and by library and threads for others. Those left out are a bit slower."""
-        (library,) = (name for name, product in PRODUCTS.items() if product is self.training.tuned.critics.product)
+        (library,) = (name for name, product in PRODUCTS.items() if product is self.training.sb3.tuned.critics.product)
         threads = torch.get_num_threads()
         way = threads if library == "torch" else (library, threads)
         self.used += [way] * count
@@ -80,6 +80,6 @@ def test_short_updates_take_no_core_from_the_robots_and_leave_a_spare_one_if_tha
 @pytest.mark.parametrize("hello", [{"real_time": True}, {"spaces": replace(SPACES, interface={"rate": 5})}])
 def test_real_time_robots_and_ros_worlds_cannot_wait(net, hello):
     joined(net, "sim")
-    assert net.intake.roster.all_can_wait
+    assert net.learner.roster.all_can_wait
     joined(net, "other", **hello)
-    assert not net.intake.roster.all_can_wait
+    assert not net.learner.roster.all_can_wait

@@ -32,10 +32,10 @@ def test_the_tuned_update_matches_the_reference(algorithm, given, network):
         training, losses = training_for(chosen), []
         assert ("with the tuned" in training.describe()) == bool(blas)
         if blas:
-            training.tuned.use_blas(blas)
+            training.sb3.tuned.use_blas(blas)
         for _ in range(100):
             update(training, 1)
-            losses += [training.model.logger.name_to_value[f"train/{name}_loss"] for name in ("critic", "actor")]
+            losses += [training.sb3.model.logger.name_to_value[f"train/{name}_loss"] for name in ("critic", "actor")]
         results.append((weights(training), losses))
     for found, losses in results[1:]:
         assert torch.allclose(found, results[0][0], atol=2e-4)
@@ -43,7 +43,7 @@ def test_the_tuned_update_matches_the_reference(algorithm, given, network):
 
 
 def test_the_tuned_dropout_drops_its_share_and_its_gradient_is_right():
-    critics = training_for(small("droq", network={"dropout_rate": 0.2})).tuned.critics
+    critics = training_for(small("droq", network={"dropout_rate": 0.2})).sb3.tuned.critics
     inputs, outputs = torch.randn(500, 2), []
     for change in (-1e-3, 1e-3, 0):
         torch.manual_seed(1)
@@ -77,7 +77,7 @@ def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm):
     for wanted in (False, True):
         training = training_for(small(algorithm, given, network, bfloat16=wanted))
         update(training, 20 if algorithm == "droq" else 2)
-        gradients.append([flat.gradient for flat in training.tuned.learned[:2]])
+        gradients.append([flat.gradient for flat in training.sb3.tuned.learned[:2]])
         assert weights(training).dtype is torch.float32
     for exact, rounded in zip(*gradients, strict=True):
         assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
@@ -93,3 +93,10 @@ def test_nothing_is_rounded_at_a_high_discount(monkeypatch, algorithm, gamma, du
         update(training, 2)
         results.append(weights(training))
     assert torch.equal(*results) != rounded
+
+
+def test_without_a_private_operation_the_general_update_takes_over_and_says_so(monkeypatch):
+    monkeypatch.delattr(torch, "_fused_adam_")
+    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
+    training = training_for(small("sac"), updates=2)
+    assert "the general update, because torch" in training.describe() and not tuned.has_bfloat16()

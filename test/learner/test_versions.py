@@ -29,14 +29,14 @@ def test_a_gated_robot_never_holds_a_policy_that_failed(tmp_path):
         seen.append((gated.policy and gated.policy.version, free.policy.version))
     assert seen == [(None, 2), (3, 3), (3, 4), (5, 5), (5, 6)]
     assert (net.folder.path / "best.onnx").read_bytes() == (net.folder.path / "policies/3.onnx").read_bytes()
-    assert net.intake.pacing.transitions == 0
+    assert net.learner.pacing.transitions == 0
 
     for pinned, expected in ((4, (5, 4)), (3, (3, 3)), (0, (5, 6))):
-        net.intake.versions.pin(pinned)
+        net.learner.versions.pin(pinned)
         net.run()
         assert (gated.policy.version, free.policy.version) == expected
     with pytest.raises(SettingsError, match="not kept"):
-        net.intake.versions.pin(77)
+        net.learner.versions.pin(77)
 
     net.kill_learner()
     net.start_learner()
@@ -56,7 +56,7 @@ def test_a_policy_that_a_person_rescued_does_not_pass(tmp_path):
     judge.hand_over(record(flags=t.EVALUATION | t.OVERRIDE, policy=2))
     judge.hand_over(record(flags=t.EVALUATION | t.TERMINATED, policy=2, total=99))
     net.run()
-    assert (gated.policy, net.intake.versions.best) == (None, None)
+    assert (gated.policy, net.learner.versions.best) == (None, None)
 
 
 def test_a_robot_cannot_leave_its_gate_behind(tmp_path):
@@ -71,7 +71,7 @@ def test_a_target_return_or_a_time_limit_ends_the_run(tmp_path):
     assert not sim.reply.finished
     evaluated(net, judge, 3, 10)
     net.run(1)
-    assert (net.intake.ending, sim.reply.finished) == ("target_return", True)
+    assert (net.learner.ending.reason, sim.reply.finished) == ("target_return", True)
     timed = Network(tmp_path / "b", time_limit=5)
     timed.run(5.1)
-    assert timed.intake.ending == "time_limit"
+    assert timed.learner.ending.reason == "time_limit"

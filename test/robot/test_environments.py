@@ -87,3 +87,23 @@ def test_an_environment_that_cannot_be_made(env):
 def test_a_quoted_number_reaches_an_environment_that_expects_a_number():
     assert agents_for(settings(env="Pendulum-v1", env_kwargs={"g": "9.5"})).env.unwrapped.g == 9.5
     assert agents_for(settings(env="gymnasium:make_vec", env_kwargs={"id": "Pendulum-v1", "num_envs": "3"})).count == 3
+
+
+@pytest.mark.parametrize(
+    ("inner", "duration", "ticks"),
+    [({"duration": 2}, 6, [1, 0] * 3), ({"tick_rewards": [2, 3]}, 6, [2, 3] * 3), ({"duration": 2.5}, 7.5, None)],
+)
+def test_variable_horizon_adds_up_inner_durations(inner, duration, ticks):
+    env = VariableHorizon(Ladder(3, inner), lambda *_: [0.1], gymnasium.spaces.Discrete(1))
+    env.reset()
+    _, reward, _, _, info = env.step(0)
+    assert (info["duration"], info.get("tick_rewards"), reward) == (duration, ticks, sum(ticks or [3]))
+
+
+def test_an_error_in_the_users_code_shows_where():
+    with pytest.raises(SettingsError, match=r"KeyError: 'port' \(in unbuildable at .*tasks\.py:\d+"):
+        agents_for(settings(env="support.tasks:unbuildable"))
+
+
+def test_any_class_takes_max_episode_steps():
+    assert ladder(3, max_episode_steps=2).rows["flags"].tolist() == [0, t.TRUNCATED, 0]

@@ -32,7 +32,7 @@ def test_warm_up_and_action_noise():
 def test_sac_samples_as_sb3_does():
     training = training_for(settings(), 10)
     ours = actions(Policy(policy_file(training)), Exploration())
-    theirs = training.model.predict(np.zeros((2000, 1), np.float32))[0]
+    theirs = training.sb3.model.predict(np.zeros((2000, 1), np.float32))[0]
     assert (ours.mean(), ours.std()) == pytest.approx((theirs.mean(), theirs.std()), abs=0.05)
 
 

@@ -21,7 +21,7 @@ def running(tmp_path):
     step = agents.step
     agents.step = lambda actions: (turns.acquire(), step(actions))[1]
     link = net.start_robot("a", agents.spaces, real_time=True)
-    net.intake.versions.offers.append(Version(2, constant_policy(agents.spaces, [0.1], 2)))
+    net.learner.versions.offers.append(Version(2, constant_policy(agents.spaces, [0.1], 2)))
     net.run()
     loop = ActingLoop(net.settings, agents, link, safety)
     thread = threading.Thread(target=loop.run, daemon=True)

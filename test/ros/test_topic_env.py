@@ -321,3 +321,12 @@ def test_the_interface_of_format_1_which_stored_policies_are_compared_with(robot
         ],
         "actions": ["positions:a"],
     }
+
+
+def test_a_subclass_takes_max_episode_steps(robot):
+    from support.ros_tasks import Wheel
+
+    with Wheel(topic_namespace=robot.namespace, autostart=True, max_episode_steps=2) as env:
+        for _ in range(2):
+            env.reset()
+            assert [env.step(GO[:1])[3] for _ in range(2)] == [False, True]

@@ -89,10 +89,10 @@ def update(training, count):
 def weights(training):
     import torch
 
-    return torch.cat([value.flatten().float() for value in training.model.policy.state_dict().values()])
+    return torch.cat([value.flatten().float() for value in training.sb3.model.policy.state_dict().values()])
 
 
 def policy_file(training, version=1):
     from ros_offpolicy.learner.policies.export import Exporter
 
-    return Exporter(training.model, training.normalizer, training.spaces).export(version)
+    return Exporter(training.algorithm.actor, training.normalizer, training.spaces).export(version)

@@ -2,8 +2,9 @@
 
 from benchmarks.tasks import constant_policy
 from ros_offpolicy.core import wire
-from ros_offpolicy.learner.intake.intake import Intake
+from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.policies.versions import Version
+from ros_offpolicy.learner.run.run import Run
 from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.robot.link import Link
 
@@ -16,23 +17,23 @@ class Network:
     def __init__(self, folder, **values):
         self.settings = settings(**{"run_dir": str(folder / "run"), "outbox_dir": str(folder / "outbox"), **values})
         self.time, self.in_transit, self.links, self.latched = 0.0, [], [], {}
-        self.intake = self.folder = None
+        self.learner = self.folder = None
         self.start_learner()
 
     def start_learner(self):
         self.folder = RunFolder(self.settings)
         journal = self.folder.open()
         journal.query("PRAGMA synchronous = OFF")
-        self.intake = Intake(self.settings, journal, self, lambda: self.time)
+        self.learner = Run(self.settings, self.folder, journal, Observers([]), self, lambda: self.time)
         self.settings.resume = True
         if not journal.last_policy():
             self.offer(1, updates=0)
-            self.intake.poll()
+            self.learner.poll()
 
     def kill_learner(self):
-        self.intake.journal.close()
+        self.learner.journal.close()
         self.folder.release()
-        self.intake, self.latched = None, {}
+        self.learner, self.latched = None, {}
 
     def start_robot(self, name, spaces=SPACES, run="", **hello):
         hello = wire.Hello(spaces=spaces.describe(), **hello)
@@ -53,7 +54,7 @@ class Network:
             link.outbox.close()
 
     def offer(self, version, updates=1, keep=False):
-        self.intake.versions.offers.append(Version(version, constant_policy(SPACES, [0.0], version), updates, keep))
+        self.learner.versions.offers.append(Version(version, constant_policy(SPACES, [0.0], version), updates, keep))
 
     def reply(self, robot, payload):
         self.in_transit.append((robot, payload))
@@ -65,8 +66,8 @@ class Network:
                 link.receive_policy(payload)
 
     def deliver(self, receiver, payload):
-        if receiver == LEARNER and self.intake:
-            self.intake.receive(payload)
+        if receiver == LEARNER and self.learner:
+            self.learner.receive(payload)
         for link in self.links:
             if link.name == receiver:
                 link.receive_reply(payload)
@@ -79,13 +80,13 @@ class Network:
             for link in self.links:
                 link.poll()
             self._flush()
-            if self.intake:
-                self.intake.poll()
+            if self.learner:
+                self.learner.poll()
             self._flush()
 
     def stored(self):
         """The first observation of every transition in the journal."""
-        arrivals = self.intake.journal.read()
+        arrivals = self.learner.journal.read()
         return [int(x) for arrival in arrivals for x in arrival.transitions.rows["observation"]["observation"][:, 0]]
 
     def _flush(self):

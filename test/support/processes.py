@@ -17,7 +17,7 @@ SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_
 
 
 def wait_until(condition, seconds=500, what=None):
-    """The deadline is far off because forty robots take minutes to start on two slow cores that other tests share."""
+    """The deadline is far off because many robots take minutes to start on two slow cores that other tests share."""
     end = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < end, f"still waiting; {what() if what else ''}"

@@ -1,5 +1,6 @@
 """Tiny environments and functions that the tests name in their settings."""
 
+import json
 import os
 import signal
 import time
@@ -120,3 +121,45 @@ def outcome_reward(step):
 
 def broken_reward(step):
     raise ZeroDivisionError("in the reward")
+
+
+class Corridor(gymnasium.Env):
+    """Four steps to a prize, and each can be taken in a hurry at a cost: 1 tick in place of 8.
+
+    At gamma 0.9 a tick, the first hurry is too dear. The next two pay, but only through the prize at the end: without
+    bootstrapping, or if each decision is discounted alike, none does.
+    """
+
+    observation_space = spaces.Box(0, 1, (5,))
+
+    def __init__(self, discrete=False):
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return np.eye(5)[0], {}
+
+    def step(self, action):
+        hurry = float(action) if isinstance(self.action_space, spaces.Discrete) else (float(action[0]) + 1) / 2
+        self.place += 1
+        prize, cost = self.place == 4, 2 if self.place == 1 else 0.25
+        return np.eye(5)[self.place], 2.0 if prize else -cost * hurry**2, prize, False, {"duration": 8 - 7 * hurry}
+
+
+def unbuildable():
+    return {}["port"]
+
+
+class Diary:
+    def __init__(self):
+        self.told = {"episodes": [], "updates": [], "evaluations": []}
+        self.on_episode, self.on_update, self.on_evaluation = (entries.append for entries in self.told.values())
+
+    def on_end(self, summary):
+        Path("diary.json").write_text(json.dumps(self.told | {"end": summary}))
+
+
+class Clumsy:
+    def on_episode(self, episode):
+        episode.clear()
+        return episode["return"]

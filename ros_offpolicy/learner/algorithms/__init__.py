@@ -1,4 +1,4 @@
-"""The updates that Stable-Baselines3 and sb3-contrib do not have, as subclasses of their algorithms."""
+"""SB3's algorithms behind one adapter, the ones that it lacks beside them, and the tuned updates."""
 
 import torch
 

@@ -6,7 +6,7 @@ import torch
 from stable_baselines3.td3.policies import TD3Policy
 
 from ros_offpolicy.learner.algorithms.prioritized import PrioritizedDDPG
-from ros_offpolicy.learner.replay.batches import Batch
+from ros_offpolicy.learner.interface import Batch
 
 
 def project(

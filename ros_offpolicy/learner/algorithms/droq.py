@@ -9,6 +9,7 @@ from stable_baselines3.sac.policies import SACPolicy
 from torch import nn
 
 from ros_offpolicy.learner.algorithms import descend
+from ros_offpolicy.learner.algorithms.sb3 import count_update, follow_schedule
 
 
 class DroQPolicy(SACPolicy):
@@ -38,16 +39,14 @@ class DroQ(SAC):
         self.policy.set_training_mode(True)
         for network in self.critic_target.q_networks:
             network.train()  # the targets drop out too
-        self._update_learning_rate(
-            [o for o in (self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer) if o]
-        )
+        follow_schedule(self, self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer)
         for _ in range(gradient_steps):
-            self._n_updates += 1
+            number = count_update(self)
             batch = self.replay_buffer.sample(batch_size)
             if self.use_sde:
                 self.actor.reset_noise()
             alpha = self.log_ent_coef.detach().exp() if self.ent_coef_optimizer else self.ent_coef_tensor
-            actors_turn = self._n_updates % self.policy_delay == 0
+            actors_turn = number % self.policy_delay == 0
             if actors_turn:
                 actions, log_prob = self.actor.action_log_prob(batch.observations)
 

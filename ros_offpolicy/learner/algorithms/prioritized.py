@@ -8,7 +8,8 @@ from stable_baselines3.common.utils import polyak_update
 from torch.nn import functional
 
 from ros_offpolicy.learner.algorithms import descend
-from ros_offpolicy.learner.replay.batches import Batch
+from ros_offpolicy.learner.algorithms.sb3 import count_update, follow_schedule
+from ros_offpolicy.learner.interface import Batch
 
 
 class PrioritizedDQN(DQN):
@@ -16,7 +17,7 @@ class PrioritizedDQN(DQN):
 
     def train(self: Any, gradient_steps: int, batch_size: int = 100) -> None:
         self.policy.set_training_mode(True)
-        self._update_learning_rate(self.policy.optimizer)
+        follow_schedule(self, self.policy.optimizer)
         for _ in range(gradient_steps):
             batch = self.replay_buffer.sample(batch_size)
             with torch.no_grad():
@@ -30,22 +31,21 @@ class PrioritizedDQN(DQN):
             torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
             self.policy.optimizer.step()
             self.replay_buffer.report_errors(q - target)
-        self._n_updates += gradient_steps
         self.logger.record("train/loss", loss.item())
 
 
 class PrioritizedTD3(TD3):
     def train(self: Any, gradient_steps: int, batch_size: int = 100) -> None:
         self.policy.set_training_mode(True)
-        self._update_learning_rate([self.actor.optimizer, self.critic.optimizer])
+        follow_schedule(self, self.actor.optimizer, self.critic.optimizer)
         for _ in range(gradient_steps):
-            self._n_updates += 1
+            number = count_update(self)
             batch = self.replay_buffer.sample(batch_size)
             losses, errors = self.critic_losses(batch)
             critic_loss = (batch.weights * losses).mean()
             descend(self.critic.optimizer, critic_loss)
             self.replay_buffer.report_errors(errors)
-            if self._n_updates % self.policy_delay == 0:
+            if number % self.policy_delay == 0:
                 actor_loss = -self.value(batch.observations, self.actor(batch.observations)).mean()
                 descend(self.actor.optimizer, actor_loss)
                 polyak_update(self.critic.parameters(), self.critic_target.parameters(), self.tau)

@@ -1,5 +1,6 @@
 """The Stable-Baselines3 model for some settings and spaces. It trains, but never collects."""
 
+import inspect
 import io
 import pickle
 import zipfile
@@ -8,31 +9,19 @@ from typing import Any
 
 import gymnasium
 import torch
-from sb3_contrib import TQC, CrossQ
-from stable_baselines3 import DDPG, DQN, SAC, TD3
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
 
+from ros_offpolicy.core.algorithms import ALGORITHMS, accepting, misfit_of
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces, is_image
-from ros_offpolicy.learner.algorithms.d4pg import D4PG
-from ros_offpolicy.learner.algorithms.droq import DroQ
-from ros_offpolicy.learner.algorithms.prioritized import PrioritizedDDPG, PrioritizedDQN, PrioritizedTD3
+from ros_offpolicy.learner.replay.normalizer import from_zero
 
-CLASSES: dict[str, Any] = {
-    "sac": SAC,
-    "td3": TD3,
-    "ddpg": DDPG,
-    "dqn": DQN,
-    "droq": DroQ,
-    "tqc": TQC,
-    "crossq": CrossQ,
-    "d4pg": D4PG,
-}
-_PRIORITIZED = {"td3": PrioritizedTD3, "ddpg": PrioritizedDDPG, "dqn": PrioritizedDQN, "d4pg": D4PG}
 _ALIASES = {"nn": "torch.nn", "th": "torch"}
 
 
@@ -40,30 +29,19 @@ class SpacesOnly(gymnasium.Env):
     """SB3 reads the spaces from an environment. Ours are elsewhere."""
 
     def __init__(self, spaces: Spaces) -> None:
-        self.observation_space, self.action_space = _from_zero(spaces.observation), _from_zero(spaces.action)
+        self.observation_space, self.action_space = from_zero(spaces.observation), from_zero(spaces.action)
 
 
-def _from_zero(space: Any) -> Any:
-    if isinstance(space, gymnasium.spaces.Dict):
-        return gymnasium.spaces.Dict([(key, _from_zero(inner)) for key, inner in space.spaces.items()])
-    return gymnasium.spaces.Discrete(space.n) if isinstance(space, gymnasium.spaces.Discrete) else space
-
-
-def build_model(settings: Settings, spaces: Spaces) -> Any:
+def build_model(kind: Any, settings: Settings, spaces: Spaces, device: torch.device) -> Any:
     given = settings.hyperparameters
-    kind: Any = (_PRIORITIZED if given.prioritized_replay else CLASSES)[settings.algorithm]
+    if settings.algorithm not in ALGORITHMS:
+        _check_subclass(kind, settings, spaces)
     options = given.for_constructor()
     if isinstance(given.learning_rate, str):
         options["learning_rate"] = LinearSchedule(float(given.learning_rate.removeprefix("lin_")), 0.0, 1.0)
     elif given.learning_rate:
         options["learning_rate"] = given.learning_rate
     network = _network_options(settings, spaces)
-    if settings.device.startswith("cuda") and not torch.cuda.is_available():
-        raise SettingsError(f"device is {settings.device}, but torch finds no CUDA device")
-    try:
-        torch.zeros(1, device="cpu" if settings.device == "auto" else settings.device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise SettingsError(f"device: cannot use '{settings.device}': {str(error).splitlines()[0]}") from error
     try:
         model = kind(
             kind.policy_aliases["MlpPolicy"],
@@ -71,15 +49,33 @@ def build_model(settings: Settings, spaces: Spaces) -> Any:
             buffer_size=1,
             policy_kwargs=network,
             seed=settings.seed,
-            device=settings.device,
+            device=device,
             **options,
         )
     except (TypeError, ValueError, KeyError, RuntimeError, AssertionError) as error:
         raise SettingsError(
-            f"cannot build {settings.algorithm}; check hyperparameters.policy_kwargs: {error}"
+            f"cannot build {settings.algorithm}; check hyperparameters and their policy_kwargs: {error}"
         ) from error
     model.set_logger(Logger(None, []))
     return model
+
+
+def _check_subclass(kind: Any, settings: Settings, spaces: Spaces) -> None:
+    """It accepts what the nearest built-in algorithm among its bases does."""
+    if not issubclass(kind, OffPolicyAlgorithm):
+        raise SettingsError(f"{settings.algorithm} is on-policy: it cannot learn from what asynchronous robots collect")
+    if settings.hyperparameters.prioritized_replay:
+        raise SettingsError(f"{settings.algorithm} is built on SB3, whose train() takes no prioritized_replay")
+    built_in = {resolve(entry.implementation, "algorithm"): name for name, entry in ALGORITHMS.items()}
+    if base := next((built_in[parent] for parent in kind.__mro__ if parent in built_in), None):
+        own = inspect.signature(kind.__init__).parameters.keys() & Hyperparameters.model_fields.keys()
+        added = {key: Hyperparameters.model_fields[key].default for key in own if base not in accepting(key)}
+        try:
+            settings.hyperparameters.model_copy(update=added).check_for(base, own=True)
+        except ValueError as error:
+            raise SettingsError(f"{settings.algorithm} is built on {base}: {error}") from error
+        if reason := misfit_of(base, spaces):
+            raise SettingsError(f"{settings.algorithm} is built on {base}: {reason}")
 
 
 def _network_options(settings: Settings, spaces: Spaces) -> dict[str, Any]:

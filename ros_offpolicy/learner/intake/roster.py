@@ -4,10 +4,11 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.algorithms import misfit_of
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.core.transition import record_type
+from ros_offpolicy.core.transition import DISCARD, ENDED, Transitions, record_type
 
 _IN_FLIGHT_SECONDS = 1.0
 _GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -29,6 +30,16 @@ class Member:
     returns: deque[float] = field(default_factory=lambda: deque(maxlen=5))
     durations: deque[tuple[float, float, int]] = field(default_factory=lambda: deque(maxlen=100))
     """Ticks, seconds and transitions of the latest batches."""
+    longest_action: float = 0.0
+    active_at: float = 0.0
+    """When it last delivered, or said what it waits for. Since then it has been inside its environment."""
+
+    def note(self, transitions: Transitions, now: float) -> None:
+        steps, self.active_at = transitions.select(~transitions.flagged(DISCARD)), now
+        if len(rows := steps.rows):
+            self.durations.append((float(rows["duration"].sum()), float(rows["seconds"].sum(dtype=float)), len(rows)))
+            self.returns.extend(rows["episode_return"][steps.flagged(ENDED)].tolist())
+            self.longest_action = max(self.longest_action, float(rows["seconds"].max()))
 
     def connected(self, now: float) -> bool:
         return self.report.phase != "left" and now - self.heard_at < wire.SILENCE
@@ -37,10 +48,8 @@ class Member:
 def misfit(settings: Settings, spaces: Spaces) -> str | None:
     """Why these settings cannot train a robot with these spaces, or None."""
     given = settings.hyperparameters
-    if spaces.discrete != (settings.algorithm == "dqn"):
-        return (
-            f"{settings.algorithm} cannot act in {spaces.action}; use algorithm:={'dqn' if spaces.discrete else 'sac'}"
-        )
+    if reason := misfit_of(settings.algorithm, spaces):
+        return reason
     if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
         return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"
     if given.policy and (given.policy == "MultiInputPolicy") != spaces.keyed:
@@ -68,6 +77,8 @@ class Roster:
         member = self.members.get(report.robot)
         if member and member.report.session == report.session:
             member.heard_at = now
+            if report.backlog or (report.waiting_for and report.phase == "running"):
+                member.active_at = now
             if report.clock >= member.report.clock:
                 member.report = report
             return member
@@ -89,7 +100,7 @@ class Roster:
         self._check_spaces(report.hello)
         log.info(f"{report.robot} {'returned' if member else 'joined'}")
         self.all_can_wait &= not (report.hello.real_time or report.hello.spaces["interface"])
-        member = self.members[report.robot] = Member(report.hello, report, now)
+        member = self.members[report.robot] = Member(report.hello, report, now, active_at=now)
         return member
 
     def _check_spaces(self, hello: wire.Hello) -> None:

@@ -1,7 +1,5 @@
 """Storing each transition exactly once, and counting those that cannot be stored."""
 
-from collections import deque
-
 import numpy as np
 
 from ros_offpolicy.core import transition as t
@@ -19,7 +17,6 @@ class Store:
         self.transitions: int = journal.get("transitions", 0)
         """Those that count towards the run: an evaluator's do not."""
         self.last_id = journal.last_id()
-        self.returns: deque[float] = deque(maxlen=20)
         self._journal = journal
         self._changed: dict[int, Session] = {}
         self._waiting: list[tuple[Session, int, list[bytes]]] = []
@@ -100,12 +97,10 @@ class Store:
             self.transitions += not flags & t.EVALUATION
             if flags & t.ENDED:
                 row = transitions.rows[i]
-                total, success = float(row["episode_return"]), bool(flags & t.SUCCESS) if flags & t.JUDGED else None
+                total, success = float(row["episode_return"]), t.success(flags)
                 place = session.id, int(row["agent"]), int(row["episode"]), float(times[i]), self.transitions
                 episodes.append(
                     (*place, int(row["step"]) + 1, total, success, int(row["policy"]), bool(flags & t.EVALUATION))
                 )
-                if not flags & t.EVALUATION:
-                    self.returns.append(total)
         session.episodes += len(episodes)
         self._journal.insert("episodes", episodes)

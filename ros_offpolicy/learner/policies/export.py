@@ -9,10 +9,14 @@ from typing import Any
 import onnx
 import torch
 
-from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.files import POLICY_FORMAT
+from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.replay.normalizer import Normalizer
+
+_OUTPUTS = ("action", "mean", "std", "latent")
+_PLACEHOLDER = "ros_offpolicy/"
 
 
 class Acting(torch.nn.Module):
@@ -21,59 +25,77 @@ class Acting(torch.nn.Module):
     low: torch.Tensor
     high: torch.Tensor
 
-    def __init__(self, model: Any, normalizer: Normalizer, spaces: Spaces) -> None:
+    def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
         super().__init__()
-        self.normalizer, self._spaces = normalizer, spaces
-        self.network = model.q_net if spaces.discrete else model.actor
-        self.outputs = ["action"]
-        if hasattr(self.network, "get_action_dist_params"):
-            self.outputs += ["mean", "std", "latent"] if model.use_sde else ["mean", "std"]
+        self.actor, self.normalizer, self._spaces = actor, normalizer, spaces
         if not spaces.discrete:
-            self.register_buffer("low", torch.tensor(spaces.action.low, device=model.device))
-            self.register_buffer("high", torch.tensor(spaces.action.high, device=model.device))
+            self.register_buffer("low", torch.tensor(spaces.action.low, device=normalizer.returns.mean.device))
+            self.register_buffer("high", torch.tensor(spaces.action.high, device=self.low.device))
 
     def forward(self, *observations: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        inputs = self.normalizer(dict(zip(self._spaces.inputs, observations, strict=True)))
+        output = self.actor(self.normalizer(dict(zip(self._spaces.inputs, observations, strict=True))))
         if self._spaces.discrete:
-            return (self.network(inputs).argmax(1) + int(self._spaces.action.start),)
-        if self.outputs == ["action"]:
-            return (self._in_units(self.network(inputs)),)
-        mean, log_std, sde = self.network.get_action_dist_params(inputs)
-        spread = (self.network.action_dist.get_std(log_std), sde["latent_sde"]) if sde else (log_std.exp(),)
-        return self._in_units(mean.tanh()), mean, *spread
+            return (output.argmax(1) + int(self._spaces.action.start),)
+        if isinstance(output, torch.Tensor):
+            return (self._in_units(output),)
+        mean, std, *latent = output
+        return self._in_units(mean.tanh()), mean, std if latent else std.expand_as(mean), *latent
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """By their names in a policy file."""
+        return {_stored_name(name): value for name, value in self.state_dict().items()}
 
     def _in_units(self, unit: torch.Tensor) -> torch.Tensor:
         action = self.low + 0.5 * (unit.reshape(-1, *self.low.shape) + 1) * (self.high - self.low)
-        return torch.minimum(action, self.high)  # rounding may pass the upper bound
+        return torch.minimum(torch.maximum(action, self.low), self.high)  # rounding may pass a bound
 
 
-def load_policy_file(model: Any, normalizer: Normalizer, spaces: Spaces, path: Path) -> None:
+def _stored_name(name: str) -> str:
+    return name.removeprefix("actor.") if name.startswith("actor.network.") else name
+
+
+def load_policy_file(actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces, path: Path) -> None:
     """Give the acting network and the normaliser the weights of one of their own policy files."""
-    weights = Acting(model, normalizer, spaces).state_dict()
+    weights = Acting(actor, normalizer, spaces).weights()
     for initializer in onnx.load(path).graph.initializer:
         if initializer.name in weights:
             weights[initializer.name].copy_(torch.tensor(onnx.numpy_helper.to_array(initializer)))
 
 
+def _rename(graph: Any, ours: set[str]) -> None:
+    """Torch names a value after its operation, so its `mean` may be ours too. Ours get their names only now."""
+
+    def renamed(name: str) -> str:
+        return f"{name}/inner" if name in ours else _stored_name(name).removeprefix(_PLACEHOLDER)
+
+    for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        value.name = renamed(value.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = list(map(renamed, node.input)), list(map(renamed, node.output))
+        for attribute in node.attribute:
+            for inner in (attribute.g, *attribute.graphs) if attribute.HasField("g") else attribute.graphs:
+                _rename(inner, ours)
+
+
 class Exporter:
-    def __init__(self, model: Any, normalizer: Normalizer, spaces: Spaces) -> None:
-        self._acting = acting = Acting(model, normalizer, spaces).eval()
+    def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
+        self._acting = acting = Acting(actor, normalizer, spaces)
         self._spaces = json.dumps(spaces.describe())
-        example = spaces.copy_observation(spaces.observation.sample())
-        inputs = tuple(torch.tensor(value, device=model.device).repeat_interleave(2, 0) for value in example.values())
-        if clash := set(spaces.inputs) & set(acting.outputs):
-            raise SettingsError(
-                f"rename the observation key '{clash.pop()}': the policy file has an output of that name"
-            )
+        example, device = spaces.copy_observation(spaces.observation.sample()), normalizer.returns.mean.device
+        inputs = tuple(torch.tensor(value, device=device).repeat_interleave(2, 0) for value in example.values())
+        modes = {module: module.training for module in acting.modules()}
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         try:
+            outputs = _OUTPUTS[: len(acting.eval()(*inputs))]
+            if clash := set(spaces.inputs) & set(outputs):
+                raise ValueError(f"rename the observation key '{clash.pop()}', which is the name of an output")
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 program: Any = torch.onnx.export(
                     acting,
                     inputs,
-                    input_names=list(spaces.inputs),
-                    output_names=acting.outputs,
+                    input_names=[_PLACEHOLDER + name for name in spaces.inputs],
+                    output_names=[_PLACEHOLDER + name for name in outputs],
                     dynamic_shapes=(tuple({0: "batch"} for _ in inputs),),
                     dynamo=True,
                     optimize=False,  # keeps the weights under their own names
@@ -82,7 +104,12 @@ class Exporter:
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error
+        except Exception as error:
+            raise SettingsError(f"the acting network cannot be exported: {blame(error)}") from error
+        for module, mode in modes.items():
+            module.training = mode
         proto = program.model_proto
+        _rename(proto.graph, {*spaces.inputs, *outputs})
         proto.ClearField("metadata_props")
         for graph in (proto.graph, *proto.functions):
             for part in (graph, *graph.node, *graph.value_info):
@@ -92,10 +119,12 @@ class Exporter:
 
     def export(self, version: int) -> bytes:
         proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field
-        weights = self._acting.state_dict()
+        weights = self._acting.weights()
         for initializer in proto.graph.initializer:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
         for key, value in (("format", POLICY_FORMAT), ("version", version), ("spaces", self._spaces)):
             proto.metadata_props.add(key=key, value=str(value))
-        return proto.SerializeToString()
+        model = proto.SerializeToString()
+        Policy(model, "the exported network")  # or every robot would refuse it, and the run would never learn
+        return model

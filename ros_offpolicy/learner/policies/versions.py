@@ -5,7 +5,7 @@ import statistics
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
@@ -31,7 +31,12 @@ class Versions:
     """The training thread reads `wanted` and appends to `offers`. All else runs on the intake thread."""
 
     def __init__(
-        self, settings: Settings, folder: Path, journal: Journal, publish: Callable[[wire.Channel, bytes], None]
+        self,
+        settings: Settings,
+        folder: Path,
+        journal: Journal,
+        publish: Callable[[wire.Channel, bytes], None],
+        tell: Callable[[str, dict[str, Any]], None],
     ) -> None:
         self.offers: deque[Version] = deque()
         self.wanted = False
@@ -39,7 +44,7 @@ class Versions:
         self.candidate: Version | None = None
         self.pinned = 0
         self._settings, self._folder, self._journal, self._publish = settings, folder, journal, publish
-        self._run = journal.get("run")
+        self._run, self._tell, self.stored_number = journal.get("run"), tell, journal.last_policy()
         self._offered_at = -math.inf
         self._scores: list[float] = []
         history = journal.query("SELECT policy, transitions, mean_return, passed FROM evaluations")
@@ -85,10 +90,10 @@ class Versions:
         )
 
     def disqualify(self, version: int) -> None:
-        """An evaluator had to be stopped or steered. Its other episodes would flatter the policy."""
+        """An evaluator had to be stopped or steered, or lost a step. Its other episodes would flatter the policy."""
         if self.candidate and version == self.candidate.version:
             self.candidate, self._judged = None, version
-            log.info(f"policy {version} was interrupted or overridden in its evaluation: not passed")
+            log.info(f"policy {version} had an episode that was not whole or not its own: not passed")
 
     def score(self, version: int, episode_return: float, now: float) -> None:
         """Count one of an evaluator's episodes."""
@@ -111,6 +116,8 @@ class Versions:
             self._keep(judged)
         with self._journal.transaction():
             self._journal.insert("evaluations", [(version, now, self._judged_from, mean, passed)])
+        evaluation = {"policy": version, "mean_return": mean, "returns": self._scores, "passed": passed, "best": best}
+        self._tell("on_evaluation", evaluation | {"transitions": self._judged_from})
         if passed:
             self._passed.append(version)
             if self.pinned not in self._passed:

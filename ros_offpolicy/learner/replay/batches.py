@@ -1,44 +1,42 @@
 """Batches for the algorithms. To Stable-Baselines3, this is the replay buffer."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.spaces import Arrays
-from ros_offpolicy.learner.replay.buffer import Replay
+from ros_offpolicy.learner.interface import Batch
+from ros_offpolicy.learner.replay.buffer import Replay, memory_bytes
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 
-
-class Batch(NamedTuple):
-    """SB3's ReplayBufferSamples, and importance weights. From `rewards` on, each has the shape (batch, 1)."""
-
-    observations: Any
-    actions: torch.Tensor
-    next_observations: Any
-    rewards: torch.Tensor
-    dones: torch.Tensor
-    discounts: torch.Tensor
-    weights: torch.Tensor | float = 1.0
+_ACTIVATION_BYTES = 16_000
+"""For each sample, in networks of the default size. Both observations also exist as bytes and as float32."""
 
 
 class Batches:
     def __init__(
-        self, replay: Replay, normalizer: Normalizer, given: Hyperparameters, device: torch.device, seed: int
+        self, replay: Replay, normalizer: Normalizer, given: Hyperparameters, size: int, device: torch.device, seed: int
     ) -> None:
-        self.random = np.random.default_rng(seed)
+        self.size, self.random = size, np.random.default_rng(seed)
+        if (needed := size * (_ACTIVATION_BYTES + 10 * replay.observation_bytes)) > memory_bytes():
+            raise SettingsError(
+                f"an update with a batch_size of {size} would need about {needed / 1e9:.0f} GB, "
+                f"and this machine has {memory_bytes() / 1e9:.0f} GB; lower hyperparameters.batch_size"
+            )
         self._replay, self._normalizer, self._given, self._device = replay, normalizer, given, device
         self._relabeller = Relabeller(given.replay_buffer_kwargs, replay) if given.replay_buffer_kwargs else None
         self._positions = np.zeros(0, np.int64)
 
     def ready(self) -> bool:
-        return bool(self._replay.shares.weights().any()) and (not self._relabeller or self._replay.episodes_ended > 0)
+        return bool(self._replay.shares.weights().any())
 
-    def sample(self, batch_size: int, env: None = None, batches: int = 1) -> Batch:
+    def sample(self, batch_size: int | None = None, env: None = None, batches: int = 1) -> Batch:
         """One batch, or several laid end to end. SB3 passes `env`, its own normaliser, which is never set."""
-        slots, self._positions, odds = self._replay.shares.draw(batches, batch_size, self.random)
+        slots, self._positions, odds = self._replay.shares.draw(batches, batch_size or self.size, self.random)
         samples = self._replay.samples(slots, self._given.n_steps)
         if self._relabeller:
             self._relabeller.relabel(slots, samples, self.random)

@@ -9,7 +9,9 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.settings import DEMONSTRATIONS
 from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.learner.replay.frames import Pool, make_frames, shared_parts
 from ros_offpolicy.learner.replay.shares import Shares
 
 OVERRIDES = "/overrides"
@@ -29,11 +31,15 @@ class Samples:
     terminated: np.ndarray
 
 
-def replay_bytes(spaces: Spaces, capacity: int) -> tuple[int, int]:
+def memory_bytes() -> int:
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def replay_bytes(spaces: Spaces, capacity: int, stack: int = 1) -> tuple[int, int]:
     """The memory that a full replay needs, and this machine's. Raises SettingsError if it does not fit."""
-    dtype = t.record_type(spaces)
-    needed = capacity * (dtype["observation"].itemsize + dtype["action"].itemsize + _BOOKKEEPING_BYTES)
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    dtype, memory = t.record_type(spaces), memory_bytes()
+    frame = dtype["observation"].itemsize // shared_parts(spaces, stack)
+    needed = capacity * (frame + dtype["action"].itemsize + _BOOKKEEPING_BYTES)
     if needed > 0.9 * memory:
         raise SettingsError(
             f"replay needs {needed / 1e9:.1f} GB for a buffer_size of {capacity}, "
@@ -43,62 +49,59 @@ def replay_bytes(spaces: Spaces, capacity: int) -> tuple[int, int]:
     return needed, memory
 
 
-class Pool:
-    """Hands out the numbers below `size`, freed ones first, so that memory is touched only as far as it is needed."""
-
-    def __init__(self, size: int) -> None:
-        self.left = self._size = size
-        self._freed: list[int] = []
-
-    def take(self) -> int:
-        self.left -= 1
-        return self._freed.pop() if self._freed else self._size - self.left - 1
-
-    def give(self, number: int) -> None:
-        self.left += 1
-        self._freed.append(number)
-
-
 class Replay:
-    """Observations are frames, which consecutive steps share. Two slots follow each other only if they share one."""
+    """Two slots follow each other only if they share an observation.
+
+    With `goals`, an episode's slots join their queues only when it is over, since its goals come from its future.
+    """
 
     def __init__(
-        self, spaces: Spaces, capacity: int, gamma: float, prioritized: bool = False, goals: bool = False
+        self,
+        spaces: Spaces,
+        capacity: int,
+        gamma: float,
+        prioritized: bool = False,
+        goals: bool = False,
+        stack: int = 1,
     ) -> None:
-        needed, memory = replay_bytes(spaces, capacity)
-        frames = int(capacity * min(2, 0.9 * memory / needed)) + 2  # each unbroken stretch of steps needs one more
+        needed, memory = replay_bytes(spaces, capacity, stack)
         self.gamma, self.shares = gamma, Shares(prioritized)
-        self.episodes_ended = 0
-        self.frames = {key: np.empty((frames, *space.shape), space.dtype) for key, space in spaces.inputs.items()}
+        self.observation_bytes = t.record_type(spaces)["observation"].itemsize
+        self.frames = make_frames(spaces, capacity, stack, 0.9 * memory / needed)
         self.frame, self.next_frame, self._successor, self.ticks = (np.zeros(capacity, np.int32) for _ in range(4))
+        self.durations = np.zeros(capacity * goals, np.float32)
         self.stretches: Any = np.empty(capacity, object) if goals else None
         """For relabelling: each slot's unbroken stretch of steps as a list of slots, and its place in that list."""
-        self._spaces = spaces
-        self._slot_pool, self._frame_pool = Pool(capacity), Pool(frames)
-        self._frame_users = np.zeros(frames, np.int8)
+        self._spaces, self._capacity, self._slot_pool = spaces, capacity, Pool(capacity)
         self._actions = np.empty((capacity, int(np.prod(spaces.action.shape))), spaces.action.dtype)
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
         self._latest: dict[tuple[Hashable, int], int] = {}
+        self._unfinished: dict[tuple[str, int], tuple[int, list[tuple[int, int]]]] = {}
+        """For each robot and agent: its episode, with the queue and slot of each step."""
         self._discarded: set[int] = set()
+        self._spared: Any = ((), ())
 
     def __len__(self) -> int:
-        return int(self.shares.sizes.sum())
+        return self._capacity - self._slot_pool.left
 
     def add(self, robot: str, session: Hashable, transitions: t.Transitions) -> None:
         """Add one session's next transitions, and carry out its requests to discard."""
         rows, own = transitions.rows, self.shares.queue(robot)
         before, after = (
-            [(self.frames[key], rows[side][key]) for key in self.frames] for side in ("observation", "next_observation")
+            {key: rows[side][key] for key in self._spaces.inputs} for side in ("observation", "next_observation")
         )
         kept: dict[int, int] = {}
         for i, (agent, number, step, flags) in enumerate(rows[["agent", "episode", "step", "flags"]].tolist()):
             episode = hash((session, agent, number))
             if flags & t.DISCARD:
                 self._discard(episode)
-            elif not flags & (t.EVALUATION | t.INTERRUPTED) and episode not in self._discarded:
-                while not self._slot_pool.left or self._frame_pool.left < 2:
-                    self._free(self.shares.pop_from_largest())
+                continue
+            if self._unfinished and self._unfinished.get((robot, agent), (episode,))[0] != episode:
+                self._finish(robot, agent)  # it was given up, or its robot restarted
+            if not flags & (t.EVALUATION | t.INTERRUPTED) and episode not in self._discarded:
+                while not (self._slot_pool.left and self.frames.has_room()):
+                    self._evict()
                 previous = self._latest.pop((session, agent), -1)
                 follows = (
                     previous >= 0
@@ -106,21 +109,31 @@ class Replay:
                     and self._step[previous] == step - 1
                     and self._episode[previous] == episode
                 )
-                slot = self._slot_pool.take()
+                kept[slot := self._slot_pool.take()] = i
                 self._link(slot, previous if follows else None, before, after, i)
                 self._episode[slot], self._step[slot] = episode, step % 2**31
                 self.ticks[slot] = len(transitions.ticks.get(i, ()))
-                self.shares.append(self.shares.queue(robot + OVERRIDES) if flags & t.OVERRIDE else own, slot)
-                kept[slot] = i
-                if flags & t.ENDED:
-                    self.episodes_ended += 1
+                queue = self.shares.queue(robot + OVERRIDES) if flags & t.OVERRIDE else own
+                if self.stretches is None:
+                    self.shares.append(queue, slot)
                 else:
+                    self._hold_back(robot, agent, episode, queue, slot)
+                if not flags & t.ENDED:
                     self._latest[session, agent] = slot
+            if flags & t.ENDED:
+                self._finish(robot, agent)
         slots, taken = list(kept), list(kept.values())
         self._actions[slots] = self._spaces.to_unit(rows["action"][taken]).reshape(len(slots), self._actions.shape[1])
         self._rewards[slots] = transitions.discounted_rewards(self.gamma)[taken]
         self._discounts[slots] = self.gamma ** rows["duration"][taken]
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
+        if self.stretches is not None:
+            self.durations[slots] = rows["duration"][taken]
+
+    def finish_episodes(self) -> None:
+        """Those under way will get no more steps."""
+        for robot, agent in list(self._unfinished):
+            self._finish(robot, agent)
 
     def samples(self, slots: np.ndarray, n_steps: int = 1) -> Samples:
         """The returns of up to `n_steps` transitions from each slot on: fewer at an episode's end or a break."""
@@ -133,40 +146,52 @@ class Replay:
             last = np.where(goes_on, following, last)
         first_frames, last_frames = self.frame[slots], self.next_frame[last]
         return Samples(
-            {key: frames.take(first_frames, axis=0) for key, frames in self.frames.items()},
+            self.frames.take(first_frames),
             self._actions.take(slots, axis=0),
-            {key: frames.take(last_frames, axis=0) for key, frames in self.frames.items()},
+            self.frames.take(last_frames),
             rewards,
             discounts,
             self._terminated[last],
         )
 
-    def _link(self, slot: int, previous: int | None, before: list[Any], after: list[Any], row: int) -> None:
+    def _hold_back(self, robot: str, agent: int, episode: int, queue: int, slot: int) -> None:
+        held = self._unfinished.setdefault((robot, agent), (episode, []))[1]
+        held.append((queue, slot))
+        if 2 * len(held) >= self._capacity:  # it may never end
+            self._finish(robot, agent)
+
+    def _finish(self, robot: str, agent: int) -> None:
+        for queue, slot in self._unfinished.pop((robot, agent), (0, ()))[1]:
+            self.shares.append(queue, slot)
+
+    def _evict(self) -> None:
+        """What people have shown stays. Overrides do so for as long as all of that fills at most half of replay."""
+        shares = self.shares
+        if len(self._spared[0]) != len(shares.names):
+            given = np.array([name.removesuffix(OVERRIDES) == DEMONSTRATIONS for name in shares.names])
+            self._spared = given, given | [name.endswith(OVERRIDES) for name in shares.names]
+        given, shown = self._spared
+        spared = shown if 2 * (shares.sizes @ shown) <= self._capacity else given
+        if self._unfinished and not shares.sizes[~spared].any():
+            self.finish_episodes()  # together they fill replay
+        self._free(shares.pop_from_largest(spared))
+
+    def _link(self, slot: int, previous: int | None, before: Arrays, after: Arrays, row: int) -> None:
         if previous is None:
-            self.frame[slot] = self._new_frame(before, row)
+            self.frame[slot] = self.frames.add(before, row)
         else:
             self._successor[previous] = slot
-            self.frame[slot] = shared = self.next_frame[previous]
-            self._frame_users[shared] += 1
-        self.next_frame[slot] = self._new_frame(after, row)
+            self.frame[slot] = self.frames.pool.share(self.next_frame[previous])
+        self.next_frame[slot] = self.frames.add(after, row, self.frame[slot])
         self._successor[slot] = slot
         if self.stretches is not None:
             stretch = [] if previous is None else self.stretches[previous][0]
             self.stretches[slot] = (stretch, len(stretch))
             stretch.append(slot)
 
-    def _new_frame(self, columns: list[Any], row: int) -> int:
-        frame = self._frame_pool.take()
-        self._frame_users[frame] = 1
-        for frames, values in columns:
-            frames[frame] = values[row]
-        return frame
-
     def _free(self, slot: int) -> None:
-        for frame in (int(self.frame[slot]), int(self.next_frame[slot])):
-            self._frame_users[frame] -= 1
-            if not self._frame_users[frame]:
-                self._frame_pool.give(frame)
+        self.frames.drop(int(self.frame[slot]))
+        self.frames.drop(int(self.next_frame[slot]))
         self.frame[slot] = self._step[slot] = -1
         if self.stretches is not None:
             self.stretches[slot] = (None, 0)
@@ -175,6 +200,7 @@ class Replay:
     def _discard(self, episode: int) -> None:
         self._discarded.add(episode)
         slots = np.flatnonzero((self._episode == episode) & (self._step >= 0))
+        self._unfinished = {key: held for key, held in self._unfinished.items() if held[0] != episode}
         self.shares.remove(slots)
         for slot in slots.tolist():
             self._free(slot)

@@ -7,11 +7,14 @@ from ros_offpolicy.core.hyperparameters import Hindsight
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.learner.replay.buffer import Replay, Samples
 
+_WELL_EXPLAINED = 0.8
+
 
 class Relabeller:
     def __init__(self, options: Hindsight, replay: Replay) -> None:
         self._options, self._replay = options, replay
         self._reward = resolve(options.reward_function, "replay_buffer_kwargs.reward_function")
+        self._uneven, self._moments = False, np.zeros((3, 3))
 
     def relabel(self, slots: np.ndarray, samples: Samples, random: np.random.Generator) -> None:
         replay, wanted = self._replay, self._options.n_sampled_goal
@@ -22,7 +25,9 @@ class Relabeller:
             self._source(slot, u)
             for slot, u in zip(slots[rows].tolist(), random.random(len(rows)).tolist(), strict=True)
         ]
-        goals = replay.frames["achieved_goal"][replay.next_frame[sources]]
+        goals = replay.frames.columns["achieved_goal"][replay.next_frame[sources]]
+        original = samples.next_observations["desired_goal"][rows]
+        changed = (goals != original).reshape(len(rows), -1).any(axis=1)
         samples.observations["desired_goal"][rows] = samples.next_observations["desired_goal"][rows] = goals
         rewards = self._rewards(samples.next_observations["achieved_goal"][rows], goals)
         # Where the robot was between the ends of an action is not known, so until its last tick it counts as unmoved.
@@ -33,7 +38,25 @@ class Relabeller:
             rewards = (
                 waiting * self._rewards(samples.observations["achieved_goal"][rows], goals) + gamma**earlier * rewards
             )
-        samples.rewards[rows] = rewards
+        lumps, durations = replay.ticks[slots[rows]] == 0, replay.durations[slots[rows]]
+        self._uneven = self._uneven or bool((durations[lumps] != 1).any())
+        if self._uneven and lumps.any():
+            unscaled = self._rewards(samples.next_observations["achieved_goal"][rows[lumps]], original[lumps])
+            rewards[lumps] *= self._scale(durations[lumps], unscaled, samples.rewards[rows[lumps]])
+        samples.rewards[rows[changed]] = rewards[changed]
+
+    def _scale(self, durations: np.ndarray, unscaled: np.ndarray, real: np.ndarray) -> np.ndarray | float:
+        """An environment may pay once for an action, or for each tick or second of it. Its own rewards tell which.
+
+        So they are fitted as (a + b * duration) times the function's, over all the samples so far.
+        """
+        columns = np.stack([unscaled, unscaled * durations, real], 1).astype(float)
+        self._moments += columns.T @ columns
+        inputs, targets, total = self._moments[:2, :2], self._moments[:2, 2], self._moments[2, 2]
+        a, b = fit = np.linalg.lstsq(inputs, targets, rcond=1e-9)[0]
+        if inputs.any() and total and fit @ targets >= _WELL_EXPLAINED * total:
+            return a + b * durations
+        return 1.0
 
     def _source(self, slot: int, u: float) -> int:
         """A slot of the same unbroken stretch, whose next observation gives the goal."""
@@ -45,7 +68,7 @@ class Relabeller:
     def _rewards(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
         name = f"the reward_function {self._options.reward_function}"
         try:
-            rewards = np.asarray(self._reward(achieved, goals, np.full(len(goals), {})), np.float32)
+            rewards = np.array(self._reward(achieved, goals, np.full(len(goals), {})), np.float32)
         except Exception as error:
             raise SettingsError(f"{name} failed on (achieved_goal, desired_goal, info): {error!r}") from error
         if rewards.size != len(goals):

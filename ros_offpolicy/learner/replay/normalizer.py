@@ -5,13 +5,31 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.hyperparameters import Normalize
 from ros_offpolicy.core.spaces import Spaces, channel_axis, is_image
 
 _EPSILON = 1e-8
+
+
+def from_zero(space: Any) -> Any:
+    if isinstance(space, Dict):
+        return Dict([(key, from_zero(inner)) for key, inner in space.spaces.items()])
+    return Discrete(space.n) if isinstance(space, Discrete) else space
+
+
+def network_spaces(spaces: Spaces) -> tuple[Any, Any]:
+    """As a batch holds them: images with their channels first, and actions flat and in [-1, 1]."""
+    inputs = {
+        key: Box(0, 255, (space.shape[2], *space.shape[:2]), np.uint8)
+        if is_image(space) and channel_axis(space)
+        else space
+        for key, space in spaces.inputs.items()
+    }
+    action = spaces.action if spaces.discrete else Box(-1, 1, (spaces.action.low.size,))
+    return from_zero(Dict(list(inputs.items())) if spaces.keyed else inputs["observation"]), from_zero(action)
 
 
 class Moments(torch.nn.Module):

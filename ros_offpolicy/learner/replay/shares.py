@@ -58,9 +58,10 @@ class Shares:
         if self._priorities is not None:
             self.prioritize(position, self._highest)
 
-    def pop_from_largest(self) -> int:
-        """Take the oldest slot of the queue that holds most."""
-        queue = self.sizes.argmax()
+    def pop_from_largest(self, spared: np.ndarray) -> int:
+        """Take the oldest slot of the queue that holds most, and is not `spared` unless all others are empty."""
+        others = self.sizes * ~spared
+        queue = (others if others.any() else self.sizes).argmax()
         position = self._positions(queue, 0)
         self._heads[queue] += 1
         self.sizes[queue] -= 1

@@ -1,7 +1,41 @@
-"""How each robot is told to explore: the part of SB3's collection loop that depends on the run's progress."""
+"""What each robot is told beside its acknowledgements: how far it may go, how to explore, and when to stop."""
 
+from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.wire import Exploration
+from ros_offpolicy.core.wire import Exploration, Reply
+from ros_offpolicy.learner.intake.roster import Member
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.policies.versions import Versions
+from ros_offpolicy.learner.run.ending import Ending
+
+
+class Replies:
+    def __init__(self, settings: Settings, pacing: Pacing, versions: Versions, ending: Ending) -> None:
+        self._settings, self._pacing, self._versions, self._ending = settings, pacing, versions, ending
+        self._collectors: list[str] = []
+
+    def grant_credit(self, robots: dict[str, Member], delivered: dict[str, int]) -> list[str]:
+        """Raise the simulators' limits. Returns those that must be told."""
+        settings, raised = self._settings, []
+        names = sorted({*settings.groups(), *robots}) if settings.hyperparameters.exploration_spread else []
+        self._collectors = [name for name in names if settings.options(name).role == "collector"]
+        simulators = {name: robot for name, robot in robots.items() if not robot.hello.real_time}
+        window = self._pacing.window(max(1, sum(robot.hello.role != "evaluator" for robot in simulators.values())))
+        for name, robot in simulators.items():
+            credit = int(self._versions.candidate is not None) if robot.hello.role == "evaluator" else window
+            if delivered[name] + credit > robot.limit:
+                robot.limit = delivered[name] + credit
+                raised.append(name)
+        return raised
+
+    def complete(self, reply: Reply, name: str, robot: Member) -> Reply:
+        ending, collectors = self._ending, self._collectors
+        last_evaluation = ending.reason == "total_transitions" and (not ending.trained or self._versions.unjudged())
+        rank = collectors.index(name) / max(1, len(collectors) - 1) if name in collectors else 0
+        reply.limit = None if robot.hello.real_time else robot.limit
+        reply.finished = bool(ending.reason) and not (robot.hello.role == "evaluator" and last_evaluation)
+        reply.exploration = exploration(self._settings, self._pacing.transitions, rank, robot.hello.gated)
+        return reply
 
 
 def exploration(settings: Settings, transitions: int, rank: float, gated: bool) -> Exploration:
@@ -12,8 +46,8 @@ def exploration(settings: Settings, transitions: int, rank: float, gated: bool) 
     epsilon = given.exploration_initial_eps + fallen * (given.exploration_final_eps - given.exploration_initial_eps)
     return Exploration(
         warm_up=transitions < given.learning_starts and not (gated or (given.use_sde and given.use_sde_at_warmup)),
-        epsilon=epsilon**power if settings.algorithm == "dqn" else 0.0,
+        epsilon=epsilon**power,
         noise_type=given.noise_type,
         noise_std=(given.noise_std or 0.0) ** power,
-        sde_steps=max(0, given.sde_sample_freq) or given.steps_per_rollout(settings.algorithm) or 0,
+        sde_steps=max(0, given.sde_sample_freq) or given.steps_per_rollout(kind_of(settings.algorithm)) or 0,
     )

@@ -5,8 +5,8 @@ import uuid
 from collections import deque
 
 from ros_offpolicy.core import wire
-from ros_offpolicy.learner.intake.intake import Intake
 from ros_offpolicy.learner.intake.roster import Member
+from ros_offpolicy.learner.run.run import Run
 from ros_offpolicy.learner.storage.journal import totals
 
 _RATE_SECONDS = 5.0
@@ -14,21 +14,21 @@ _BEHIND_SECONDS = 5.0
 
 
 class Watch:
-    """Makes a status from the intake's counters, and keeps enough history for rates. Runs on the intake thread."""
+    """Makes a status from the run's counters, and keeps enough history for rates. Runs on the intake thread."""
 
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, run: Run) -> None:
         self.learner = uuid.uuid4().hex[:16]
-        self._intake = intake
-        self._started = intake.now()
+        self._run = run
+        self._started = run.now()
         self._history: deque[tuple[float, int | None, dict[str, int]]] = deque()
 
     def uptime(self) -> float:
-        return self._intake.now() - self._started
+        return self._run.now() - self._started
 
     def status(self, state: str) -> wire.Status:
-        intake, pacing, now = self._intake, self._intake.pacing, self._intake.now()
-        sessions = intake.store.sessions.values()
-        counted = totals(sessions, intake.settings.groups())
+        run, pacing, now = self._run, self._run.pacing, self._run.now()
+        sessions = run.store.sessions.values()
+        counted = totals(sessions, run.settings.groups())
         robots = {name: wire.RobotStatus.model_validate(own) for name, own in counted.items()}
         for session in sessions:
             robots[session.robot].waiting_for = "a restart"
@@ -37,17 +37,17 @@ class Watch:
         while len(self._history) > 2 and now - self._history[1][0] >= _RATE_SECONDS:
             self._history.popleft()
         then, _, counts = self._history[0]
-        for name, member in intake.roster.members.items():
+        for name, member in run.roster.members.items():
             self._describe(robots[name], member, now, expected=not state.startswith("stop"))
             robots[name].rate = (robots[name].transitions - counts.get(name, 0)) / (now - then) if now > then else 0.0
         since, before = next(((at, count) for at, count, _ in self._history if count is not None), (now, 0))
         update_rate = (pacing.updates - before) / (now - since) if now > since else 0.0
-        versions = intake.versions
+        versions = run.versions
         return wire.Status(
-            run=intake.run,
+            run=run.id,
             learner=self.learner,
             uptime=self.uptime(),
-            run_dir=str(intake.journal.path.parent),
+            run_dir=str(run.journal.path.parent),
             state=state,
             transitions=pacing.transitions,
             total_transitions=pacing.total,
@@ -58,7 +58,7 @@ class Watch:
             pinned_policy=versions.pinned,
             best_policy=versions.best[1] if versions.best else 0,
             best_return=versions.best[0] if versions.best else None,
-            malformed=intake.malformed,
+            malformed=run.intake.malformed,
             warnings=self._warnings(robots, update_rate) if state in ("starting", "training") else [],
             robots=robots,
         )
@@ -70,26 +70,26 @@ class Watch:
             robot.waiting_for = member.report.waiting_for
         elif member.report.phase != "left":
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
-        elif self._intake.ending or not expected:
+        elif self._run.ending.reason or not expected:
             robot.waiting_for = ""
         if member.returns:
             robot.mean_return = statistics.fmean(member.returns)
         if member.durations:
             ticks, seconds, count = map(sum, zip(*member.durations, strict=True))
             robot.mean_duration, robot.mean_seconds = ticks / count, seconds / count
-        for (published,) in self._intake.journal.query("SELECT time FROM policies WHERE version = ?", robot.policy):
+        for (published,) in self._run.journal.query("SELECT time FROM policies WHERE version = ?", robot.policy):
             robot.policy_age = now - published
 
     def _warnings(self, robots: dict[str, wire.RobotStatus], update_rate: float) -> list[str]:
-        pacing, warnings = self._intake.pacing, []
+        pacing, warnings = self._run.pacing, []
         if not any(robot.connected for robot in robots.values()):
-            if self._intake.roster.members:
+            if self._run.roster.members:
                 warnings.append("no robots are left; waiting for one to join (ros-offpolicy robot robot:=NAME)")
             elif self.uptime() > 15 + len(robots):  # a robot takes about a second of CPU to start
                 warnings.append(
                     "no robot has joined; check that each has the same namespace, ROS_DOMAIN_ID and discovery"
                 )
-        for name, member in self._intake.roster.connected(self._intake.now()).items():
+        for name, member in self._run.roster.connected(self._run.now()).items():
             warnings += [f"{name}: {warning}" for warning in member.report.warnings]
         inflow = sum(robot.rate for robot in robots.values() if robot.real_time and robot.role != "evaluator")
         if 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:

@@ -1,12 +1,10 @@
 """TensorBoard curves, against the run's transitions."""
 
 from pathlib import Path
-from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.storage.journal import Arrival
 
 
@@ -29,10 +27,9 @@ class Curves:
             for name, column in values.items():
                 self._writer.add_scalar(f"{name}/{arrival.robot}", column.mean(), transitions)
 
-    def training(self, model: Any, pacing: Pacing) -> None:
-        values = {**model.logger.name_to_value, "train/n_updates": pacing.updates, "train/updates_owed": pacing.owed()}
-        for name, value in values.items():
-            self._writer.add_scalar(name, value, pacing.transitions)
+    def training(self, metrics: dict[str, float], transitions: int) -> None:
+        for name, value in metrics.items():
+            self._writer.add_scalar(name if "/" in name else f"train/{name}", value, transitions)
 
     def close(self) -> None:
         self._writer.close()

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.storage.journal import Journal
 
-_COLUMNS = ("agent", "episode", "step", "policy", "action", "reward", "duration", "seconds")
+_COLUMNS = ("agent", "episode", "step", "policy", "reward", "duration", "seconds")
 _FLAGS = {
     "terminated": t.TERMINATED,
     "truncated": t.TRUNCATED,
@@ -22,32 +23,56 @@ _FLAGS = {
 }
 
 
-def read_transitions(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
-    """Every stored transition of a run, as NumPy arrays of one length, in the order of storage.
+def read_transitions(
+    run_dir: str | os.PathLike[str], robot: str | None = None, start: int | None = None, stop: int | None = None
+) -> dict[str, Any]:
+    """The stored transitions of a run, as NumPy arrays of one length, in the order of storage.
 
-    docs/formats.md lists the keys. The run may still be going.
+    `robot` chooses one robot's, and `start` and `stop` a slice of those. docs/formats.md lists the keys. The run may
+    still be going.
     """
     with contextlib.closing(Journal(Path(run_dir).expanduser() / "journal.db")) as journal:
-        spaces, arrivals = journal.spaces(), list(journal.read())
-    if spaces is None or not arrivals:
-        raise SettingsError(f"{run_dir} holds no transitions yet")
-    sizes = [len(arrival.ids) for arrival in arrivals]
-    rows = np.concatenate([arrival.transitions.rows for arrival in arrivals])
-    ticks = (arrival.transitions.ticks.get(i) for arrival in arrivals for i in range(len(arrival.ids)))
-    data: dict[str, Any] = {
-        "robot": np.repeat([arrival.robot for arrival in arrivals], sizes),
-        "session": np.repeat([arrival.session for arrival in arrivals], sizes),
-        "time": np.concatenate([arrival.times for arrival in arrivals]),
-        "tick_rewards": np.fromiter(ticks, object, len(rows)),
-        **{name: rows[name] for name in _COLUMNS},
+        spaces, (ids, sessions, times, headers) = journal.spaces(), journal.headers()
+        if spaces is None or not len(ids):
+            raise SettingsError(f"{run_dir} holds no transitions yet")
+        names = {session.id: session.robot for session in journal.sessions()}
+        if robot is not None and robot not in names.values():
+            raise SettingsError(f"{run_dir} has no robot called '{robot}'{suggest(robot, names.values())}")
+        requests = headers["flags"] & t.DISCARD > 0
+        own = np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
+        chosen = np.flatnonzero(own & ~requests)[start:stop]
+        data = _arrays(journal, spaces, ids[chosen])
+    rows = headers[chosen]
+    data |= {
+        "robot": np.array([names.get(key, "") for key in range(max(names) + 1)])[sessions[chosen]],
+        "session": sessions[chosen],
+        "time": times[chosen],
+        **{name: rows[name].copy() for name in _COLUMNS},
         **{name: rows["flags"] & flag > 0 for name, flag in _FLAGS.items()},
         "discarded": np.zeros(len(rows), bool),
     }
-    requests = rows["flags"] & t.DISCARD > 0
-    for i in np.flatnonzero(requests):
-        data["discarded"] |= np.all([data[key] == data[key][i] for key in ("session", "agent", "episode")], axis=0)
-    data = {name: values[~requests] for name, values in data.items()}
-    for side in ("observation", "next_observation"):
-        inputs = {key: rows[side][key][~requests] for key in spaces.inputs}
-        data[side] = inputs if spaces.keyed else inputs["observation"]
+    for session, request in zip(sessions[requests], headers[requests], strict=True):
+        same = [data["session"] == session, *(data[key] == request[key] for key in ("agent", "episode"))]
+        data["discarded"] |= np.all(same, axis=0)
     return data
+
+
+def _arrays(journal: Journal, spaces: Spaces, ids: np.ndarray) -> dict[str, Any]:
+    """The large parts of those rows, copied into place a few megabytes at a time."""
+    sides = {
+        side: {key: np.empty((len(ids), *space.shape), space.dtype) for key, space in spaces.inputs.items()}
+        for side in ("observation", "next_observation")
+    }
+    actions, ticks = np.empty((len(ids), *spaces.action.shape), spaces.action.dtype), np.full(len(ids), None)
+    for arrival in journal.read(int(ids[-1]), int(ids[0]) - 1) if len(ids) else ():
+        places = np.searchsorted(ids, arrival.ids)
+        wanted = ids[places] == arrival.ids
+        transitions, places = arrival.transitions.select(wanted), places[wanted]
+        actions[places] = transitions.rows["action"]
+        for side, columns in sides.items():
+            for key, column in columns.items():
+                column[places] = transitions.rows[side][key]
+        for row, rewards in transitions.ticks.items():
+            ticks[places[row]] = rewards.copy()  # a view would keep its whole record
+    observations = {side: columns if spaces.keyed else columns["observation"] for side, columns in sides.items()}
+    return {**observations, "action": actions, "tick_rewards": ticks}

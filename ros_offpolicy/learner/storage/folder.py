@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import time
 import uuid
 from pathlib import Path
@@ -11,7 +12,8 @@ from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
-from ros_offpolicy.core.loading import to_yaml
+from ros_offpolicy.core.loading import load_settings, to_yaml
+from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.learner.storage.journal import Journal, totals
 
@@ -25,6 +27,7 @@ _FIXED = (
         for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
     ),
 )
+_TASK = re.compile(r"(robots\.\w+\.)?env(_kwargs\..*)?|hyperparameters\.(env_wrapper|.*\.reward_function)")
 
 
 class RunFolder:
@@ -33,7 +36,8 @@ class RunFolder:
         if settings.run_dir is None:
             if settings.resume:
                 raise SettingsError("resume:=true needs the run's folder: add run_dir:=FOLDER")
-            settings.run_dir = f"runs/{time.strftime('%Y%m%d_%H%M%S')}_{settings.algorithm}_{uuid.uuid4().hex[:4]}"
+            name = settings.algorithm.rpartition(":")[2].lower()
+            settings.run_dir = f"runs/{time.strftime('%Y%m%d_%H%M%S')}_{name}_{uuid.uuid4().hex[:4]}"
         self.path = Path(settings.run_dir).expanduser()
         self._journal_path = self.path / "journal.db"
         self.stored_run = ""
@@ -71,14 +75,18 @@ class RunFolder:
                 journal.query("DELETE FROM sessions")
                 journal.set("run", run or uuid.uuid4().hex)
             journal.set("fixed_settings", _fixed(self._settings))
-        if not self.stored_run:  # a resumed run keeps its settings until the new ones have proved to work
-            self.write_config()
+        if self.stored_run:  # it keeps its settings until the new ones have proved to work
+            self._warn_of_changes(journal)
+        else:
+            self.write_config(journal)
         return journal
 
     def release(self) -> None:
         os.close(self._lock)
 
-    def write_config(self) -> None:
+    def write_config(self, journal: Journal) -> None:
+        with journal.transaction():
+            journal.set("task_settings", _task(self._settings))  # config.yaml may be edited before a resume
         stored = self._settings.model_copy(update={"resume": False})
         write_atomically(
             self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored)}".encode()
@@ -96,22 +104,37 @@ class RunFolder:
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
         return summary
 
+    def _warn_of_changes(self, journal: Journal) -> None:
+        stored = journal.get("task_settings")
+        with contextlib.suppress(SettingsError):  # a run of the first release has only its config.yaml
+            stored = stored or _task(load_settings({"config": str(self.path / "config.yaml")}))
+        for change in _changes(stored or {}, _task(self._settings)) if stored else ():
+            log.warning(f"{change}; replay still holds what was collected and rewarded before this change")
+
     def _check_resume(self, journal: Journal) -> None:
         if not self._settings.resume:
             raise SettingsError(
                 f"{self.path} already holds a run; add resume:=true to go on with it, or choose another run_dir"
             )
-        stored, now = journal.get("fixed_settings"), _fixed(self._settings)
-        changes = [
-            f"{key} was {stored.get(key, 'not set')} and is now {now.get(key, 'not set')}"
-            for key in sorted({*stored, *now})
-            if stored.get(key) != now.get(key)
-        ]
-        if changes:
+        if changes := _changes(journal.get("fixed_settings"), _fixed(self._settings)):
             raise SettingsError(
                 f"cannot resume {self.path}: {'; '.join(changes)}. "
                 "Leave it as it was, or start a new run with this one under demonstrations.runs"
             )
+
+
+def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    return [
+        f"{key} was {stored.get(key, 'not set')} and is now {now.get(key, 'not set')}"
+        for key in sorted({*stored, *now})
+        if stored.get(key) != now.get(key)
+    ]
+
+
+def _task(settings: Settings) -> dict[str, Any]:
+    """What decides the observations and rewards, yet may change for a good reason."""
+    flat = flatten(settings.model_dump(mode="json", exclude_none=True))
+    return {key: value for key, value in flat.items() if _TASK.fullmatch(key)}
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:

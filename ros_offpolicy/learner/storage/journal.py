@@ -14,7 +14,7 @@ import numpy as np
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.files import refuse_newer
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.core.transition import Transitions, record_type
+from ros_offpolicy.core.transition import HEADER_TYPE, Transitions, record_type
 
 FORMAT = 1
 _SCHEMA = f"""
@@ -134,15 +134,15 @@ class Journal:
     def last_policy(self) -> int:
         return self._largest("SELECT max(version) FROM policies")
 
-    def read(self, until: int | None = None) -> Iterator[Arrival]:
-        """The stored transitions up to the id `until`, in the order in which they were stored."""
+    def read(self, until: int | None = None, after: int = 0) -> Iterator[Arrival]:
+        """The stored transitions with ids above `after` and up to `until`, in the order in which they were stored."""
         spaces = self.spaces()
         if spaces is None:
             return
         dtype, until = record_type(spaces), self.last_id() if until is None else until
         robots = {session.id: session.robot for session in self.sessions()}
         step = _CHUNK_BYTES // dtype.itemsize + 1
-        for start in range(0, until, step):
+        for start in range(after, until, step):
             sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
             if not (rows := self.query(sql, start, min(start + step, until))):
                 continue
@@ -151,6 +151,14 @@ class Journal:
             for a, b in itertools.pairwise(edges):
                 transitions = Transitions.unpack(records[a:b], dtype)
                 yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
+
+    def headers(self) -> tuple[np.ndarray, ...]:
+        """Each transition's id, session, time and header."""
+        kinds = np.dtype([("id", int), ("session", int), ("time", float), ("header", f"V{HEADER_TYPE.itemsize}")])
+        sql = f"SELECT id, session, time, substr(record, 1, {HEADER_TYPE.itemsize}) FROM transitions ORDER BY id"
+        with self._errors():
+            rows = np.fromiter(() if self._blank else self._db.execute(sql), kinds)
+        return rows["id"], rows["session"], rows["time"], rows["header"].view(HEADER_TYPE)
 
     def close(self) -> None:
         if self._writable:

@@ -43,6 +43,7 @@ class RosEnv(gymnasium.Env):
         self._observation: Any = None
         self._observed_at = self._tick_ends = 0.0
         self._steps = 0
+        self.__steps_left = math.inf
         if own.simulator:
             self._ros.start_simulator(own.simulator)
 
@@ -150,7 +151,7 @@ class RosEnv(gymnasium.Env):
         safety.wait_for("")
         self._observation, ros.previous_action = self.observe(), None
         self._observed_at = self._tick_ends = ros.time.now()
-        ros.watching = True
+        ros.watching, self.__steps_left = True, self._options.max_episode_steps or math.inf
         return self._observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -163,9 +164,10 @@ class RosEnv(gymnasium.Env):
             if self._place.deploying:
                 return self._observation, 0.0, False, False, info
             reward, terminated, more = self.score(self._observation, executed, info["duration"])
-            if terminated:
+            self.__steps_left -= 1
+            if terminated or self.__steps_left <= 0:
                 self._ros.halt()
-            return self._observation, reward, terminated, False, info | more
+            return self._observation, reward, terminated, self.__steps_left <= 0, info | more
         except Interrupted as cause:
             self._safety.halt()
             if isinstance(cause, Silence) and self._place.deploying:

@@ -2,8 +2,8 @@
 
 import ctypes
 import mmap
+import os
 import signal
-from pathlib import Path
 from typing import NamedTuple
 
 # Why the guard stopped the robot by itself.
@@ -40,16 +40,23 @@ class Shared(ctypes.Structure):
         return cls.from_buffer(mmap.mmap(descriptor, ctypes.sizeof(cls)))
 
 
-def state_of(pid: int) -> str:
-    """FROZEN by SIGSTOP, Ctrl-Z or a debugger; DYING; or nothing.
+class Process:
+    def __init__(self, pid: int) -> None:
+        self._stat = open(f"/proc/{pid}/task/{pid}/stat", "rb", buffering=0)  # noqa: SIM115  It is read 100 times a second.
 
-    A killed process closes its sockets only once each of its threads has had the CPU, and its memory is freed.
-    """
-    try:
-        values = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return DYING
-    state, flags, pending = values[0], int(values[6]), int(values[28])
-    if flags & (_PF_EXITING | _PF_SIGNALED) or pending >> (signal.SIGKILL - 1) & 1:
-        return DYING
-    return FROZEN if state in (b"T", b"t") else ""
+    def state(self) -> str:
+        """FROZEN by SIGSTOP, Ctrl-Z or a debugger; DYING; or nothing.
+
+        A killed process closes its sockets only once each of its threads has had the CPU, and its memory is freed.
+        """
+        try:
+            values = os.pread(self._stat.fileno(), 1024, 0).rpartition(b") ")[2].split()
+        except ProcessLookupError:
+            return DYING
+        state, flags, pending = values[0], int(values[6]), int(values[28])
+        if flags & (_PF_EXITING | _PF_SIGNALED) or pending >> (signal.SIGKILL - 1) & 1:
+            return DYING
+        return FROZEN if state in (b"T", b"t") else ""
+
+    def close(self) -> None:
+        self._stat.close()

@@ -17,10 +17,10 @@ from typing import Any
 import msgpack
 
 from ros_offpolicy.ros.distributions import profile_for_guard
-from ros_offpolicy.ros.guard.channel import DYING, FROZEN, Setup, Shared, state_of
+from ros_offpolicy.ros.guard.channel import DYING, FROZEN, Process, Setup, Shared
 
-_POLL_SECONDS = 0.02
-_STUCK_POLLS = 250
+_POLL_SECONDS = 0.05
+_STUCK_POLLS = 100
 """Polls, not seconds, so that a pause of the whole machine does not count."""
 _EXIT_SECONDS = 3.0
 
@@ -75,6 +75,7 @@ class GuardClient:
 
     def _listen(self) -> None:
         unpacker, turns, stuck, state = msgpack.Unpacker(), 0, 0, ""
+        process = Process(self._process.pid)
         while state != FROZEN:
             if select.select([self._channel], [], [], 0 if state else _POLL_SECONDS)[0]:
                 try:
@@ -88,12 +89,13 @@ class GuardClient:
             elif state == DYING:
                 break
             stuck, turns = (stuck + 1) * (0 < turns == self.shared.turns), self.shared.turns
-            state = FROZEN if stuck > _STUCK_POLLS else state_of(self._process.pid)
+            state = FROZEN if stuck > _STUCK_POLLS else process.state()
         if why := "it stopped running" * (state == FROZEN):
             self._process.kill()  # or it might wake up and send an old command
         if not self._closing or (self.shared.turns and not self.caught_up()):
             self._errors.seek(0)
             self._hear("died", why or self._errors.read().decode(errors="replace").strip().rpartition("\n")[2])
         self._process.wait()
+        process.close()
         self._channel.close()
         self._errors.close()

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import select
 import socket
 import threading
@@ -20,20 +19,20 @@ from rclpy.signals import SignalHandlerOptions
 from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.ros import fields, services
-from ros_offpolicy.ros.guard.channel import DYING, EMERGENCY, FROZEN, HUNG, Setup, Shared, state_of
+from ros_offpolicy.ros.guard.channel import DYING, EMERGENCY, FROZEN, HUNG, Process, Setup, Shared
 from ros_offpolicy.ros.guard.claims import Claims
 from ros_offpolicy.ros.guard.goals import Server
 from ros_offpolicy.ros.guard.outlets import Clock, Hold, Outlet
 from ros_offpolicy.ros.spinner import Spinner
 
-_MOVING_SECONDS, _RESTING_SECONDS = 0.01, 0.05
+_MOVING_SECONDS, _RESTING_SECONDS = 0.02, 0.05
 _CLAIM_SECONDS = 2.0
 """A guard that stays to cancel a goal keeps its claims for so long."""
 
 
 class Guard:
     def __init__(self, setup: Setup, parent: int, channel: socket.socket, shared: Shared) -> None:
-        self._parent, self._channel, self._shared = parent, channel, shared
+        self._parent, self._channel, self._shared = Process(parent), channel, shared
         self._timeout = setup.command_timeout or math.inf
         self._unpacker, self._unsent = msgpack.Unpacker(), bytearray()
         self._alarm, self._bell = socket.socketpair(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
@@ -62,13 +61,12 @@ class Guard:
         try:
             self._tell("ready")
             due = 0.0
-            while not self._leaving and os.getppid() == self._parent:  # forked workers would keep the socket open
-                self._serve(due - time.monotonic())
-                if (now := time.monotonic()) >= due:
-                    self._watch(now)
+            while not self._leaving:
+                self._serve(_MOVING_SECONDS if self._standing() or self._busy() else _RESTING_SECONDS)
+                self._watch(now := time.monotonic())
+                if now >= due:
+                    self._follow_claims()
                     due = now + _RESTING_SECONDS
-                if self._standing():
-                    due = min(due, now + _MOVING_SECONDS)
         finally:
             self._halt()
             self._wind_up()
@@ -92,7 +90,7 @@ class Guard:
     def on_claim(self, name: str) -> None:
         self._claims.want(name)
         self._unconfirmed.add(name)
-        self._watch(time.monotonic())
+        self._follow_claims()
 
     def on_vendor(self, epoch: int, sent_at: float) -> None:
         if self._admit(epoch, sent_at):
@@ -156,7 +154,7 @@ class Guard:
         self._follow_goals()
 
     def _watch(self, now: float) -> None:
-        state = state_of(self._parent)
+        state = self._parent.state()  # not only its socket, which forked workers keep open
         if state == DYING:
             self._leaving = True
             return
@@ -169,6 +167,8 @@ class Guard:
             self._halt()
         for outlet in self._outlets.values():
             outlet.poll()
+
+    def _follow_claims(self) -> None:
         self._claims.poll()
         if self._claims.refusal:
             self._halt()
@@ -179,6 +179,10 @@ class Guard:
             self._tell("claimed", name)
         self._shared.listeners = sum(outlet.publisher.get_subscription_count() for outlet in self._outlets.values())
         self._shared.turns += 1
+
+    def _busy(self) -> bool:
+        """With a stop that is not yet through."""
+        return any(s.goals for s in self._servers.values()) or any(o.repeating() for o in self._outlets.values())
 
     def _standing(self) -> bool:
         outlets, servers = self._outlets.values(), self._servers.values()
@@ -224,7 +228,7 @@ class Guard:
         self._channel.close()
         for outlet in self._outlets.values():
             outlet.publisher.wait_for_all_acked(Duration(seconds=0.5))
-        while any(s.goals for s in self._servers.values()) or any(o.repeating() for o in self._outlets.values()):
+        while self._busy():
             time.sleep(_MOVING_SECONDS)
             self._follow_goals()
             for outlet in self._outlets.values():

@@ -2,20 +2,16 @@
 
 import contextlib
 import math
-import os
 import sys
-import sysconfig
 import threading
 import time
 import traceback
 import weakref
 from collections.abc import Iterator
-from pathlib import Path
 
+from ros_offpolicy.core.errors import is_the_users
 from ros_offpolicy.ros.guard.channel import Shared
 
-_PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib"))
 _all: "weakref.WeakSet[Pulse]" = weakref.WeakSet()
 
 
@@ -62,7 +58,7 @@ class Pulse:
         """The innermost function that is the user's own, else the innermost of all."""
         frame = sys._current_frames().get(self._thread)
         stack = [(inner.f_code, line) for inner, line in traceback.walk_stack(frame)] if frame else []
-        own = [(code, line) for code, line in stack if not code.co_filename.startswith((_PACKAGE, *_LIBRARIES, "<"))]
+        own = [(code, line) for code, line in stack if is_the_users(code.co_filename)]
         return next(
             (f"{code.co_name} ({code.co_filename}:{line})" for code, line in own + stack), "a thread that ended"
         )

@@ -10,6 +10,7 @@ import rclpy
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.courier import Courier
@@ -42,9 +43,14 @@ def run_robot(
     on_node()
     safety = Safety()
     # An environment may block for ever. By this time it has been halted, and its transitions delivered.
-    deadline = threading.Timer(_ACTION_SECONDS, os._exit, [0])
+    deadline = threading.Timer(_ACTION_SECONDS, _abandon, [name])
     deadline.daemon = True
-    signals.on_stop(deadline.start)
+
+    def give_up() -> None:
+        with contextlib.suppress(RuntimeError):  # it runs already
+            deadline.start()
+
+    signals.on_stop(give_up)
     signals.on_stop(safety.close)
     if signals.stopped.is_set():
         return
@@ -82,7 +88,7 @@ def run_robot(
         spinner = Spinner(node, safety.close)
         cleanup.callback(spinner.close)
         cleanup.callback(send.flush)
-        courier = Courier(link, safety)
+        courier = Courier(link, safety, give_up)
         cleanup.callback(courier.finish)
         signals.on_stop(courier.hurry)
         cleanup.callback(deadline.cancel)
@@ -90,3 +96,8 @@ def run_robot(
         loop.run()
     if error := courier.error or spinner.error:
         raise error
+
+
+def _abandon(name: str) -> None:
+    log.warning(f"the environment of {name} has not returned; leaving without it")
+    os._exit(0)

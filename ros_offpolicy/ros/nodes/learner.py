@@ -17,9 +17,9 @@ from ros_offpolicy.core.imports import for_good
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.signals import Signals
-from ros_offpolicy.learner.intake.intake import Intake
+from ros_offpolicy.learner.observers import Observers
+from ros_offpolicy.learner.run.run import Run
 from ros_offpolicy.learner.run.status import Watch
-from ros_offpolicy.learner.run.steering import Steering
 from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import stays_on_this_host
@@ -52,14 +52,15 @@ class LearnerNode:
     def __init__(self, settings: Settings, run: str, show: Callable[[wire.Status], None]) -> None:
         self._settings, self._show = settings, show
         self._folder = RunFolder(settings)
+        self._observers = Observers(settings.observers)
         self._claim = _claim_namespace(settings)
         self._journal = self._folder.open(run)
-        self._last_version = self._journal.last_policy()
         self._node = node = rclpy.create_node("learner", namespace=settings.namespace)
         rosout.log_through(node, settings)
-        self._intake = Intake(settings, self._journal, Transport(node, settings.namespace), time.monotonic)
-        self._steering = steering = Steering(self._intake, self._folder)
-        self._watch = Watch(self._intake)
+        transport = Transport(node, settings.namespace)
+        self._run = Run(settings, self._folder, self._journal, self._observers, transport, time.monotonic)
+        self._steering = steering = self._run.steering
+        self._watch = Watch(self._run)
         self._send_status = topics.Sender(node, settings.namespace, topics.STATUS)
         self._diagnostics = services.Diagnostics(node)
         self._throttle = Throttle()
@@ -70,7 +71,7 @@ class LearnerNode:
         actions = {"pause": steering.pause, "resume": steering.resume, "checkpoint": steering.checkpoint}
         services.offer(node, f"/{settings.namespace}/learner", actions)
         self._live = parameters.Live(node, steering.change)
-        self._live.declare(steering.live())
+        self._declare_live()
         parameters.declare(node, settings)
 
     def run(self, signals: Signals) -> None:
@@ -98,52 +99,67 @@ class LearnerNode:
             raise self._error
 
     def _learn(self) -> None:
-        with for_good():
-            from ros_offpolicy.learner.loop import LearningLoop  # torch takes seconds; robots join meanwhile
+        with for_good():  # torch takes seconds; robots join meanwhile
+            from ros_offpolicy.learner.loop import LearningLoop
+            from ros_offpolicy.learner.policies.publishing import Publisher
+            from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
+            from ros_offpolicy.learner.training import Training, configure_torch
 
-        while not self._steering.stopping:
-            if spaces := self._intake.roster.spaces:
-                with for_good():
-                    loop = LearningLoop(self._intake, spaces, self._steering, self._last_version)
-                loop.run()
-                return
+        run, folder = self._run, self._folder.path
+        self._observers.start()
+        while not (spaces := run.roster.spaces) and not (self._steering.stopping or run.ending.reason):
             time.sleep(_IDLE_SECONDS)
+        if spaces and not self._steering.stopping:
+            with for_good():
+                configure_torch(self._settings)
+                training = Training(self._settings, spaces, load_checkpoint(folder))
+                publisher = Publisher(folder, training, run.versions)
+            LearningLoop(
+                folder, training, publisher, run.inbox, run.pacing, run.ending, run.steering, self._observers
+            ).run()
+        elif run.ending.reason:
+            log.warning("no robot ever joined; check that each has the same namespace, ROS_DOMAIN_ID and discovery")
 
     def _wait_for_robots(self) -> None:
         """For the last evaluation, or for robots that were stopped with the learner to deliver what they hold."""
-        intake = self._intake
-        intake.trained = not self._steering.stopping
-        while not (intake.finished or self._steering.stopping):
+        run, ending = self._run, self._run.ending
+        ending.trained = not self._steering.stopping
+        while not (ending.finished or self._steering.stopping):
             time.sleep(_BUSY_SECONDS)
         started = time.monotonic()
-        while not (intake.finished or self._error) and (waited := time.monotonic() - started) < _MOST_LINGER:
-            robots = list(intake.roster.members.values())
-            leaving = any(robot.report.phase == "stopping" and robot.connected(intake.now()) for robot in robots)
+        while not (ending.finished or self._error) and (waited := time.monotonic() - started) < _MOST_LINGER:
+            robots = list(run.roster.members.values())
+            leaving = any(robot.report.phase == "stopping" and robot.connected(run.now()) for robot in robots)
             if waited > _LEAST_LINGER and not leaving:
                 break
             time.sleep(_BUSY_SECONDS)
 
     def _conclude(self) -> None:
-        intake = self._intake
-        outcome = "failed" if self._error else intake.ending if intake.finished else "stopped"
+        run, ending = self._run, self._run.ending
+        outcome = "failed" if self._error else ending.reason if ending.finished else "stopped"
         if not self._error:
-            intake.poll()
-            self._publish_status("finished" if intake.finished else "stopped")
-        summary = self._folder.write_summary(self._journal, intake.pacing.updates, intake.now(), outcome)
+            run.poll()
+            self._publish_status("finished" if ending.finished else "stopped")
+        summary = self._folder.write_summary(self._journal, run.pacing.updates, run.now(), outcome)
+        self._observers.tell("on_end", summary | {"run_dir": str(self._folder.path)})
+        self._observers.deliver()
         if not self._error:
             log.info(
                 f"{summary['transitions']} transitions and {summary['updates']} updates are in {self._folder.path}"
             )
 
+    def _declare_live(self) -> None:
+        self._live.declare(self._steering.live(robot for robot, _ in self._run.store.sessions))
+
     def _serve(self) -> None:
-        executor, intake = SingleThreadedExecutor(), self._intake
+        executor, run = SingleThreadedExecutor(), self._run
         executor.add_node(self._node)
         polled = shown = -_STATUS_SECONDS
         stored = False
         try:
             while self._serving:
-                busy = self._received or intake.versions.offers or (intake.pacing.owed() and not self._steering.paused)
-                gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(intake.roster.members)))
+                busy = self._received or run.versions.offers or (run.pacing.owed() and not self._steering.paused)
+                gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(run.roster.members)))
                 wait = polled + (gathering if busy else _IDLE_SECONDS) - time.monotonic()
                 if wait > 0:
                     executor.spin_once(timeout_sec=wait)
@@ -151,10 +167,10 @@ class LearnerNode:
                 # Before the poll: after one that a slow disk held up, every robot would look silent.
                 if time.monotonic() - shown >= _STATUS_SECONDS:
                     shown = time.monotonic()
-                    self._live.declare(self._steering.live())
+                    self._declare_live()
                     self._publish_status("stopping" if self._steering.stopping else self._steering.state)
                 self._received = False
-                intake.poll()
+                run.poll()
                 if not stored and self._steering.state != "starting":
                     stored = True
                     self._steering.store_settings()
@@ -166,7 +182,7 @@ class LearnerNode:
 
     def _receive(self, payload: bytes) -> None:
         self._received = True
-        self._intake.receive(payload)
+        self._run.receive(payload)
 
     def _hear_learner(self, payload: bytes) -> None:
         """Of two learners in one namespace, on different hosts, the younger gives way."""

@@ -7,38 +7,55 @@ from typing import Any
 
 import torch
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
+from torch import nn
 
+from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.learner.algorithms.tuned.updates import TunedSAC, TunedTD3, TunedUpdate
+from ros_offpolicy.learner.algorithms.tuned import updates
+from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 
 
-def obstacle(settings: Settings, model: Any) -> str | None:
-    """Why the tuned update cannot serve this model, or None."""
+def tune(settings: Settings, model: Any) -> tuple[updates.TunedUpdate | None, str]:
+    """The tuned update for this model, or why there is none."""
+    if obstacle := _obstacle(settings, model) or _missing_operation():
+        return None, obstacle
+    tuned = getattr(updates, kind_of(settings.algorithm).tuned)(model)
+    if settings.bfloat16 and has_bfloat16():
+        tuned.allow_bfloat16(settings.hyperparameters.gamma)
+    return tuned, ""
+
+
+def has_bfloat16() -> bool:
+    """Without these instructions torch emulates it, up to ten times slower than float32."""
+    return bool(torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def _obstacle(settings: Settings, model: Any) -> str:
     policy = model.policy
     if not settings.tuned_update:
         return "tuned_update is false"
-    if settings.algorithm not in ("sac", "droq", "td3", "ddpg"):
+    if not kind_of(settings.algorithm).tuned:
         return f"{settings.algorithm} has no tuned one"
     extractor = model.actor.features_extractor
     reasons = {
         "the tuned one is for the CPU": model.device.type != "cpu",
         "of use_sde": model.use_sde,
         "of prioritized_replay": settings.hyperparameters.prioritized_replay,
-        "the activation is not ReLU": policy.activation_fn is not torch.nn.ReLU,
+        "the activation is not ReLU": policy.activation_fn is not nn.ReLU,
         "the optimiser is not plain Adam": policy.optimizer_class is not torch.optim.Adam or policy.optimizer_kwargs,
         "of the features extractor": type(extractor) not in (FlattenExtractor, CombinedExtractor)
         or list(extractor.parameters()),
     }
-    return next((reason for reason, applies in reasons.items() if applies), None)
+    return next((reason for reason, applies in reasons.items() if applies), "")
 
 
-def has_bfloat16() -> bool:
-    """Without these instructions torch emulates it, up to ten times slower than float32."""
-    return bool(torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported())
-
-
-def tune(settings: Settings, model: Any) -> TunedUpdate:
-    tuned = TunedTD3(model) if hasattr(model, "actor_target") else TunedSAC(model)
-    if settings.bfloat16 and has_bfloat16():
-        tuned.allow_bfloat16(settings.hyperparameters.gamma)
-    return tuned
+def _missing_operation() -> str:
+    """It calls private operations, which any release of torch may change. So a tiny network tries them all."""
+    try:
+        with torch.random.fork_rng([]), torch.no_grad():
+            stack = Stack([nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2), nn.ReLU(), nn.Linear(2, 1))])
+            stack.backward(stack.forward(torch.ones(3, 2)))
+            stack.flat.step(1e-3)
+    except (AttributeError, TypeError, RuntimeError) as error:
+        return f"torch {torch.__version__} lacks an operation that the tuned one needs ({str(error)[:200]})"
+    return ""

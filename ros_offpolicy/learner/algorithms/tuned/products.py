@@ -1,5 +1,6 @@
 """`torch.bmm` in float32 by each library that is at hand. On some CPUs one is twice as fast as another."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -23,5 +24,6 @@ def _onednn_bmm(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
 
 
 PRODUCTS: dict[str, Callable[..., Tensor]] = {"torch": torch.bmm, "numpy": _numpy_bmm}
-if torch.backends.mkldnn.is_available():
+with contextlib.suppress(AttributeError, TypeError, RuntimeError):  # the operator is private, and not in every build
+    _onednn_bmm(*torch.ones(2, 1, _ONEDNN_PAYS, _ONEDNN_PAYS))
     PRODUCTS["onednn"] = _onednn_bmm

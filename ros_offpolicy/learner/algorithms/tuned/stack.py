@@ -17,8 +17,6 @@ _WIDE = 128
 """From this width on, leaving out half of a product's rows saves more than picking them costs."""
 _WORTH_ROUNDING = 192
 """From this width on, a bfloat16 product saves more than converting its operands costs."""
-_relu_backward = torch.ops.aten.threshold_backward.grad_input
-_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 
 
 class Layer(NamedTuple):
@@ -112,7 +110,7 @@ class Stack:
                     self._multiply(g.mT, x, out.weight)
             if i:
                 g = g * weight[networks] if g.shape[2] == 1 else product(g, weight[networks])
-                g = _relu_backward(g, x, 0, grad_input=g).float()
+                g = torch.ops.aten.threshold_backward.grad_input(g, x, 0, grad_input=g).float()
                 if norm:
                     g = self._through_norm(g, norm, i - 1, learning)
         return g
@@ -137,6 +135,7 @@ class Stack:
         if learning:
             torch.sum(normal.mul_(g), 1, keepdim=True, out=self._gradients[index].gain)
             torch.sum(g, 1, keepdim=True, out=self._gradients[index].shift)
-        g = _norm_backward(g.mul_(layer.gain), x, x.shape[2:], mean, scale, None, None, (True, False, False))[0]
+        backward = torch.ops.aten.native_layer_norm_backward.default
+        g = backward(g.mul_(layer.gain), x, x.shape[2:], mean, scale, None, None, (True, False, False))[0]
         g.view(-1).index_fill_(0, dropped, 0)
         return g

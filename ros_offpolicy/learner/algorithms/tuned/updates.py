@@ -10,6 +10,7 @@ from torch import Tensor
 from ros_offpolicy.learner.algorithms.tuned.flat import Flat
 from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.algorithms.tuned.stack import Stack
+from ros_offpolicy.learner.interface import Sampler
 
 _SQUASH_EPSILON = 1e-6
 _FAR_SIGHTED = 0.992
@@ -24,15 +25,15 @@ class TunedUpdate:
         self.targets = Stack(model.critic_target.q_networks)
         self.stacks = [actor, self.critics, self.targets]
         self.learned = [actor.flat, self.critics.flat]
-        self.rate, self._may_round = 0.0, False
+        self.rate, self.number, self._may_round = 0.0, 0, False
         self.losses: dict[str, Any] = {}
         """Functions that give the latest losses. Only those of a call's last update are ever computed."""
 
     @torch.inference_mode()
-    def train(self, gradient_steps: int, batch_size: int) -> None:
-        model = self.model
-        self.rate = model.lr_schedule(model._current_progress_remaining)
-        batch = model.replay_buffer.sample(batch_size, batches=gradient_steps)
+    def train(self, replay: Sampler, count: int, done: int, rate: float) -> None:
+        """`count` updates, after the `done` that the run has had."""
+        model, batch_size, self.rate = self.model, self.model.batch_size, rate
+        batch = replay.sample(batch_size, batches=count)
         if self._may_round:
             self._round_at(float(batch.discounts.mean()))  # above gamma, if actions take less than a tick
         before, after = (
@@ -46,8 +47,8 @@ class TunedUpdate:
             batch.rewards,
             (1 - batch.dones) * batch.discounts,
         )
-        for parts in zip(*(column.split(batch_size) for column in columns), strict=True):
-            model._n_updates += 1
+        for number, parts in enumerate(zip(*(column.split(batch_size) for column in columns), strict=True), done + 1):
+            self.number = number
             self.update(*parts)
         model.logger.record("train/learning_rate", self.rate)
         for name, loss in self.losses.items():
@@ -88,12 +89,11 @@ class TunedUpdate:
 
 
 class TunedSAC(TunedUpdate):
-    """SAC. DroQ differs in its critics' layers, in delaying the actor, and in giving it the critics' mean."""
+    _droq = False
 
     def __init__(self, model: Any) -> None:
         actor = model.actor
         super().__init__(model, Stack([actor.latent_pi], actor.optimizer, [actor.mu, actor.log_std]))
-        self._droq = hasattr(model, "policy_delay")
         self._delay = model.policy_delay if self._droq else 1
         self._log_alpha = Flat([model.log_ent_coef], model.ent_coef_optimizer) if model.ent_coef_optimizer else None
         self.learned += [self._log_alpha] if self._log_alpha else []
@@ -101,7 +101,7 @@ class TunedSAC(TunedUpdate):
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         model, size, width = self.model, len(before), pairs.shape[1] - before.shape[1]
         alpha = self._log_alpha.values.exp().item() if self._log_alpha else float(model.ent_coef)
-        actors_turn = model._n_updates % self._delay == 0
+        actors_turn = self.number % self._delay == 0
 
         # One pass through the actor serves both the observations and the next ones.
         inputs = torch.cat([before, after]) if actors_turn else after
@@ -141,6 +141,12 @@ class TunedSAC(TunedUpdate):
         self.losses["actor_loss"] = lambda: -(alpha * surprise + (chosen * q).sum(0)).mean()
 
 
+class TunedDroQ(TunedSAC):
+    """It differs from SAC in its critics' layers, in delaying the actor, and in giving that the critics' mean."""
+
+    _droq = True
+
+
 class TunedTD3(TunedUpdate):
     """TD3, and DDPG, which is TD3 with one critic, no delay and no noise on the targets."""
 
@@ -156,7 +162,7 @@ class TunedTD3(TunedUpdate):
         next_actions = noise.add_(self._actor_target.forward(after)[0].tanh_()).clamp_(-1, 1)
         next_q = self._next_value(after, next_actions)
         self._fit_critics(pairs, torch.addcmul(rewards, discounts, next_q), 1.0)
-        if model._n_updates % model.policy_delay:
+        if self.number % model.policy_delay:
             return
 
         actions = self.actor.forward(before)[0].tanh_()

@@ -1,24 +1,24 @@
 """A run's newest checkpoint as a zip that plain Stable-Baselines3 loads."""
 
 import contextlib
+import shutil
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.log import log
-from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.learner.algorithms.sb3_models import CLASSES, SpacesOnly, build_model
+from ros_offpolicy.core.settings import Demonstrations, Settings
+from ros_offpolicy.learner.algorithms.sb3_models import SpacesOnly, build_model
 from ros_offpolicy.learner.policies.export import load_policy_file
 from ros_offpolicy.learner.replay.normalizer import Moments
 from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
 from ros_offpolicy.learner.storage.journal import Journal
 from ros_offpolicy.learner.training import Training
-
-# SB3 has no class for these critics, but their actors are those of the plain algorithm.
-_PLAIN = {"droq": "sac", "d4pg": "ddpg"}
 
 
 def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
@@ -26,13 +26,20 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
         spaces, transitions, checkpoint = journal.spaces(), journal.get("transitions", 0), load_checkpoint(run_dir)
     if spaces is None or checkpoint is None:
         raise SettingsError(f"{run_dir} has no checkpoint yet; ask for one with: ros-offpolicy control checkpoint")
-    given, algorithm = settings.hyperparameters, _PLAIN.get(settings.algorithm, settings.algorithm)
+    given, algorithm = settings.hyperparameters, kind_of(settings.algorithm).exported_as or settings.algorithm
+    policy = f"policies/{settings.pinned_policy}.onnx" if settings.pinned_policy else "policy.onnx"
+    output.parent.mkdir(parents=True, exist_ok=True)
     trained = given.model_copy(update={"buffer_size": 1, "prioritized_replay": False, "replay_buffer_kwargs": None})
     settings = settings.model_copy(update={"hyperparameters": trained, "device": "cpu", "tuned_update": False})
+    settings.demonstrations = Demonstrations()
     training = Training(settings, spaces, checkpoint)
-    model = training.model
+    if not training.sb3:
+        shutil.copyfile(run_dir / policy, output := output.with_suffix(".onnx"))
+        log.info(f"{settings.algorithm} is not built on SB3, so there is no zip; wrote its policy file to {output}")
+        return
+    model = learned = training.sb3.model
     if settings.pinned_policy:
-        load_policy_file(model, training.normalizer, spaces, run_dir / f"policies/{settings.pinned_policy}.onnx")
+        load_policy_file(training.sb3.actor, training.normalizer, spaces, run_dir / policy)
         log.info(f"the zip acts as the pinned policy {settings.pinned_policy}; its other networks are the newest")
     if algorithm != settings.algorithm:
         network = {
@@ -41,15 +48,17 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
         plain = trained.model_copy(
             update={"policy_kwargs": network, "policy_delay": None, "v_min": None, "v_max": None}
         )
-        model = build_model(settings.model_copy(update={"algorithm": algorithm, "hyperparameters": plain}), spaces)
+        same_actor = settings.model_copy(update={"algorithm": algorithm, "hyperparameters": plain})
+        model = build_model(
+            resolve(kind_of(algorithm).implementation, "algorithm"), same_actor, spaces, training.device
+        )
         for actor in filter(None, (model.actor, getattr(model, "actor_target", None))):
-            actor.load_state_dict(training.model.actor.state_dict())
+            actor.load_state_dict(learned.actor.state_dict())
         log.info(f"SB3 has no {settings.algorithm}: the zip holds the trained actor, with untrained critics")
     model.buffer_size, model.num_timesteps = given.buffer_size, transitions
-    output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("wb") as file:
         model.save(file)
-    log.info(f"wrote {output}; load it with {CLASSES[algorithm].__name__}.load")
+    log.info(f"wrote {output}; load it with {type(model).__name__}.load")
     if given.normalize:
         beside = output.with_name(f"{output.stem}_vecnormalize.pkl")
         _vec_normalize(training).save(str(beside))
@@ -61,7 +70,10 @@ def _vec_normalize(training: Training) -> VecNormalize:
     options = normalizer.options.model_dump() | {"norm_obs": bool(normalizer.keys)}
     keys = normalizer.keys if spaces.keyed else None
     wrapper: Any = VecNormalize(
-        DummyVecEnv([lambda: SpacesOnly(spaces)]), gamma=training.model.gamma, norm_obs_keys=keys, **options
+        DummyVecEnv([lambda: SpacesOnly(spaces)]),
+        gamma=training.settings.hyperparameters.gamma,
+        norm_obs_keys=keys,
+        **options,
     )
     for key, moments in zip(normalizer.keys, normalizer.moments, strict=True):
         _copy(moments, wrapper.obs_rms[key] if spaces.keyed else wrapper.obs_rms)

@@ -1,0 +1,95 @@
+"""What each built-in algorithm is and accepts. The settings, the learner and the manual all read this table."""
+
+from typing import NamedTuple
+
+from ros_offpolicy.core.spaces import Spaces
+
+_OURS = "ros_offpolicy.learner.algorithms"
+_NOISE = ("noise_type", "noise_std")
+_ENTROPY = (*_NOISE, "ent_coef", "target_entropy", "use_sde", "sde_sample_freq", "use_sde_at_warmup")
+_APE_X = ("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta", "exploration_spread")
+_EPSILON = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
+
+
+class Kind(NamedTuple):
+    about: str
+    implementation: str
+    """The class, as `module:Name`."""
+    keys: tuple[str, ...]
+    """Its hyperparameters, beyond those that no algorithm lists, which all accept."""
+    with_priorities: str = ""
+    """The class that serves for `prioritized_replay`."""
+    tuned: str = ""
+    """The class in `tuned/updates.py` that can do its updates."""
+    exported_as: str = ""
+    """Where SB3 has no class for its critics: the algorithm that has the same actor."""
+    ratio: float = 1.0
+    """The default of `updates_per_transition`."""
+    train_freq: int = 1
+    discrete: bool = False
+    dict_observations: bool = True
+
+
+ALGORITHMS = {
+    "sac": Kind("SB3's", "stable_baselines3:SAC", (*_ENTROPY, "tau", "target_update_interval"), tuned="TunedSAC"),
+    "td3": Kind(
+        "SB3's",
+        "stable_baselines3:TD3",
+        (*_NOISE, *_APE_X, "tau", "policy_delay", "target_policy_noise", "target_noise_clip"),
+        f"{_OURS}.prioritized:PrioritizedTD3",
+        tuned="TunedTD3",
+    ),
+    "ddpg": Kind(
+        "SB3's", "stable_baselines3:DDPG", (*_NOISE, *_APE_X, "tau"), f"{_OURS}.prioritized:PrioritizedDDPG", "TunedTD3"
+    ),
+    "dqn": Kind(
+        "SB3's",
+        "stable_baselines3:DQN",
+        (*_EPSILON, *_APE_X, "tau", "target_update_interval", "max_grad_norm"),
+        f"{_OURS}.prioritized:PrioritizedDQN",
+        ratio=0.25,
+        train_freq=4,
+        discrete=True,
+    ),
+    "droq": Kind(
+        "SAC with dropout and LayerNorm in the critics, for slow robots",
+        f"{_OURS}.droq:DroQ",
+        (*_ENTROPY, "tau", "policy_delay"),
+        tuned="TunedDroQ",
+        exported_as="sac",
+        ratio=20.0,
+    ),
+    "tqc": Kind(
+        "sb3-contrib's",
+        "sb3_contrib:TQC",
+        (*_ENTROPY, "tau", "target_update_interval", "top_quantiles_to_drop_per_net"),
+    ),
+    "crossq": Kind("sb3-contrib's", "sb3_contrib:CrossQ", (*_ENTROPY, "policy_delay"), dict_observations=False),
+    "d4pg": Kind(
+        "DDPG with a categorical critic, projected with each sample's own discount",
+        f"{_OURS}.d4pg:D4PG",
+        (*_NOISE, *_APE_X, "tau", "v_min", "v_max"),
+        f"{_OURS}.d4pg:D4PG",
+        exported_as="ddpg",
+    ),
+}
+
+
+def kind_of(algorithm: str) -> Kind:
+    """One of the user's own gets the defaults."""
+    return ALGORITHMS.get(algorithm) or Kind("", algorithm, ())
+
+
+def accepting(key: str) -> list[str]:
+    """The built-in algorithms that a hyperparameter applies to."""
+    return [name for name, kind in ALGORITHMS.items() if key in kind.keys] or list(ALGORITHMS)
+
+
+def misfit_of(algorithm: str, spaces: Spaces) -> str | None:
+    """Why a built-in algorithm cannot learn in these spaces."""
+    kind = ALGORITHMS.get(algorithm)
+    if kind and spaces.discrete != kind.discrete:
+        return f"{algorithm} cannot act in {spaces.action}; use algorithm:={'dqn' if spaces.discrete else 'sac'}"
+    if kind and spaces.keyed and not kind.dict_observations:
+        return f"{algorithm} cannot take a Dict observation; use sac, or flatten it with an env_wrapper"
+    return None

@@ -1,0 +1,65 @@
+"""The algorithm that the settings name."""
+
+import io
+import pickle
+from typing import Any
+
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.utils import get_device
+
+from ros_offpolicy.core.algorithms import kind_of
+from ros_offpolicy.core.errors import SettingsError, blame
+from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
+from ros_offpolicy.learner.algorithms.sb3_models import build_model, load_initial_policy
+from ros_offpolicy.learner.interface import Algorithm
+from ros_offpolicy.learner.replay.normalizer import network_spaces
+
+_MEMBERS = ("actor", "update", "state_dict", "load_state_dict")
+_THE_LEARNERS_OWN = ("gamma", "learning_starts", "batch_size")
+
+
+def choose_device(name: str) -> torch.device:
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise SettingsError(f"device is {name}, but torch finds no CUDA device")
+    try:
+        return torch.zeros(1, device=get_device(name)).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise SettingsError(f"device: cannot use '{name}': {str(error).splitlines()[0]}") from error
+
+
+def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fresh: bool) -> Algorithm:
+    kind, given = kind_of(settings.algorithm), settings.hyperparameters
+    made = resolve((given.prioritized_replay and kind.with_priorities) or kind.implementation, "algorithm")
+    if isinstance(made, type) and issubclass(made, BaseAlgorithm):
+        model = build_model(made, settings, spaces, device)
+        if fresh and settings.initial_policy:
+            load_initial_policy(model, settings.initial_policy)
+        return SB3Adapter(model, settings)
+    if settings.initial_policy:
+        raise SettingsError(f"initial_policy is a zip of Stable-Baselines3, which {settings.algorithm} is not built on")
+    options = {key: value for key, value in given.for_constructor().items() if key not in _THE_LEARNERS_OWN}
+    options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
+    torch.manual_seed(settings.seed)
+    try:
+        algorithm = made(*network_spaces(spaces), device, **options)
+    except Exception as error:
+        raise SettingsError(f"cannot build {settings.algorithm}: {blame(error)}") from error
+    _require_protocol(algorithm, settings.algorithm)
+    return algorithm
+
+
+def _require_protocol(algorithm: Any, name: str) -> None:
+    """Now, and not when the first checkpoint is needed."""
+    if missing := [member for member in _MEMBERS if not hasattr(algorithm, member)]:
+        raise SettingsError(f"the algorithm {name} lacks {', '.join(missing)}; see docs/extending.md")
+    try:
+        torch.save(algorithm.state_dict(), stored := io.BytesIO())
+        algorithm.load_state_dict(torch.load(io.BytesIO(stored.getvalue()), weights_only=True))
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise SettingsError(
+            f"{name} could not be resumed: its state_dict() must hold only tensors and plain values ({error!r:.300})"
+        ) from error

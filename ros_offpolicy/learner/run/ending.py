@@ -1,0 +1,46 @@
+"""Why a run ends, and how far its ending has come."""
+
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.learner.intake.roster import Member
+
+_LEAST_PATIENCE, _LONGEST_ACTIONS = 20.0, 3
+"""A last action may take so many seconds, or so many times the run's longest."""
+
+
+class Ending:
+    def __init__(self, settings: Settings, started: float) -> None:
+        self.reason = ""
+        self.collected = False
+        """No more transitions will come that count."""
+        self.trained = False
+        """Set by the training thread after its last policy."""
+        self.finished = False
+        self._settings, self._started, self._since = settings, started, 0.0
+        self._longest = 0.0
+        self._stuck: set[str] = set()
+
+    def follow(self, now: float, robots: dict[str, Member], transitions: int, reached: float) -> None:
+        """`reached` is the return that counts towards `target_return`."""
+        self._longest = max([self._longest, *(robot.longest_action for robot in robots.values())])
+        if not self.reason and (reason := self._reason(now, transitions, reached)):
+            self.reason, self._since = reason, now
+            log.info(f"reached {reason}; finishing")
+        if not self.reason:
+            return
+        patience = max(_LEAST_PATIENCE, _LONGEST_ACTIONS * self._longest)
+        for name in robots.keys() - self._stuck:
+            if now - max(self._since, robots[name].active_at) > patience:
+                self._stuck.add(name)
+                log.warning(f"{name} has been inside its environment for over {patience:.0f} s; ending without it")
+        awaited = [robot for name, robot in robots.items() if name not in self._stuck]
+        self.collected = all(robot.hello.role == "evaluator" for robot in awaited)
+        self.finished = self.trained and not awaited
+
+    def _reason(self, now: float, transitions: int, reached: float) -> str:
+        settings = self._settings
+        if settings.target_return is not None and reached >= settings.target_return:
+            return "target_return"
+        if settings.time_limit and now - self._started >= settings.time_limit:
+            return "time_limit"
+        return "total_transitions" if transitions >= settings.total_transitions else ""

@@ -1,0 +1,77 @@
+"""The parts that the intake thread serves, and one round of them."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.learner.intake.intake import Inbox, Intake
+from ros_offpolicy.learner.intake.roster import Roster
+from ros_offpolicy.learner.intake.storing import Store
+from ros_offpolicy.learner.observers import Observers
+from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.policies.versions import Versions
+from ros_offpolicy.learner.run.ending import Ending
+from ros_offpolicy.learner.run.episodes import Episodes
+from ros_offpolicy.learner.run.replies import Replies
+from ros_offpolicy.learner.run.steering import Steering
+from ros_offpolicy.learner.storage.folder import RunFolder
+from ros_offpolicy.learner.storage.journal import Journal
+
+
+class Transport(Protocol):
+    def reply(self, robot: str, payload: bytes) -> None: ...
+
+    def publish_policy(self, channel: wire.Channel, payload: bytes) -> None: ...
+
+
+class Run:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        journal: Journal,
+        observers: Observers,
+        transport: Transport,
+        clock: Callable[[], float],
+    ) -> None:
+        self.settings, self.journal, self.id = settings, journal, journal.get("run")
+        self.roster, self.store = Roster(settings, self.id, journal.spaces()), Store(journal)
+        self.intake, self.inbox = Intake(journal, self.roster, self.store, transport.reply), Inbox(journal)
+        self.versions = Versions(settings, folder.path, journal, transport.publish_policy, observers.tell)
+        self.pacing = pacing = Pacing(
+            settings.updates_per_transition, settings.hyperparameters.learning_starts, settings.total_transitions
+        )
+        pacing.transitions = self.store.transitions
+        pacing.terms, pacing.changes = tuple(journal.get("pacing", pacing.terms)), journal.get("pacing_changes", [])
+        self._clock, self._offset = clock, journal.get("seconds", 0.0) - clock()
+        self.ending = Ending(settings, self.now())
+        self.steering = Steering(settings, folder, journal, pacing, self.versions)
+        self._episodes = Episodes(self.versions, settings.has_evaluator(), observers.tell)
+        self._replies = Replies(settings, pacing, self.versions, self.ending)
+        self._transport = transport
+
+    def now(self) -> float:
+        """The run's time: seconds for which a learner has been running it."""
+        return self._clock() + self._offset
+
+    def receive(self, payload: bytes) -> None:
+        self.intake.receive(payload, self.now())
+
+    def poll(self) -> None:
+        now, pacing = self.now(), self.pacing
+        arrivals = self.intake.commit(now)
+        self.inbox.arrivals.extend(arrivals)
+        for arrival in arrivals:
+            self._episodes.follow(arrival, self.roster.members[arrival.robot].hello.role, pacing.transitions, now)
+        pacing.transitions, pacing.robots_can_wait = self.store.transitions, self.roster.all_can_wait
+        robots = self.roster.connected(now)
+        self.versions.poll(now, pacing.transitions, list(robots.values()), self.ending.trained)
+        self.ending.follow(now, robots, pacing.transitions, self._episodes.reached())
+        if arrivals or self.ending.reason:
+            self.inbox.news.set()
+        delivered = {
+            name: self.store.sessions[name, robot.report.session].next_sequence for name, robot in robots.items()
+        }
+        for name, reply in self.intake.acknowledge(also=self._replies.grant_credit(robots, delivered)):
+            self._transport.reply(name, wire.encode(self._replies.complete(reply, name, self.roster.members[name])))

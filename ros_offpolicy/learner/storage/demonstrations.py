@@ -1,0 +1,29 @@
+"""The journals of earlier runs, to start a new one with."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.storage.journal import Arrival, Journal
+
+
+def count_demonstrations(runs: list[str]) -> int:
+    count = 0
+    for run in runs:
+        with _open(run) as journal:
+            count += journal.get("transitions", 0)
+    return count
+
+
+def read_demonstrations(run: str, spaces: Spaces) -> Iterator[Arrival]:
+    with _open(run) as journal:
+        theirs = journal.spaces()
+        if reason := spaces.mismatch(theirs, "this run", run) if theirs else f"{run} holds no transitions":
+            raise SettingsError(f"demonstrations.runs: {reason}")
+        yield from journal.read()
+
+
+def _open(run: str) -> contextlib.closing[Journal]:
+    return contextlib.closing(Journal(Path(run).expanduser() / "journal.db"))
