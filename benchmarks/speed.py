@@ -1,5 +1,6 @@
 """The learner and a robot's decision, beside SB3 and SBX. `python -m benchmarks.speed [NAME...]`"""
 
+import itertools
 import json
 import os
 import statistics
@@ -13,7 +14,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from benchmarks.common import RESULTS, ROOT, SEEDS, choose, save, train
+from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, released, save, train, words
 from benchmarks.peers import score
 from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
@@ -136,6 +137,24 @@ def whole_run():
     return results
 
 
+def beside_release():
+    """The last release, or the git revision in RELEASE, in turns with this tree: updates a second on one core, and the
+    seconds of a whole run of 5,000 transitions."""
+    results = defaultdict(list)
+    with released() as tree:
+        for seed, (name, folder) in itertools.product(SEEDS, {"released": tree, "now": ROOT}.items()):
+            code = f"import os, benchmarks.speed as s; os.sched_setaffinity(0, {{{max(CORES)}}}); print([s.our_updates("
+            code += f"'sac', width, {seed}, count, True) for width, count in ((256, 600), (64, 3000))])"
+            rates = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=folder))
+            with tempfile.TemporaryDirectory() as run_dir:
+                given = {"env": "Pendulum-v1", "robots": 4, "total_transitions": 5000, "seed": seed, "run_dir": run_dir}
+                started = time.perf_counter()
+                subprocess.run([*COMMAND, "train", *words(given)], cwd=folder, capture_output=True, check=True)
+                seconds = time.perf_counter() - started
+            results[name].append({"256x256": rates[0], "64x64": rates[1], "whole_run": seconds})
+    return results
+
+
 class Instant(gymnasium.Env):
     """Costs nothing, and ends the loop after some steps."""
 
@@ -180,6 +199,6 @@ def sampling():
 
 
 if __name__ == "__main__":
-    CASES = {case.__name__: case for case in (updates, decision, sampling, whole_run)}
+    CASES = {case.__name__: case for case in (updates, decision, sampling, whole_run, beside_release)}
     for name in choose(CASES):
         save(f"speed_{name}", CASES[name]())

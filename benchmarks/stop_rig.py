@@ -133,7 +133,9 @@ class Rig:
             "topic_namespace": self.robot.namespace,
             "autostart": True,
         }
-        self._clients = {name: self.robot.node.create_client(Trigger, f"policy/{name}") for name in ("stop", "release")}
+        self._clients = {
+            name: self.robot.node.create_client(Trigger, f"policy/{name}") for name in ("stop", "release", "arm")
+        }
 
     def __enter__(self):
         return self
@@ -153,7 +155,7 @@ class Rig:
             stdout=subprocess.PIPE,  # which nobody reads
             stderr=(self._folder / "node.log").open("a"),
             start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGQUIT, signal.SIG_DFL),
+            preexec_fn=_as_from_a_terminal,
         )
 
     def output(self):
@@ -171,9 +173,9 @@ class Rig:
         self.end_fault()
         if self.process is None or self.process.poll() is not None:
             self.start()
-        asked = self.robot.asked
+        asked, logged = self.robot.asked, len(self.robot.log)
         for _ in range(600):
-            if until(lambda: self.robot.moving() or self.robot.asked > asked, 0.2):
+            if until(lambda: (len(self.robot.log) > logged and self.robot.moving()) or self.robot.asked > asked, 0.2):
                 return
             self._clients["release"].call_async(Trigger.Request())
         raise TimeoutError(self.output()[-3000:])
@@ -185,7 +187,8 @@ class Rig:
         return began
 
     def stop_service(self):
-        until(self._clients["stop"].service_is_ready)
+        while not until(self._clients["arm"].call_async(Trigger.Request()).done, 1):  # so this node has been found
+            pass
         began = time.monotonic()
         while not until(self._clients["stop"].call_async(Trigger.Request()).done, 5):
             pass
@@ -232,6 +235,11 @@ class Rig:
         """An emergency stop, once `fault` has begun."""
         fault()
         return self.emergency_stop()
+
+
+def _as_from_a_terminal():
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+    os.setpriority(os.PRIO_PROCESS, 0, max(0, os.getpriority(os.PRIO_PROCESS, 0)))
 
 
 def _read(path):

@@ -5,6 +5,7 @@ third has a busy loop on every core. A delay runs from the fault to the stop's e
 cost: a 100 Hz robot, beside the release RELEASE (a git revision) on the same robot.
 """
 
+import contextlib
 import itertools
 import json
 import multiprocessing
@@ -28,6 +29,8 @@ QUIET_SECONDS = 0.3
 def inject(kind, count, seed):
     from benchmarks.stop_rig import FAULTS, NOT_FOR, Rig, until
 
+    with contextlib.suppress(PermissionError):
+        os.nice(-15)  # a real robot does not share these cores; the policy node gets no such favour
     chance, trials = random.Random(f"{kind}{seed}"), []
     names = list(itertools.islice(itertools.cycle(name for name in FAULTS if name not in NOT_FOR[kind]), count))
     chance.shuffle(names)

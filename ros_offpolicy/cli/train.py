@@ -17,6 +17,7 @@ from ros_offpolicy.cli.launcher import Launcher
 from ros_offpolicy.cli.plan import DEMO, make_plan, pick_namespace
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require, search_current_folder
+from ros_offpolicy.core.literals import parse_literal
 from ros_offpolicy.core.loading import config_values, parse_yaml, to_yaml, with_overrides
 from ros_offpolicy.core.settings import Settings, merge
 from ros_offpolicy.robot.make_env import make_agents
@@ -35,8 +36,7 @@ def train(config: str | os.PathLike[str] | None = None, **settings: Any) -> dict
     require("ros")
     overrides = {key: _plain(value, key) for key, value in {"config": config, **settings}.items()}
     overrides = {key: value for key, value in overrides.items() if value is not None or key != "config"}
-    base = config_values(overrides, DEMO)
-    plan = make_plan("train", merge({key: base[key] for key in overrides if key in base}, overrides))
+    plan = make_plan("train", merge(_to_merge_over(overrides), overrides))
     # The nodes import what this program can, wherever it was started.
     variables = {"PYTHONPATH": os.pathsep.join(os.path.abspath(entry) for entry in sys.path)}
     if "namespace" not in plan.settings.model_fields_set and _only_simulates(plan.settings, variables):
@@ -53,6 +53,19 @@ def train(config: str | os.PathLike[str] | None = None, **settings: Any) -> dict
             raise
     summary = Path(plan.settings.run_dir or "").expanduser() / "summary.json"
     return json.loads(summary.read_text()) | {"run_dir": str(summary.parent)}
+
+
+def _to_merge_over(overrides: dict[str, Any]) -> dict[str, Any]:
+    """The file's blocks that keywords reach into."""
+    blocks = {key: value for key, value in config_values(overrides, DEMO).items() if key in overrides}
+    if isinstance(given := blocks.get("hyperparameters"), dict):
+        if "total_transitions" in overrides:
+            given.pop("n_timesteps", None)
+        for key, value in given.items():
+            if isinstance(value, str) and value.startswith(("dict(", "{")):
+                with contextlib.suppress(ValueError):  # validation will name it
+                    given[key] = parse_literal(value)
+    return blocks
 
 
 def _plain(value: Any, name: str) -> Any:
@@ -78,19 +91,18 @@ def _plain(value: Any, name: str) -> Any:
 
 def _only_simulates(settings: Settings, variables: dict[str, str]) -> bool:
     """Whether a factory's environment uses ROS shows only by making it, which another process does as `check` would."""
-    if any(options.real_time or options.remote for options in map(settings.options, settings.groups())):
+    robots = [settings.options(name) for name in settings.groups()]
+    if any(robot.real_time or robot.remote or robot.env == "ros_offpolicy/Topics-v0" for robot in robots):
         return False
     command = [sys.executable, "-m", __name__]
     made = subprocess.run(command, input=to_yaml(settings), env=os.environ | variables, capture_output=True, text=True)
-    return _NO_ROS in made.stdout
+    return _NO_ROS in made.stdout  # not if making one failed
 
 
 if __name__ == "__main__":
     search_current_folder()
     given = with_overrides(parse_yaml(sys.stdin.read(), "the settings"), {})
     for robot in {group: name for name, group in given.groups().items()}.values():
-        with contextlib.suppress(SettingsError):  # the run itself will say so
-            given.env_kwargs.pop("simulator", None)
-            make_agents(given, robot, Placement(Safety(), f"/{robot}", dry_run=True)).env.close()
+        make_agents(given, robot, Placement(Safety(), f"/{robot}", dry_run=True)).env.close()
     print(_NO_ROS * ("rclpy" not in sys.modules), flush=True)
     os._exit(0)  # DDS can hang on the way out

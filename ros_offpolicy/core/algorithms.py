@@ -8,7 +8,7 @@ _OURS = "ros_offpolicy.learner.algorithms"
 _NOISE = ("noise_type", "noise_std")
 _ENTROPY = (*_NOISE, "ent_coef", "target_entropy", "use_sde", "sde_sample_freq", "use_sde_at_warmup")
 _APE_X = ("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta", "exploration_spread")
-_EPSILON = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
+EPSILON = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
 
 
 class Kind(NamedTuple):
@@ -21,7 +21,7 @@ class Kind(NamedTuple):
     """The class that serves for `prioritized_replay`."""
     tuned: str = ""
     """The class in `tuned/updates.py` that can do its updates."""
-    exported_as: str = ""
+    in_a_zip: str = ""
     """Where SB3 has no class for its critics: the algorithm that has the same actor."""
     ratio: float = 1.0
     """The default of `updates_per_transition`."""
@@ -45,7 +45,7 @@ ALGORITHMS = {
     "dqn": Kind(
         "SB3's",
         "stable_baselines3:DQN",
-        (*_EPSILON, *_APE_X, "tau", "target_update_interval", "max_grad_norm"),
+        (*EPSILON, *_APE_X, "tau", "target_update_interval", "max_grad_norm"),
         f"{_OURS}.prioritized:PrioritizedDQN",
         ratio=0.25,
         train_freq=4,
@@ -56,7 +56,7 @@ ALGORITHMS = {
         f"{_OURS}.droq:DroQ",
         (*_ENTROPY, "tau", "policy_delay"),
         tuned="TunedDroQ",
-        exported_as="sac",
+        in_a_zip="sac",
         ratio=20.0,
     ),
     "tqc": Kind(
@@ -70,7 +70,7 @@ ALGORITHMS = {
         f"{_OURS}.d4pg:D4PG",
         (*_NOISE, *_APE_X, "tau", "v_min", "v_max"),
         f"{_OURS}.d4pg:D4PG",
-        exported_as="ddpg",
+        in_a_zip="ddpg",
     ),
 }
 

@@ -36,9 +36,9 @@ Count = Annotated[int, BeforeValidator(with_numbers)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_mapping)]
 
 
-def _key(about: str, default: Any = None, *, sb3: bool = True, **bounds: Any) -> Any:
-    """With `sb3`, it goes to the algorithm's constructor as it is. `ALGORITHMS` says which ones accept it."""
-    return Field(default, description=about, json_schema_extra={"sb3": sb3}, **bounds)
+def _key(about: str, default: Any = None, *, passed: bool = True, **bounds: Any) -> Any:
+    """If `passed`, it goes to the algorithm's constructor as it is. `ALGORITHMS` says which ones accept it."""
+    return Field(default, description=about, json_schema_extra={"passed": passed}, **bounds)
 
 
 class Normalize(Model):
@@ -60,14 +60,17 @@ class Hyperparameters(Model):
     """A value of None leaves the algorithm's own default in force."""
 
     policy: Literal["MlpPolicy", "CnnPolicy", "MultiInputPolicy"] | None = _key(
-        "The network. By default it follows the observation space.", sb3=False
+        "The network. By default it follows the observation space.", passed=False
     )
     policy_kwargs: Keywords | None = _key(
-        "Network options. Classes are given as `module:name` or `nn.Tanh`.", sb3=False
+        "Network options. Classes are given as `module:name` or `nn.Tanh`.", passed=False
     )
-    learning_rate: float | str | None = _key("A number, or `lin_3e-4` to fall to 0 over the run.", sb3=False)
+    learning_rate: float | str | None = _key("A number, or `lin_3e-4` to fall to 0 over the run.", passed=False)
     buffer_size: Count = _key(
-        "Transitions in replay, over all robots. Lower it if images do not fit in memory.", 1_000_000, sb3=False, ge=1
+        "Transitions in replay, over all robots. Lower it if images do not fit in memory.",
+        1_000_000,
+        passed=False,
+        ge=1,
     )
     learning_starts: Count = _key(
         "Transitions of random actions before learning, over all robots. Set 0 with an `initial_policy`.", 100, ge=0
@@ -82,41 +85,45 @@ class Hyperparameters(Model):
     n_steps: Count = _key(
         "Transitions in a return, within one robot's episode. 2 to 5 spread late rewards faster.",
         1,
-        sb3=False,
+        passed=False,
         ge=1,
         le=100,
     )
-    train_freq: Any = _key("With `gradient_steps`, gives `updates_per_transition`.", sb3=False)
-    gradient_steps: Count | None = _key("Updates in `train_freq` transitions; -1 is one each.", sb3=False, ge=-1)
-    n_timesteps: Count | None = _key("The zoo's name for `total_transitions`.", sb3=False, ge=1)
-    optimize_memory_usage: bool = _key("Either way, replay holds each observation once.", False, sb3=False)
+    train_freq: Any = _key("With `gradient_steps`, gives `updates_per_transition`.", passed=False)
+    gradient_steps: Count | None = _key("Updates in `train_freq` transitions; -1 is one each.", passed=False, ge=-1)
+    n_timesteps: Count | None = _key("The zoo's name for `total_transitions`.", passed=False, ge=1)
+    optimize_memory_usage: bool = _key("Either way, replay holds each observation once.", False, passed=False)
     normalize: Normalize | None = _key(
-        "`true`, or the options below. For observations or rewards far from a scale of 1.", sb3=False
+        "`true`, or the options below. For observations or rewards far from a scale of 1.", passed=False
     )
-    env_wrapper: list[str | dict[str, Keywords]] | None = _key("Wrappers, each a name or `name: options`.", sb3=False)
+    env_wrapper: list[str | dict[str, Keywords]] | None = _key(
+        "Wrappers, each a name or `name: options`.", passed=False
+    )
     frame_stack: Count | None = _key(
-        "Observations to join, oldest first. For when one does not show speeds.", sb3=False, ge=1
+        "Observations to join, oldest first. For when one does not show speeds.", passed=False, ge=1
     )
-    replay_buffer_class: Literal["HerReplayBuffer"] | None = _key("Turns hindsight relabelling on.", sb3=False)
-    replay_buffer_kwargs: Hindsight | None = _key("The options of relabelling, below.", sb3=False)
+    replay_buffer_class: Literal["HerReplayBuffer"] | None = _key("Turns hindsight relabelling on.", passed=False)
+    replay_buffer_kwargs: Hindsight | None = _key("The options of relabelling, below.", passed=False)
     prioritized_replay: bool = _key(
-        "Sample by TD error. It helps where few transitions are rewarded.", False, sb3=False
+        "Sample by TD error. It helps where few transitions are rewarded.", False, passed=False
     )
     prioritized_replay_alpha: float = _key(
-        "Exponent of priorities: 0 samples evenly, 1 in proportion to the error.", 0.6, sb3=False, ge=0, le=1
+        "Exponent of priorities: 0 samples evenly, 1 in proportion to the error.", 0.6, passed=False, ge=0, le=1
     )
     prioritized_replay_beta: float = _key(
-        "Exponent of importance weights: 1 undoes all the bias of priorities.", 0.4, sb3=False, ge=0, le=1
+        "Exponent of importance weights: 1 undoes all the bias of priorities.", 0.4, passed=False, ge=0, le=1
     )
     exploration_spread: float | None = _key(
         "Robot i of N raises its epsilon or noise to the power 1 + spread * i / (N - 1).",
-        sb3=False,
+        passed=False,
         ge=0,
     )
     noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = _key(
-        "Noise added to actions. TD3, DDPG and D4PG do not explore without it.", sb3=False
+        "Noise added to actions. TD3, DDPG and D4PG do not explore without it.", passed=False
     )
-    noise_std: float | None = _key("The scale of that noise, with actions in [-1, 1]. 0.1 is usual.", sb3=False, ge=0)
+    noise_std: float | None = _key(
+        "The scale of that noise, with actions in [-1, 1]. 0.1 is usual.", passed=False, ge=0
+    )
     ent_coef: float | str | None = _key(
         "The weight of entropy: a number, `auto`, or `auto_0.1` to start from 0.1. Higher explores more."
     )
@@ -147,7 +154,7 @@ class Hyperparameters(Model):
     v_max: float | None = _key("The highest return that the critic can express. Required.")
     algorithm_kwargs: Keywords | None = _key(
         "More arguments for an algorithm of your own. With one, any key that is not listed here is put in this.",
-        sb3=False,
+        passed=False,
     )
 
     @classmethod
@@ -219,7 +226,7 @@ class Hyperparameters(Model):
 
     def for_constructor(self) -> dict[str, Any]:
         given = self.model_dump(exclude_defaults=True)
-        return {key: value for key, value in given.items() if traits(key)["sb3"]} | (self.algorithm_kwargs or {})
+        return {key: value for key, value in given.items() if traits(key)["passed"]} | (self.algorithm_kwargs or {})
 
     def steps_per_rollout(self, kind: Kind) -> int | None:
         """SB3's `train_freq` in transitions, or None where it counts episodes."""

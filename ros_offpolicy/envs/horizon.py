@@ -7,8 +7,6 @@ import gymnasium
 import numpy as np
 
 Controller = Callable[[Any, Any, int], Any]
-_JITTER = 0.05
-"""In ticks. Tick rewards need a whole duration, which a measured one misses by a little."""
 
 
 class VariableHorizon(gymnasium.Wrapper):
@@ -46,7 +44,7 @@ class VariableHorizon(gymnasium.Wrapper):
         starts: list[float] = []
         """The tick at which each reward was earned."""
         steps, duration, disturbed = 0, 0.0, ""
-        terminated = truncated = idle = False
+        terminated = truncated = idle = fractional = False
         info: dict[str, Any] = {}
         while not (terminated or truncated or idle) and steps < self._max_ticks:
             command = self._controller(self._observation, action, steps)
@@ -61,12 +59,19 @@ class VariableHorizon(gymnasium.Wrapper):
             self._observation, reward, terminated, truncated, info = self.env.step(command)
             earned = np.ravel(float(reward) if info.get("tick_rewards") is None else info["tick_rewards"]).tolist()
             rewards, starts = rewards + earned, starts + [duration + i for i in range(len(earned))]
-            steps, duration = steps + 1, duration + (len(earned) if info.get("duration") is None else info["duration"])
+            lasted = len(earned) if info.get("duration") is None else info["duration"]
+            steps, duration, fractional = steps + 1, duration + lasted, fractional or lasted % 1 != 0
             disturbed = disturbed or info.get("interrupted") or "a human override" * bool(info.get("override"))
         # These describe the last tick's low-level action, not the goal.
         info = {key: value for key, value in info.items() if key not in ("executed_action", "override", "tick_rewards")}
         info["duration"] = duration
-        if np.isfinite(duration) and (ticks := round(duration)) >= 1 and abs(duration - ticks) <= _JITTER:
+        # Tick rewards need a whole duration. A ROS environment's steps are whole ticks, measured with some jitter.
+        if (
+            np.isfinite(duration)
+            and duration > 0
+            and (hasattr(self.unwrapped, "offpolicy_interface") or not fractional)
+        ):
+            ticks = max(1, round(duration))
             places = np.minimum(np.rint(starts).astype(int), ticks - 1)
             info.update(duration=ticks, tick_rewards=np.bincount(places, rewards, ticks).tolist())
         if disturbed:

@@ -26,7 +26,7 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
         spaces, transitions, checkpoint = journal.spaces(), journal.get("transitions", 0), load_checkpoint(run_dir)
     if spaces is None or checkpoint is None:
         raise SettingsError(f"{run_dir} has no checkpoint yet; ask for one with: ros-offpolicy control checkpoint")
-    given, algorithm = settings.hyperparameters, kind_of(settings.algorithm).exported_as or settings.algorithm
+    given, algorithm = settings.hyperparameters, kind_of(settings.algorithm).in_a_zip or settings.algorithm
     policy = f"policies/{settings.pinned_policy}.onnx" if settings.pinned_policy else "policy.onnx"
     output.parent.mkdir(parents=True, exist_ok=True)
     trained = given.model_copy(update={"buffer_size": 1, "prioritized_replay": False, "replay_buffer_kwargs": None})

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
 from ros_offpolicy.core.spaces import Spaces
@@ -18,7 +18,7 @@ from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
 from ros_offpolicy.learner.interface import Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
-from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay
+from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 from ros_offpolicy.learner.storage.demonstrations import count_demonstrations, read_demonstrations
 from ros_offpolicy.learner.storage.journal import Arrival
@@ -42,11 +42,8 @@ class Training:
     def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
         given = settings.hyperparameters
         self.settings, self.spaces, self.device = settings, spaces, choose_device(settings.device)
-        capacity = max(given.buffer_size, 2 * count_demonstrations(settings.demonstrations.runs))
-        if capacity > given.buffer_size:
-            log.info(f"replay has room for {capacity} transitions, so that the demonstrations take at most half")
         goals, stack = bool(given.replay_buffer_class), given.frame_stack or 1
-        self.replay = Replay(spaces, capacity, given.gamma, given.prioritized_replay, goals, stack)
+        self.replay = Replay(spaces, _capacity(settings, spaces), given.gamma, given.prioritized_replay, goals, stack)
         self.algorithm = build_algorithm(settings, spaces, self.device, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
         self.normalizer = Normalizer(spaces, given.normalize, given.gamma).to(self.device)
@@ -132,6 +129,20 @@ class Training:
         if robot == DEMONSTRATIONS or (queue != robot and share != 0):
             return DEMONSTRATIONS, self._shown_share
         return group, share
+
+
+def _capacity(settings: Settings, spaces: Spaces) -> int:
+    """Enough for the demonstrations to stay, in at most half of it."""
+    given, wanted = settings.hyperparameters, 2 * count_demonstrations(settings.demonstrations.runs)
+    if wanted <= given.buffer_size:
+        return given.buffer_size
+    try:
+        replay_bytes(spaces, wanted, given.frame_stack or 1)
+    except SettingsError:
+        log.warning("demonstrations.runs do not fit in memory; only their latest will stay, in half of buffer_size")
+        return given.buffer_size
+    log.info(f"replay has room for {wanted} transitions, so that the demonstrations take at most half")
+    return wanted
 
 
 def _tensors(state: Any) -> Iterator[torch.Tensor]:

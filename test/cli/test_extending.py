@@ -8,7 +8,9 @@ import pytest
 
 import ros_offpolicy
 from ros_offpolicy import Policy, SettingsError
+from ros_offpolicy.cli.train import _to_merge_over
 from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.settings import merge
 
 from support import tasks
 from support.manual import FILES
@@ -76,3 +78,10 @@ def test_train_raises_and_keeps_the_default_namespace_for_ros(tmp_path):
     with pytest.raises(SettingsError, match="did you mean 'rate'"):
         ros_offpolicy.train(env="support.ros_tasks:TwoWheels", env_kwargs={"rat": 1}, run_dir="ros")
     assert load_settings({"config": "ros/config.yaml"}).namespace == "offpolicy"
+
+
+def test_keywords_merge_over_a_zoo_block():
+    given = {"config": "zoo.yaml", "total_transitions": 400, "hyperparameters": {"policy_kwargs": {"n_critics": 3}}}
+    merged = load_settings(merge(_to_merge_over(given), given))
+    network = merged.hyperparameters.policy_kwargs
+    assert (merged.total_transitions, network["n_critics"], network["net_arch"]) == (400, 3, [64, 64])

@@ -2,10 +2,8 @@
 
 import json
 import os
-import random
 import shutil
 import signal
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +11,10 @@ import pytest
 
 from ros_offpolicy import Policy, read_transitions
 
-from support.processes import COUNTER, ENDLESS, wait_until
+from support.processes import COUNTER, ENDLESS, finished_steps, stored_steps
 
 pytestmark = pytest.mark.processes
 ROOT = Path(__file__).parents[2]
-
-
-def stored_steps(fleet):
-    """How often each step of each Counter process is in the journal."""
-    return Counter((int(pid), int(step)) for step, pid in read_transitions(fleet.run_dir)["next_observation"])
-
-
-def finished_steps(fleet):
-    return {int(path.stem): path.stat().st_size for path in fleet.folder.glob("*.steps")}
 
 
 def test_ctrl_c_loses_nothing_and_resume_goes_on(fleet):
@@ -44,37 +33,6 @@ def test_ctrl_c_loses_nothing_and_resume_goes_on(fleet):
     assert summary["updates"] == summary["transitions"] - 100 >= first["transitions"] + 400
     assert set(stored_steps(fleet).values()) == {1} and len(stored_steps(fleet)) == sum(finished_steps(fleet).values())
     assert "gamma was 0.99" in fleet.do("train", resume=True, status=2, **{"hyperparameters.gamma": 0.5})
-
-
-def test_sigkills_cost_only_the_tail_of_a_killed_robot(fleet):
-    shared = {"env": COUNTER, "env_kwargs": {"log": str(fleet.folder), "seconds": 0.02}, "total_transitions": ENDLESS}
-    starts = {
-        "learner": lambda **more: fleet.start("learner", checkpoint_interval=0.2, **shared, **more),
-        "real": lambda: fleet.start("robot", robot="real", real_time=True, **shared),
-        "sim": lambda: fleet.start("robot", robot="sim", **shared),
-    }
-    jobs, killed = {name: start() for name, start in starts.items()}, set()
-    fleet.wait_for_more(20, "real")
-    for victims in random.Random(0).sample([["learner"], ["sim"], ["learner", "real"]], 3):
-        for name in victims:
-            killed |= set(jobs[name].processes())
-            jobs[name].signal_all(signal.SIGKILL)
-            jobs[name].popen.wait()
-        for name in victims:
-            jobs[name] = starts[name](resume=True) if name == "learner" else starts[name]()
-        for name in ("real", "sim"):
-            pid = jobs[name].node("environment_node")
-            wait_until(lambda pid=pid: finished_steps(fleet).get(pid, 0) > 20)
-            fleet.wait_for_more(20, name)
-    for name in ("real", "sim", "learner"):
-        jobs[name].signal_all(signal.SIGTERM)
-        jobs[name].finish()
-    stored = stored_steps(fleet)
-    assert set(stored.values()) == {1}
-    for pid, finished in finished_steps(fleet).items():
-        steps = sorted(step for own, step in stored if own == pid)
-        assert steps == list(range(1, len(steps) + 1))
-        assert finished - len(steps) < (50 if pid in killed else 1)
 
 
 def test_a_simulator_is_restarted_a_real_robot_is_not_and_an_empty_fleet_says_so(fleet):

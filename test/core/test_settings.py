@@ -174,8 +174,8 @@ def test_a_broken_file_is_explained(tmp_path, text, message):
 def test_the_table_of_hyperparameters_agrees_with_the_constructors(algorithm):
     taken = {}
     for kind in reversed(resolve(ALGORITHMS[algorithm].implementation, "algorithm").__mro__):
-        if kind.__name__ in ("DroQ", "D4PG", "SAC", "TD3", "DDPG", "DQN", "TQC", "CrossQ"):
+        if kind.__name__ not in ("object", "ABC", "BaseAlgorithm", "OffPolicyAlgorithm"):
             taken |= inspect.signature(kind.__init__).parameters
     for key, field in Hyperparameters.model_fields.items():
-        if traits(key)["sb3"] and algorithm in accepting(key):
+        if traits(key)["passed"] and algorithm in accepting(key):
             assert field.default in (None, taken[key].default), key

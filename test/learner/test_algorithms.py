@@ -44,8 +44,9 @@ def hurries(policy):
 def test_each_algorithm_learns_over_steps_of_unequal_duration_and_its_policy_file_shows_it(algorithm, given):
     training, policy = learned(algorithm, given)
     assert hurries(policy) == [False, True, True]
-    expected = training.sb3.model.predict(np.float32(np.eye(5)[1]), deterministic=True)[0]
-    assert policy(np.eye(5)[1]) == pytest.approx(expected, abs=1e-5)
+    if training.sb3:
+        expected = training.sb3.model.predict(np.float32(np.eye(5)[1]), deterministic=True)[0]
+        assert policy(np.eye(5)[1]) == pytest.approx(expected, abs=1e-5)
 
 
 BROKEN = {
@@ -79,10 +80,11 @@ def test_a_subclass_of_sb3_fits_as_it_is_and_keeps_its_own_update():
         (name, {"exploration_fraction": 0.5}, "does not apply to sac"),
         ("stable_baselines3:PPO", {}, "on-policy"),
         ("stable_baselines3:DQN", {}, "cannot act in"),
+        ("sb3_contrib:QRDQN", {"policy_kwargs": {}}, "has no `actor`"),
         ("builtins:slice", {}, "cannot build"),
     ):
         with pytest.raises(SettingsError, match=message):
-            training_for(small(algorithm, given))
+            training_for(small(algorithm, given, env_kwargs={"discrete": "QR" in algorithm}))
 
 
 def test_the_projection_uses_each_samples_own_discount():

@@ -107,3 +107,11 @@ def test_an_error_in_the_users_code_shows_where():
 
 def test_any_class_takes_max_episode_steps():
     assert ladder(3, max_episode_steps=2).rows["flags"].tolist() == [0, t.TRUNCATED, 0]
+
+
+def test_variable_horizon_keeps_tick_rewards_over_the_jitter_of_a_ros_environment():
+    inner = Ladder(3, {"duration": 1.1})
+    inner.offpolicy_interface = {"rate": 10}
+    env = VariableHorizon(inner, lambda *_: [0.1], gymnasium.spaces.Discrete(1))
+    env.reset()
+    assert env.step(0)[4] == {"duration": 3, "tick_rewards": [1, 1, 1]}

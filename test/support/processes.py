@@ -8,9 +8,11 @@ import subprocess
 import sys
 import time
 import uuid
+from collections import Counter
 from pathlib import Path
 
 from benchmarks import common
+from ros_offpolicy import read_transitions
 
 COUNTER, ENDLESS = "support.tasks:Counter", 10**9
 SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32}
@@ -113,3 +115,12 @@ class Fleet:
     def wait_for_more(self, count, robot="%"):
         goal = self.stored(robot) + count
         wait_until(lambda: self.stored(robot) >= goal, what=lambda: "\n".join(job.output for job in self.jobs))
+
+
+def stored_steps(fleet):
+    """How often each step of each Counter process is in the journal."""
+    return Counter((int(pid), int(step)) for step, pid in read_transitions(fleet.run_dir)["next_observation"])
+
+
+def finished_steps(fleet):
+    return {int(path.stem): path.stat().st_size for path in fleet.folder.glob("*.steps")}

@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_device
 
-from ros_offpolicy.core.algorithms import kind_of
+from ros_offpolicy.core.algorithms import EPSILON, kind_of
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.settings import Settings
@@ -19,7 +19,7 @@ from ros_offpolicy.learner.interface import Algorithm
 from ros_offpolicy.learner.replay.normalizer import network_spaces
 
 _MEMBERS = ("actor", "update", "state_dict", "load_state_dict")
-_THE_LEARNERS_OWN = ("gamma", "learning_starts", "batch_size")
+_THE_LEARNERS_OWN = ("gamma", "learning_starts", "batch_size", *EPSILON)
 
 
 def choose_device(name: str) -> torch.device:

@@ -1,5 +1,6 @@
 """Any Stable-Baselines3 algorithm as an `Algorithm`. No other module touches SB3's private members."""
 
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.utils import polyak_update
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.learner.algorithms.tuned import tune
 from ros_offpolicy.learner.interface import Progress, Sampler
@@ -42,6 +44,10 @@ class SB3Adapter:
     def __init__(self, model: Any, settings: Settings) -> None:
         self.model, self._given = model, settings.hyperparameters
         self._dqn = isinstance(model, DQN)
+        if not (self._dqn or hasattr(model, "actor")):
+            raise SettingsError(
+                f"{settings.algorithm} has no `actor` and is no DQN; give it the protocol of docs/extending.md"
+            )
         self.actor = _Actor(model.q_net if self._dqn else model.actor)
         self._settings = settings
         self.tuned, self._obstacle = tune(settings, model)
@@ -73,14 +79,19 @@ class SB3Adapter:
     def state_dict(self) -> dict[str, Any]:
         if self.tuned:
             self.tuned.share_optimizer_steps()
-        log_alpha = getattr(self.model, "log_ent_coef", None)
-        return self.model.get_parameters() | ({} if log_alpha is None else {"log_ent_coef": log_alpha.detach()})
+        return self.model.get_parameters() | {name: tensor.detach() for name, tensor in self._variables().items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.model.set_parameters({key: value for key, value in state.items() if key != "log_ent_coef"})
-        if "log_ent_coef" in state:
-            self.model.log_ent_coef.data.copy_(state["log_ent_coef"])
+        variables = self._variables()
+        self.model.set_parameters({key: value for key, value in state.items() if key not in variables})
+        for name in variables.keys() & state.keys():
+            variables[name].data.copy_(state[name])
         self.tuned, self._obstacle = tune(self._settings, self.model)  # the optimisers' tensors are new ones
+
+    def _variables(self) -> dict[str, torch.Tensor]:
+        """The learned tensors outside any network. A fixed entropy coefficient comes from the settings."""
+        names = [name for name in self.model._get_torch_save_params()[1] if name != "ent_coef_tensor"]
+        return {name: tensor for name in names if isinstance(tensor := attrgetter(name)(self.model), torch.Tensor)}
 
     def _follow_dqn_target(self, transitions: float) -> None:
         """SB3 counts the interval in transitions, and collects `train_freq` of them between bursts of updates."""

@@ -34,8 +34,12 @@ class Member:
     active_at: float = 0.0
     """When it last delivered, or said what it waits for. Since then it has been inside its environment."""
 
+    def note_activity(self, now: float) -> None:
+        self.longest_action, self.active_at = max(self.longest_action, now - self.active_at), now
+
     def note(self, transitions: Transitions, now: float) -> None:
-        steps, self.active_at = transitions.select(~transitions.flagged(DISCARD)), now
+        steps = transitions.select(~transitions.flagged(DISCARD))
+        self.note_activity(now)
         if len(rows := steps.rows):
             self.durations.append((float(rows["duration"].sum()), float(rows["seconds"].sum(dtype=float)), len(rows)))
             self.returns.extend(rows["episode_return"][steps.flagged(ENDED)].tolist())
@@ -78,7 +82,7 @@ class Roster:
         if member and member.report.session == report.session:
             member.heard_at = now
             if report.backlog or (report.waiting_for and report.phase == "running"):
-                member.active_at = now
+                member.note_activity(now)
             if report.clock >= member.report.clock:
                 member.report = report
             return member

@@ -68,7 +68,9 @@ class Replay:
         self.gamma, self.shares = gamma, Shares(prioritized)
         self.observation_bytes = t.record_type(spaces)["observation"].itemsize
         self.frames = make_frames(spaces, capacity, stack, 0.9 * memory / needed)
-        self.frame, self.next_frame, self._successor, self.ticks = (np.zeros(capacity, np.int32) for _ in range(4))
+        self.frame, self.next_frame, self._successor, self.tick_counts = (
+            np.zeros(capacity, np.int32) for _ in range(4)
+        )
         self.durations = np.zeros(capacity * goals, np.float32)
         self.stretches: Any = np.empty(capacity, object) if goals else None
         """For relabelling: each slot's unbroken stretch of steps as a list of slots, and its place in that list."""
@@ -112,7 +114,7 @@ class Replay:
                 kept[slot := self._slot_pool.take()] = i
                 self._link(slot, previous if follows else None, before, after, i)
                 self._episode[slot], self._step[slot] = episode, step % 2**31
-                self.ticks[slot] = len(transitions.ticks.get(i, ()))
+                self.tick_counts[slot] = len(transitions.ticks.get(i, ()))
                 queue = self.shares.queue(robot + OVERRIDES) if flags & t.OVERRIDE else own
                 if self.stretches is None:
                     self.shares.append(queue, slot)
@@ -165,13 +167,13 @@ class Replay:
             self.shares.append(queue, slot)
 
     def _evict(self) -> None:
-        """What people have shown stays. Overrides do so for as long as all of that fills at most half of replay."""
+        """Demonstrations stay while they fill at most half of replay, and overrides with them if there is room."""
         shares = self.shares
         if len(self._spared[0]) != len(shares.names):
             given = np.array([name.removesuffix(OVERRIDES) == DEMONSTRATIONS for name in shares.names])
             self._spared = given, given | [name.endswith(OVERRIDES) for name in shares.names]
         given, shown = self._spared
-        spared = shown if 2 * (shares.sizes @ shown) <= self._capacity else given
+        spared = next(own for own in (shown, given, given & False) if 2 * (shares.sizes @ own) <= self._capacity)
         if self._unfinished and not shares.sizes[~spared].any():
             self.finish_episodes()  # together they fill replay
         self._free(shares.pop_from_largest(spared))

@@ -31,14 +31,14 @@ class Relabeller:
         samples.observations["desired_goal"][rows] = samples.next_observations["desired_goal"][rows] = goals
         rewards = self._rewards(samples.next_observations["achieved_goal"][rows], goals)
         # Where the robot was between the ends of an action is not known, so until its last tick it counts as unmoved.
-        earlier = np.maximum(replay.ticks[slots[rows]] - 1, 0)
+        earlier = np.maximum(replay.tick_counts[slots[rows]] - 1, 0)
         if earlier.any():
             gamma = replay.gamma
             waiting = earlier if gamma == 1 else (1 - gamma**earlier) / (1 - gamma)
             rewards = (
                 waiting * self._rewards(samples.observations["achieved_goal"][rows], goals) + gamma**earlier * rewards
             )
-        lumps, durations = replay.ticks[slots[rows]] == 0, replay.durations[slots[rows]]
+        lumps, durations = replay.tick_counts[slots[rows]] == 0, replay.durations[slots[rows]]
         self._uneven = self._uneven or bool((durations[lumps] != 1).any())
         if self._uneven and lumps.any():
             unscaled = self._rewards(samples.next_observations["achieved_goal"][rows[lumps]], original[lumps])

@@ -5,7 +5,7 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.learner.intake.roster import Member
 
 _LEAST_PATIENCE, _LONGEST_ACTIONS = 20.0, 3
-"""A last action may take so many seconds, or so many times the run's longest."""
+"""A last action may take so many seconds, or so many times the run's longest action or reset."""
 
 
 class Ending:
@@ -29,10 +29,10 @@ class Ending:
         if not self.reason:
             return
         patience = max(_LEAST_PATIENCE, _LONGEST_ACTIONS * self._longest)
-        for name in robots.keys() - self._stuck:
-            if now - max(self._since, robots[name].active_at) > patience:
-                self._stuck.add(name)
-                log.warning(f"{name} has been inside its environment for over {patience:.0f} s; ending without it")
+        stuck = {name for name, robot in robots.items() if now - max(self._since, robot.active_at) > patience}
+        for name in sorted(stuck - self._stuck):
+            log.warning(f"{name} has been inside its environment for over {patience:.0f} s; ending without it")
+        self._stuck = stuck
         awaited = [robot for name, robot in robots.items() if name not in self._stuck]
         self.collected = all(robot.hello.role == "evaluator" for robot in awaited)
         self.finished = self.trained and not awaited

@@ -118,8 +118,9 @@ class Commander:
             return names <= self._claimed and self._ready
 
     def matched(self) -> bool:
-        """Whether the guard and this process have found the same subscribers."""
-        return self.pulse.shared.listeners == sum(t.spare.get_subscription_count() for t in self._topics.values())
+        """Whether the guard has found the same subscribers as this process, and heard what its stops need."""
+        shared, ours = self.pulse.shared, sum(topic.spare.get_subscription_count() for topic in self._topics.values())
+        return shared.listeners == ours and (shared.informed or not self._topics)
 
     # Acting.
 

@@ -171,7 +171,7 @@ class Connection:
         if self._matched_guard is not self.commander.pulse.shared:
             self.wait(lambda: self.dry_run or all(map(self.subscriber_types, self.commanded)), _MATCH_SECONDS)
             if not self.wait(self.commander.matched, 2 * _MATCH_SECONDS):
-                log.warning(f"the guard has not found the same subscribers of {', '.join(self.commanded)} as its robot")
+                log.warning(f"the guard has not yet discovered all that it needs for {', '.join(self.commanded)}")
             self._matched_guard = self.commander.pulse.shared
 
     def subscriber_types(self, topic: str) -> set[str]:

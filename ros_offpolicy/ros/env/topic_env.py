@@ -224,7 +224,9 @@ class TopicEnv(RosEnv):
             self._sensors[reader.spec.topic].joints.update(reader.spec.joints or ())
         if spec.action.topic:
             states = [sensor.topic for sensor in self._sensors.values() if sensor.joints]
-            hold = Hold(states, self._writer.joint_paths(), 2 / spec.rate) if self._stop == "hold" else None
+            paths = self._writer.joint_paths()
+            observed = paths.keys() <= {joint for sensor in self._sensors.values() for joint in sensor.joints}
+            hold = Hold(states, paths if observed else {}, 2 / spec.rate) if self._stop == "hold" else None
             stop = self._stop_message if hold else cache(self._stop_message)
             self._publish = self._ros.publisher(spec.action.topic, self._kind, stop, hold)
         elif spec.action.server:

@@ -33,6 +33,7 @@ class Shared(ctypes.Structure):
         ("handled", ctypes.c_int64),  # the messages that the guard has carried out
         ("epoch", ctypes.c_int64),  # the times that it stopped the robot by itself
         ("listeners", ctypes.c_int64),  # the subscriptions that its publishers have matched
+        ("informed", ctypes.c_bool),  # it has heard the clock and the joints that its stops need
     )
 
     @classmethod

@@ -48,6 +48,9 @@ class Clock:
         self._node, self._latest = node, None
         self._messages = Polled(node, topic, "rosgraph_msgs/Clock", 1) if topic else ()
 
+    def heard(self) -> bool:
+        return self._latest is not None or not self._messages or self.stamp() is self._latest
+
     def stamp(self) -> Any:
         for message in self._messages:
             self._latest = message.clock
@@ -85,6 +88,9 @@ class Outlet:
                 info.qos_profile.reliability for info in self._node.get_subscriptions_info_by_topic(self._topic)
             ]
             self._sent_stop = stop, time.monotonic(), _REPEATS * (ReliabilityPolicy.BEST_EFFORT in qualities)
+
+    def informed(self) -> bool:
+        return self._clock.heard() and (not self._hold or self._hold.paths.keys() <= self._joints.keys())
 
     def repeating(self) -> bool:
         return self._sent_stop[2] > 0

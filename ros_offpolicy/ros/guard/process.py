@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import select
 import socket
 import threading
@@ -26,6 +27,7 @@ from ros_offpolicy.ros.guard.outlets import Clock, Hold, Outlet
 from ros_offpolicy.ros.spinner import Spinner
 
 _MOVING_SECONDS, _RESTING_SECONDS = 0.02, 0.05
+_NICENESS = -15
 _CLAIM_SECONDS = 2.0
 """A guard that stays to cancel a goal keeps its claims for so long."""
 
@@ -178,6 +180,7 @@ class Guard:
             self._unconfirmed.remove(name)
             self._tell("claimed", name)
         self._shared.listeners = sum(outlet.publisher.get_subscription_count() for outlet in self._outlets.values())
+        self._shared.informed = all(outlet.informed() for outlet in self._outlets.values())
         self._shared.turns += 1
 
     def _busy(self) -> bool:
@@ -266,5 +269,8 @@ def main(given: dict[str, Any]) -> int:
     channel.setblocking(False)
     guard = Guard(Setup(*given["setup"]), given["parent"], channel, Shared.of(given["shared"]))
     signals.on_stop(guard.leave)
+    for thread in os.listdir("/proc/self/task"):
+        with contextlib.suppress(OSError):  # unless `ulimit -e` allows it
+            os.setpriority(os.PRIO_PROCESS, int(thread), _NICENESS)
     guard.run()
     return 0
