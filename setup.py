@@ -33,8 +33,9 @@ setup(
         "rich>=13",
     ],
     extras_require={
+        "images": ["opencv-python-headless>=4.10"],
         "learner": [
-            "matplotlib",
+            "matplotlib>=3.9",  # an older one, such as Ubuntu 22.04's, cannot be imported beside NumPy 2
             "onnx",
             "onnxscript",
             "sb3-contrib>=2.9",

@@ -4,7 +4,7 @@ import json
 
 from ros_offpolicy.core import hyperparameters, settings
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
-from ros_offpolicy.ros.env import commands, observations, teleop, topic_env
+from ros_offpolicy.ros.env import commands, observations, resetting, teleop, topic_env
 
 INTRODUCTION = """# Settings
 
@@ -28,7 +28,7 @@ SECTIONS = [
     ("An entry of `observations`", observations.ObservationSpec, ()),
     ("`action`", commands.ActionSpec, ()),
     ("`reward`, `terminated` and `success`", topic_env.SignalSpec, ()),
-    ("`reset`", topic_env.ResetSpec, ()),
+    ("`reset`", resetting.ResetSpec, ()),
     ("`teleop`", teleop.TeleopSpec, ()),
 ]
 NOTES = {

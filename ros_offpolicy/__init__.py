@@ -1,11 +1,21 @@
 """Asynchronous off-policy reinforcement learning for robots on ROS 2."""
 
-import importlib
+import importlib.util
 import os
+import sys
 from typing import TYPE_CHECKING, Any
 
 # ONNX Runtime's Linux builds send telemetry unless this is set before they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+# colcon installs this package, but not what it needs. `ros2 launch` and `ros2 run` take the `python3` of the PATH.
+if ("".join(sys.argv[:1]) == "-m" and __name__ in sys.orig_argv) or f"/lib/{__name__}/" in "".join(sys.argv[:1]):
+    for _name in ("gymnasium", "msgpack", "numpy", "onnxruntime", "pydantic", "rich", "yaml"):
+        if importlib.util.find_spec(_name) is None:
+            sys.exit(
+                f"error: {sys.executable} has no {_name}. In this terminal, activate the virtual environment that "
+                "pip installed ros_offpolicy into (`. ~/offpolicy/bin/activate` in the README), and try again"
+            )
 
 import gymnasium
 

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import importlib.util
 import json
 import os
 from collections.abc import Callable
@@ -12,7 +11,8 @@ from typing import Any
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.findings import Finding
+from ros_offpolicy.core.imports import installed, require
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
@@ -25,12 +25,15 @@ from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 
+_WORDS = {True: "ok  ", None: "warn", False: "FAIL"}
+
 
 class Checks:
     """With `policy` set, the checks are those of a deployment; otherwise those of training."""
 
     def __init__(self, settings: Settings) -> None:
-        self.failed = 0
+        self.faults: list[Finding] = []
+        """Failures and warnings."""
         self._settings = settings
         self._spaces: Spaces | None = None
 
@@ -52,13 +55,13 @@ class Checks:
 
     def _check(self, name: str, check: Callable[[], str]) -> None:
         try:
-            self._print(True, name, check())
+            self._print(Finding(True, name, check()))
         except Failure as error:
-            self._print(False, name, str(error))
+            self._print(Finding(False, name, str(error)))
 
-    def _print(self, fine: bool | None, name: str, text: str) -> None:
-        self.failed += fine is not None and not fine
-        print(f"{'warn' if fine is None else 'ok  ' if fine else 'FAIL'}  {name}: {text}", flush=True)
+    def _print(self, finding: Finding) -> None:
+        self.faults += [] if finding.fine else [finding]
+        print(f"{_WORDS[finding.fine]}  {finding.name}: {finding.text}", flush=True)
 
     def _discovery(self) -> str:
         require("ros")
@@ -84,16 +87,23 @@ class Checks:
         place = Placement(
             Safety(), "/" if deploying else f"/{settings.namespace}/{robot}", deploying=deploying, dry_run=True
         )
+        if installed("ros"):
+            from ros_offpolicy.ros.sharing import share_ros
+
+            share_ros()
         agents = make_agents(settings, robot, place)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(place.safety.detach)
             cleanup.callback(agents.env.close)
+            if deploying and settings.policy != FOLLOW:
+                with contextlib.suppress(Failure):  # the policy's own check says why
+                    Policy.load(settings.policy or "").attach(agents.spaces)
             connection: Any
             for connection in place.safety.attached:
                 from ros_offpolicy.ros.env.preflight import preflight
 
                 for finding in preflight(connection):
-                    self._print(*finding)
+                    self._print(finding)
         reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
             raise Failure(reason)
@@ -114,7 +124,7 @@ class Checks:
         return f"{needed / 1e9:.2f} GB when full, of {memory / 1e9:.0f} GB"
 
     def _learner(self, spaces: Spaces) -> str:
-        if importlib.util.find_spec("stable_baselines3") is None:
+        if not installed("learner"):
             return "not checked: this installation can only act"
         from ros_offpolicy.learner.policies.export import Exporter
         from ros_offpolicy.learner.training import Training
@@ -129,5 +139,8 @@ class Checks:
 def main(arguments: argparse.Namespace) -> None:
     checks = Checks(load_settings(arguments.overrides))
     checks.run(arguments.overrides)
-    if checks.failed:
-        raise SettingsError(f"{checks.failed} of the checks failed")
+    print("\nWhat to change:" if checks.faults else "\nNothing to change.", flush=True)
+    for fault in sorted(checks.faults, key=lambda fault: fault.fine is None):
+        print(f"- {fault.name}: {fault.remedy or fault.text}", flush=True)
+    if failed := sum(fault.fine is False for fault in checks.faults):
+        raise SettingsError(f"{failed} of the checks failed")

@@ -13,6 +13,7 @@ from ros_offpolicy.cli.plan import (
     refuse_deployment_options,
 )
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.imports import installed
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.policy import Policy
@@ -44,6 +45,10 @@ def main(arguments: argparse.Namespace) -> None:
     safety, name = Safety(), f"/{settings.namespace}/{robot}"
     # Whatever the environment prints must not get into the JSON.
     with dropping_output(), contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as cleanup:
+        if installed("ros"):
+            from ros_offpolicy.ros.sharing import share_ros
+
+            share_ros()
         agents = make_agents(settings, robot, Placement(safety, name, name, has_node=False))
         cleanup.callback(safety.detach)
         with contextlib.closing(agents.env):

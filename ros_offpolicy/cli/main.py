@@ -72,6 +72,7 @@ def parser() -> argparse.ArgumentParser:
 def main() -> int:
     top = parser()
     arguments, words = top.parse_known_args()
+    del sys.argv[1:]  # an environment may parse them as its own
     if unknown := [word for word in words if word.startswith("--")]:
         top.error(f"unknown option {unknown[0]}; settings are given as key:=value")
     log.addHandler(_ToStderr())

@@ -40,7 +40,7 @@ class Start:
         from ros_offpolicy.ros.distributions import start_ros
         from ros_offpolicy.ros.parameters import read_overrides
 
-        words = sys.argv[1:]
+        words, sys.argv[1:] = sys.argv[1:], []  # an environment may parse them as its own
         ros_words = words[words.index("--ros-args") :] if "--ros-args" in words else []
         own_words = words[: len(words) - len(ros_words)]
         try:

@@ -67,6 +67,8 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     refuse_deployment_options(settings)
     if job == "robot":
         return Plan(settings, [Process("environment_node", robot_name(settings))])
+    for note in settings.notes():
+        log.warning(f"note: {note}")
     forget_picked_namespace(settings, overrides)
     folder = RunFolder(settings)
     if folder.live_changes and {"config", "env"} & set(overrides):
@@ -105,7 +107,7 @@ def _refuse_shared_topics(settings: Settings, robots: list[str]) -> None:
     seen: dict[str, str] = {}
     for name in robots:
         options = settings.options(name)
-        kwargs = dict(options.env_kwargs)
+        kwargs = settings.env_kwargs_of(name)
         inner = kwargs.pop("topic_namespace", None)
         place = inner if options.topic_namespace is None else options.topic_namespace
         key = repr((options.env, str(place).strip("/"), kwargs.get("action", kwargs)))

@@ -16,7 +16,6 @@ _NEEDS = {
     "use_sde_at_warmup": "use_sde",
 }
 _ELSEWHERE = {
-    "n_envs": "set `robots`",
     "seed": "set `seed` at the top level",
     "device": "set `device` at the top level",
     "env_kwargs": "set `env_kwargs` at the top level",
@@ -49,7 +48,11 @@ class Normalize(Model):
 
 
 class Hindsight(Model):
-    reward_function: str = Field(description="`module:function`, called as `(achieved_goal, desired_goal, info)`.")
+    reward_function: str | None = Field(
+        None,
+        description="`module:function`, called as `(achieved_goal, desired_goal, info)`. "
+        "By default, the `compute_reward` of a registered simulator.",
+    )
     n_sampled_goal: Count = Field(4, ge=1, description="Relabelled samples for each real one.")
     goal_selection_strategy: Literal["future", "final", "episode"] = Field(
         "future", description="Where in the episode new goals come from: later steps, its last, or any."
@@ -92,6 +95,7 @@ class Hyperparameters(Model):
     train_freq: Any = _key("With `gradient_steps`, gives `updates_per_transition`.", passed=False)
     gradient_steps: Count | None = _key("Updates in `train_freq` transitions; -1 is one each.", passed=False, ge=-1)
     n_timesteps: Count | None = _key("The zoo's name for `total_transitions`.", passed=False, ge=1)
+    n_envs: Count | None = _key("The zoo's name for `robots`, which wins if both are set.", passed=False, ge=1, le=1000)
     optimize_memory_usage: bool = _key("Either way, replay holds each observation once.", False, passed=False)
     normalize: Normalize | None = _key(
         "`true`, or the options below. For observations or rewards far from a scale of 1.", passed=False
@@ -204,10 +208,10 @@ class Hyperparameters(Model):
                 raise ValueError(f"{key} does nothing without {needed}: true")
         if isinstance(self.ent_coef, int | float) and self.target_entropy not in (None, "auto"):
             raise ValueError("target_entropy does nothing with a fixed ent_coef")
-        if (self.replay_buffer_class is None) != (self.replay_buffer_kwargs is None):
-            raise ValueError(
-                "HER needs both replay_buffer_class: HerReplayBuffer and replay_buffer_kwargs.reward_function"
-            )
+        if self.replay_buffer_class:
+            self.replay_buffer_kwargs = self.replay_buffer_kwargs or Hindsight()
+        elif self.replay_buffer_kwargs:
+            raise ValueError("replay_buffer_kwargs does nothing without replay_buffer_class: HerReplayBuffer")
         if self.replay_buffer_class and (self.n_steps > 1 or self.prioritized_replay):
             raise ValueError("HerReplayBuffer works neither with n_steps above 1 nor with prioritized_replay")
         return self

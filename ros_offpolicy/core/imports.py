@@ -11,7 +11,7 @@ from typing import Any
 
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 
-_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco"}
+_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco", "images": "cv2"}
 
 
 def resolve(name: str, setting: str) -> Any:
@@ -44,9 +44,13 @@ def search_current_folder() -> None:
     sys.path.insert(0, os.getcwd())
 
 
+def installed(extra: str) -> bool:
+    return importlib.util.find_spec(_EXTRAS[extra]) is not None
+
+
 def require(extra: str) -> None:
     """Say how to install an optional part, where an ImportError would say only what is missing."""
-    if importlib.util.find_spec(_EXTRAS[extra]) is None:
+    if not installed(extra):
         other = "source a ROS 2 installation, or " if extra == "ros" else ""
         raise Failure(
             f'{_EXTRAS[extra]} is not installed: {other}run pip install ".[{extra}]" in the ros_offpolicy folder'

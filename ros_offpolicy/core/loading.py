@@ -11,6 +11,7 @@ import yaml
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.literals import parse_literal
 from ros_offpolicy.core.model import validate
+from ros_offpolicy.core.placeholders import PLACEHOLDER
 from ros_offpolicy.core.settings import Settings
 
 # On the command line these are taken as typed: `run_dir:=007` and `run_dir:="try #2"` name folders.
@@ -18,7 +19,15 @@ _TEXT = ("config", "env", "run_dir", "policy", "robot", "namespace", "outbox_dir
 
 
 class _Loader(yaml.SafeLoader):
-    """PyYAML's safe loader, except that a repeated key is an error and `3e-4` is a number."""
+    """PyYAML's safe loader, except that a repeated key is an error, `3e-4` is a number and `{index}` is text."""
+
+    def __init__(self, text: bytes | str) -> None:
+        super().__init__(text)
+        self._braces = {at for found in PLACEHOLDER.finditer(self.buffer) for at in (found.start(), found.end() - 1)}
+
+    def peek(self, index: int = 0) -> str:
+        """The scanner finds a value's extent through this, and then takes its text as it stands."""
+        return "_" if self.index + index in self._braces else super().peek(index)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()

@@ -58,6 +58,11 @@ class Policy:
         if reason := self.spaces.mismatch(robot, "the policy", "the robot"):
             raise SettingsError(f"the policy does not fit this robot: {reason}")
 
+    def attach(self, robot: Spaces) -> None:
+        """From now on, the robot's lidars are read at the angles that this policy was trained on."""
+        self.require_fit(robot)
+        robot.angles.update(self.spaces.angles)
+
     def _try_once(self) -> None:
         blank = {key: np.full((1, *s.shape), getattr(s, "start", 0), s.dtype) for key, s in self.spaces.inputs.items()}
         action = self.run(["action"], blank)[0]

@@ -1,17 +1,18 @@
 """The settings of a run: one model for the file, the command line and ROS parameters."""
 
 import hashlib
-import math
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
 
-from ros_offpolicy.core.algorithms import ALGORITHMS, kind_of
+from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, gather_unknown
 from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.model import Model
+from ros_offpolicy.core.placeholders import PLACEHOLDER, filled
+from ros_offpolicy.core.zoo import settle_collection
 
 MAX_ROBOTS = 1000
 DEMONSTRATIONS = "demonstrations"
@@ -50,7 +51,9 @@ class RobotOptions(Model):
         None, description="A Gymnasium id, or `module:name`: a callable there, or an id it registers."
     )
     env_kwargs: dict[str, Any] = Field(
-        default_factory=dict, description="Its arguments. A robot's merge over the shared."
+        default_factory=dict,
+        description="Its arguments. A robot's merge over the shared. "
+        "`{robot}`, `{index}` and `{index+2000}` are filled in.",
     )
     real_time: bool | None = Field(None, description="Never pause this robot. By default, true for ROS environments.")
     role: Role = Field("collector", description="An evaluator scores policies; a demonstrator records teleoperation.")
@@ -165,6 +168,7 @@ class Settings(RobotOptions):
     )
     dry_run: bool = Field(False, description="For `deploy`: compute actions but command nothing.")
     log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes' ROS loggers.")
+    _notes: list[str] = PrivateAttr(default_factory=list)
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:
@@ -202,6 +206,8 @@ class Settings(RobotOptions):
     @field_validator("robots", mode="before")
     @classmethod
     def _groups(cls, robots: Any) -> Any:
+        if robots in ("{robot}", "{index}"):  # a mapping of one name, which only looks like a placeholder
+            robots = {robots[1:-1]: None}
         if isinstance(robots, dict) and robots:
             return {name: group or {} for name, group in robots.items()}
         count = with_numbers(robots)
@@ -213,8 +219,7 @@ class Settings(RobotOptions):
     def _settle(self) -> "Settings":
         if self.algorithm in ALGORITHMS:
             self.hyperparameters.check_for(self.algorithm)
-        self._settle_length()
-        self._settle_ratio()
+        self._notes += settle_collection(self)
         if self.updates_per_transition > _MOST_RATIO:
             raise ValueError(
                 f"updates_per_transition is {self.updates_per_transition:g}, so the robots would hardly ever move; "
@@ -228,6 +233,8 @@ class Settings(RobotOptions):
         shares = sum(group.replay_share or 0 for group in self.robots.values())
         if shares + (self.demonstrations.replay_share if self.demonstrations.runs else 0) > 1 + 1e-9:
             raise ValueError("the values of replay_share add up to more than 1")
+        if reason := self.needs_goal_reward():
+            raise ValueError(reason)
         return self
 
     def _settle_members(self) -> None:
@@ -239,31 +246,23 @@ class Settings(RobotOptions):
                 shared = group.model_dump(exclude_unset=True, exclude={"count", "replay_share"})
                 self.robots[name] = Group(**merge(shared, own.model_dump(exclude_unset=True)))
 
-    def _settle_length(self) -> None:
-        steps, self.hyperparameters.n_timesteps = self.hyperparameters.n_timesteps, None
-        if steps and "total_transitions" in self.model_fields_set and steps != self.total_transitions:
-            raise ValueError(
-                f"total_transitions is {self.total_transitions} but hyperparameters.n_timesteps is {steps}"
-            )
-        self.total_transitions = steps or self.total_transitions
+    def notes(self) -> list[str]:
+        """On the keys that were turned into others."""
+        return self._notes
 
-    def _settle_ratio(self) -> None:
-        given, kind = self.hyperparameters, kind_of(self.algorithm)
-        steps, given.gradient_steps = given.gradient_steps, None
-        explicit = "updates_per_transition" in self.model_fields_set
-        if steps is None and (explicit or given.train_freq is None):
-            self.updates_per_transition = self.updates_per_transition if explicit else kind.ratio
-            return
-        rollout = given.steps_per_rollout(kind)
-        if rollout is None and steps not in (-1, None):
-            raise ValueError("a train_freq in episodes gives no ratio; set updates_per_transition, not gradient_steps")
-        ratio = 1.0 if steps == -1 or rollout is None else (1 if steps is None else steps) / rollout
-        if explicit and not math.isclose(ratio, self.updates_per_transition):
-            raise ValueError(
-                f"updates_per_transition is {self.updates_per_transition:g} "
-                f"but gradient_steps / train_freq is {ratio:g}; give one of them"
-            )
-        self.updates_per_transition = ratio
+    def needs_goal_reward(self, may_be_real: bool = False) -> str | None:
+        """Why HER may not make an environment of its own, if it would have to."""
+        hindsight = self.hyperparameters.replay_buffer_kwargs
+        if not hindsight or hindsight.reward_function:
+            return None
+        robots = [self.options(name) for name in self.groups()]
+        if may_be_real or any(robot.real_time or robot.env == "ros_offpolicy/Topics-v0" for robot in robots):
+            cause = "the learner never opens an environment that is real-time or uses ROS"
+        elif PLACEHOLDER.search(str(robots[0].env_kwargs)):
+            cause = "an environment in the learner would take the first robot's {index} or {robot}"
+        else:
+            return None
+        return f"HER needs replay_buffer_kwargs.reward_function here, because {cause}"
 
     def groups(self) -> dict[str, str]:
         """Each robot's name, and the name of its group."""
@@ -288,6 +287,11 @@ class Settings(RobotOptions):
         return Group.model_construct(
             **{**shared, **own, "env_kwargs": merge(self.env_kwargs, own.get("env_kwargs", {}))}
         )
+
+    def env_kwargs_of(self, robot: str | None) -> dict[str, Any]:
+        """With the placeholders filled in. Where no robot is named, they are the first one's."""
+        robots = list(self.groups())
+        return filled(self.options(robot).env_kwargs, robot or robots[0], robots)
 
     def has_evaluator(self) -> bool:
         return any(self.options(name).role == "evaluator" for name in self.groups())

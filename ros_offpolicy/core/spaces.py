@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +10,20 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.nested import flat_space, part
 
 _MAX_VALUES = 16_000_000
+_LARGEST_ACTION = 1e37
+"""Scaling an action between wider bounds overflows float32."""
+ANGLE_TOLERANCE = 0.05
+"""Radians. Some lidars begin each scan at another angle."""
 Arrays = dict[str, np.ndarray]
 """Observations by input name: the keys of a Dict space, else just `observation`."""
+
+
+class Misfit(SettingsError, ValueError):
+    """An observation is not what its space says."""
 
 
 def _bound(values: np.ndarray) -> Any:
@@ -30,13 +40,15 @@ def _describe(space: Space, nested: bool = False) -> dict[str, Any]:
         return {"type": "Box", "shape": list(space.shape), "dtype": dtype, "low": low, "high": high}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "n": space.nvec.ravel().tolist(), "start": space.start.ravel().tolist()}
     if isinstance(space, spaces.MultiBinary):
         return _describe(spaces.Box(0, 1, space.shape))
     if isinstance(space, spaces.Dict) and not nested:
         return {"type": "Dict", "spaces": [[str(key), _describe(inner, True)] for key, inner in space.spaces.items()]}
     raise SettingsError(
-        f"the space {space} is not supported: use Box, Discrete, MultiBinary or one Dict of them, "
-        "or wrap the environment in gymnasium.wrappers.FlattenObservation"
+        f"the space {space} is not supported: use Box, Discrete, MultiDiscrete or MultiBinary, in Dicts and Tuples. "
+        "The env_wrapper gymnasium.wrappers.FilterObservation leaves a part out"
     )
 
 
@@ -46,6 +58,8 @@ def _build(description: Any, nested: bool = False) -> Space:
         return spaces.Dict([(str(key), _build(inner, True)) for key, inner in description["spaces"]])
     if kind == "Discrete" and description["n"] <= _MAX_VALUES:
         return spaces.Discrete(description["n"], start=description["start"])
+    if kind == "MultiDiscrete" and 0 < sum(description["n"]) <= _MAX_VALUES:
+        return spaces.MultiDiscrete(description["n"], start=description["start"])
     if kind != "Box":
         raise ValueError(f"unsupported space {str(description)[:80]}")
     shape = tuple(int(size) for size in description["shape"])
@@ -63,6 +77,8 @@ class Spaces:
     observation: Any
     action: Any
     interface: dict[str, Any]
+    angles: dict[str, list[float]] = field(default_factory=dict, compare=False)
+    """Where each lidar's first bin begins and its last ends. Only a scan shows that, so these are added later."""
 
     @classmethod
     def of(cls, observation: Space, action: Space, interface: dict[str, Any] | None = None) -> "Spaces":
@@ -71,9 +87,14 @@ class Spaces:
             raise SettingsError(
                 f"the action space must be Discrete, or a Box of floats with finite low < high, not {action}"
             )
-        description = {"observation": _describe(observation), "action": _describe(action), "interface": interface or {}}
+        if isinstance(action, spaces.Box) and float(np.abs([action.low, action.high]).max()) > _LARGEST_ACTION:
+            raise SettingsError(
+                f"the bounds of the action space {action} stand for none, but a policy explores the whole range; "
+                "give low and high the limits of the real actuators"
+            )
+        sides = {"observation": _describe(flat_space(observation)), "action": _describe(action)}
         try:
-            return cls.parse(description)
+            return cls.parse(sides | {"interface": interface or {}})
         except ValueError as error:
             raise SettingsError(str(error)) from error
 
@@ -82,7 +103,10 @@ class Spaces:
         """The inverse of `describe`. Raises ValueError for anything else."""
         try:
             interface = dict(json.loads(json.dumps(description["interface"])))
-            return cls(_build(description["observation"]), _build(description["action"], True), interface)
+            angles = {str(name): [float(a), float(b)] for name, (a, b) in dict(description.get("angles", {})).items()}
+            if (action := _build(description["action"], True)).__class__ is spaces.MultiDiscrete:
+                raise ValueError("actions cannot be MultiDiscrete")
+            return cls(_build(description["observation"]), action, interface, angles)
         except (KeyError, TypeError, ValueError, AssertionError, OverflowError) as error:
             raise ValueError(f"unusable spaces: {error}") from error
 
@@ -91,7 +115,7 @@ class Spaces:
             "observation": _describe(self.observation),
             "action": _describe(self.action),
             "interface": self.interface,
-        }
+        } | ({"angles": dict(self.angles)} if self.angles else {})
 
     @cached_property
     def keyed(self) -> bool:
@@ -110,11 +134,18 @@ class Spaces:
         """An observation (or `batch` of them) as new arrays, batch first: environments may reuse their own."""
         arrays = {}
         for key, space in self.inputs.items():
-            value = np.array(observation[key] if self.keyed else observation, space.dtype, order="C")
+            try:
+                given = np.asarray(part(observation, key) if self.keyed else observation)
+                if given.dtype != space.dtype != np.float32:
+                    self._require_whole(given, key)
+                value = np.array(given, space.dtype, order="C")
+            except (LookupError, TypeError, ValueError) as error:
+                cause = "it is missing" if isinstance(error, LookupError) else error
+                raise Misfit(f"the observation's '{key}' is no {space}: {cause}") from error
             shape = value.shape if batch is None else value.shape[1:]
-            if shape != space.shape:
-                raise ValueError(f"'{key}' has the shape {shape}, but its space says {space.shape}")
-            arrays[key] = value[None] if batch is None else value
+            if shape != space.shape and not _reshapes(shape, space):
+                raise Misfit(f"'{key}' has the shape {shape}, but its space says {space.shape}")
+            arrays[key] = value.reshape(batch or 1, *space.shape)
         return arrays
 
     def to_unit(self, actions: np.ndarray) -> np.ndarray:
@@ -135,9 +166,35 @@ class Spaces:
                 return f"the {key} space is {getattr(self, key)} for {mine} but {getattr(other, key)} for {theirs}"
         return None
 
+    def _require_whole(self, values: np.ndarray, key: str) -> None:
+        """The cast would wrap them round, or cut them down to 0."""
+        least, most, of_bytes = values.min(), values.max(), self.inputs[key].dtype == np.uint8
+        cut = values.dtype.kind == "f" and not (values == np.trunc(values)).all()
+        if (of_bytes and not 0 <= least <= most < 256) or (cut and not (of_bytes and most > 1)):
+            raise ValueError(
+                f"it holds {values.dtype} values from {least:g} to {most:g}; "
+                "return whole numbers within the space, or give the space a dtype of float32"
+            )
+        if cut and key not in self._cut:
+            self._cut.add(key)
+            log.warning(f"the observation's '{key}' holds floats, but its space is uint8; their fractions are lost")
+
+    @cached_property
+    def _cut(self) -> set[str]:
+        return set()
+
     def _shapes(self, other: "Spaces") -> str:
         pairs = [(self.observation.shape, other.observation.shape), (self.action.shape, other.action.shape)]
         return "".join(f" (shapes {a} and {b})" for a, b in pairs if a != b)
+
+
+def _reshapes(shape: tuple[int, ...], space: Any) -> bool:
+    """A single number is kept as an array of one, and a MultiDiscrete as one row."""
+    return space.shape == (math.prod(shape),) and (not shape or isinstance(space, spaces.MultiDiscrete))
+
+
+def same_angles(ours: list[float], theirs: list[float]) -> bool:
+    return all(abs(a - b) <= ANGLE_TOLERANCE for a, b in zip(ours, theirs, strict=True))
 
 
 def is_image(space: Any) -> bool:

@@ -120,5 +120,6 @@ def _usable(values: np.ndarray, space: Any) -> np.ndarray:
     if values.dtype == np.uint8:
         return np.ones(len(values), bool)
     if values.dtype == np.int64:
-        return (values >= space.start) & (values < space.start + space.n)
+        inside = (values >= space.start) & (values < space.start + (space.nvec if space.shape else space.n))
+        return inside.reshape(len(values), -1).all(axis=1)
     return _finite(values)

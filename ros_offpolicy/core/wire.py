@@ -19,6 +19,7 @@ SILENCE = 3.0
 Number = Annotated[int, Field(ge=0, lt=2**48)]
 Id = Annotated[str, Field(max_length=64)]
 Warnings = Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=8)]
+Angles = Annotated[dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]], Field(max_length=256)]
 Channel = Literal["newest", "candidate", "passed"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
 
@@ -62,6 +63,7 @@ class Report(Message):
     backlog: Number = 0
     dropped: dict[Id, Number] = Field(default_factory=dict)
     warnings: Warnings = Field(default_factory=list)
+    angles: Angles = Field(default_factory=dict)
     hello: Hello | None = None
     batch: Batch | None = None
 
@@ -85,6 +87,8 @@ class Reply(Message):
     starts: Number = 0
     finished: bool = False
     exploration: Exploration = Exploration()
+    angles: Angles | None = None
+    """None from the first release, which keeps none."""
 
 
 class PolicyMessage(Message):

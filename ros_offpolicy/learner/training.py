@@ -19,6 +19,8 @@ from ros_offpolicy.learner.interface import Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
+from ros_offpolicy.learner.replay.goal_reward import goal_reward
+from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 from ros_offpolicy.learner.storage.demonstrations import count_demonstrations, read_demonstrations
 from ros_offpolicy.learner.storage.journal import Arrival
@@ -53,8 +55,10 @@ class Training:
         if checkpoint:
             self._restore(checkpoint)
         size = self.sb3.model.batch_size if self.sb3 else given.batch_size or 256
-        self.batches = Batches(self.replay, self.normalizer, given, size, self.device, settings.seed + self.updates)
-        torch.manual_seed(settings.seed + self.updates)
+        hindsight, seed = given.replay_buffer_kwargs, settings.seed + self.updates
+        relabeller = Relabeller(hindsight, goal_reward(settings, spaces), self.replay) if hindsight else None
+        self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
+        torch.manual_seed(seed)
         self.apply_shares()
 
     def describe(self) -> str:

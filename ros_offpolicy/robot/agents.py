@@ -1,15 +1,19 @@
 """One environment or a vector of them, as agents that each have their own stream of episodes."""
 
+import dataclasses
+import random
+import sys
 from typing import Any, NamedTuple, Protocol
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Arrays, Spaces
 
-_INFO_KEYS = ("duration", "tick_rewards", "executed_action", "override", "interrupted", "is_success")
+_SUCCESS_KEYS = ("success", "succeed")
+"""Other names of `is_success`."""
+_INFO_KEYS = ("duration", "tick_rewards", "executed_action", "override", "interrupted", "is_success", *_SUCCESS_KEYS)
 
 
 class Step(NamedTuple):
@@ -38,6 +42,23 @@ class Agents(Protocol):
         """Act, and return the transitions that this finished."""
 
 
+def seed_globals(seed: int | None) -> None:
+    """For environments that draw from these, and not from their own `np_random`."""
+    if seed is not None:
+        random.seed(seed)
+        np.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
+
+
+def _judged(info: dict[str, Any]) -> dict[str, Any]:
+    for key in _SUCCESS_KEYS if info and info.get("is_success") is None else ():
+        value = info.get(key)
+        if isinstance(value, int | float | np.number | np.bool_) or getattr(value, "shape", None) in ((), (1,)):
+            return {**info, "is_success": bool(value)}
+    return info
+
+
 def _pack(observations: Arrays, agent: int) -> bytes:
     return b"".join([values[agent].tobytes() for values in observations.values()])
 
@@ -47,27 +68,26 @@ class OneAgent:
         self.env, self.count = env, 1
         interface = getattr(env.unwrapped, "offpolicy_interface", None)
         self.spaces = Spaces.of(env.observation_space, env.action_space, interface)
+        if hasattr(env.unwrapped, "offpolicy_angles"):
+            self.spaces = dataclasses.replace(self.spaces, angles=env.unwrapped.offpolicy_angles)
         self.seed: int | None = None
         self.between_episodes = True
         self._now: Arrays = {}
 
     def observe(self) -> Arrays:
         if self.between_episodes:
+            seed_globals(self.seed)
             self._now = self.spaces.copy_observation(self.env.reset(seed=self.seed)[0])
             self.seed, self.between_episodes = None, False
         return self._now
 
     def step(self, actions: np.ndarray) -> list[Step]:
         before = _pack(self._now, 0)
-        result = self.env.step(actions[0].copy())
-        if len(result) != 5:
-            raise SettingsError("step() must return Gymnasium's (observation, reward, terminated, truncated, info)")
-        observation, reward, terminated, truncated, info = result
+        observation, reward, terminated, truncated, info = self.env.step(actions[0].copy())
         self._now = self.spaces.copy_observation(observation)
         self.between_episodes = bool(terminated or truncated)
-        return [
-            Step(0, before, actions[0], _pack(self._now, 0), _number(reward), bool(terminated), bool(truncated), info)
-        ]
+        ends = bool(terminated), bool(truncated)
+        return [Step(0, before, actions[0], _pack(self._now, 0), _number(reward), *ends, _judged(info))]
 
 
 class ManyAgents:
@@ -83,6 +103,7 @@ class ManyAgents:
 
     def observe(self) -> Arrays:
         if self.between_episodes:
+            seed_globals(self.seed)
             self._now = self.spaces.copy_observation(self.env.reset(seed=self.seed)[0], self.count)
             self.seed, self.between_episodes = None, False
             self._ended[:] = False
@@ -108,7 +129,7 @@ class ManyAgents:
                 key: info[key][i] for key in _INFO_KEYS if key in info and (f"_{key}" not in info or info[f"_{key}"][i])
             }
             ends = bool(terminated[i]), bool(truncated[i])
-            steps.append(Step(i, _pack(before, i), actions[i], after, float(rewards[i]), *ends, own))
+            steps.append(Step(i, _pack(before, i), actions[i], after, float(rewards[i]), *ends, _judged(own)))
         return steps
 
 

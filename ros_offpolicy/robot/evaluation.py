@@ -12,7 +12,7 @@ from ros_offpolicy.robot.safety import unusable
 
 
 def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
-    policy.require_fit(agents.spaces)
+    policy.attach(agents.spaces)
     # Each agent has a quota: taking the first episodes to end would favour the short ones.
     left = [math.ceil((episodes - agent) / agents.count) for agent in range(agents.count)]
     running = [[0.0, 0.0, 0.0] for _ in left]

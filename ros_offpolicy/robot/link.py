@@ -45,6 +45,7 @@ class Link:
         self.phase: Literal["running", "stopping", "left"] = "running"
         self.waiting_for = ""
         self.warnings: list[str] = []
+        self.angles: dict[str, list[float]] = {}
         self.wake = threading.Event()
         """Set when `poll` has something urgent to do."""
         self.acting = threading.Event()
@@ -69,6 +70,11 @@ class Link:
         if self._handed >= self._wake_at:
             self._wake_at, self._short_of_credit = math.inf, True
             self.wake.set()
+
+    def propose(self, angles: dict[str, list[float]]) -> None:
+        """Tell the learner at once. The first robot to hear a lidar decides its angles for the run."""
+        self.angles, self._sent_at = angles, -math.inf
+        self.wake.set()
 
     def has_credit(self) -> bool:
         if self.reply is None or self.outbox is None:
@@ -121,6 +127,7 @@ class Link:
             warnings=[warning[:1000] for warning in self.warnings[:8]],
             policy=self.policy.version if self.policy else 0,
             backlog=self.backlog(),
+            angles=self.angles,
             dropped=self.outbox.dropped if self.outbox else {},
             # A learner that has restarted stays silent until it has been told who this is.
             hello=self.hello if self.silence() > 3 * wire.HEARTBEAT else None,
@@ -137,7 +144,7 @@ class Link:
             )
             return
         if reply.refusal:
-            self.refusal = reply.refusal
+            self.refusal = reply.refusal + "; upgrade the learner" * ("unsupported space" in reply.refusal)
             return
         if self.outbox is None:
             self.run = reply.run

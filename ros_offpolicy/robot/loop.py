@@ -5,6 +5,7 @@ from collections import Counter
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import same_angles
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.exploration import Explorer
 from ros_offpolicy.robot.link import Link
@@ -45,9 +46,13 @@ class ActingLoop:
                 policy = link.policy
                 agents.seed = self._settings.robot_seed(link.name, played[policy.version])
                 played[policy.version] += 1
+            agents.spaces.angles.update(link.reply.angles or {})
             try:
                 observations = agents.observe()
             except Interrupted:
+                continue
+            if agents.spaces.angles != link.angles and not self._has_the_runs_angles():
+                self._abandon_episodes()
                 continue
             how = link.reply.exploration
             if self._role == "collector":
@@ -76,6 +81,18 @@ class ActingLoop:
     def discard(self, last: bool) -> None:
         for record in self._recorder.discards(last):
             self._link.hand_over(record)
+
+    def _has_the_runs_angles(self) -> bool:
+        """Another robot may have heard its lidar a moment earlier."""
+        link, safety, own = self._link, self._safety, dict(self._agents.spaces.angles)
+
+        def settled() -> dict[str, list[float]]:
+            return own if not link.reply or link.reply.angles is None else link.reply.angles
+
+        link.propose(own)
+        with safety.lock:
+            safety.lock.wait_for(lambda: safety.closing or own.keys() <= settled().keys(), wire.SILENCE)
+        return all(same_angles(angles, settled().get(name, angles)) for name, angles in own.items())
 
     def _refuse(self, fault: str) -> None:
         self._throttle.warn("action", f"the episode was ended by {fault}; is the observation finite?")

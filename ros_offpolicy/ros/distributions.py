@@ -12,9 +12,11 @@ import rclpy
 from rclpy.signals import SignalHandlerOptions
 
 from ros_offpolicy.core.files import ros_home, write_atomically
+from ros_offpolicy.core.log import log
 
 _RCLPY = int(importlib.metadata.version("rclpy").split(".")[0])
 _HUMBLE, _FAST_DDS_3 = _RCLPY < 4, _RCLPY >= 8
+_EVENTS = importlib.import_module("rclpy.qos_event" if _HUMBLE else "rclpy.event_handler")
 _RANGE, _HUMBLES_RANGE = "ROS_AUTOMATIC_DISCOVERY_RANGE", "ROS_LOCALHOST_ONLY"
 _PEERS = ("ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
@@ -122,8 +124,33 @@ def _fast_dds_profile(crowd: bool, probing: bool) -> str:
 
 def no_qos_events(side: str = "Subscription") -> Any:
     """In place of rclpy's default handlers, which warn of a mismatch and each slow the executor down."""
-    events = importlib.import_module("rclpy.qos_event" if _HUMBLE else "rclpy.event_handler")
-    return getattr(events, f"{side}EventCallbacks")(use_default_callbacks=False)
+    return getattr(_EVENTS, f"{side}EventCallbacks")(use_default_callbacks=False)
+
+
+def count_lost(node: Any, kind: Any, topic: str, callback: Any, qos: Any, lost: Callable[[int], None]) -> None:
+    """Subscribe, and tell `lost` of messages that never arrived, if the middleware can."""
+    events = no_qos_events()
+    events.message_lost = lambda status: lost(status.total_count_change)
+    try:
+        node.create_subscription(kind, topic, callback, qos, event_callbacks=events)
+    except _EVENTS.UnsupportedEventTypeError:
+        node.create_subscription(kind, topic, callback, qos, event_callbacks=no_qos_events())
+
+
+def refuse_invalid_transitions(node: Any) -> None:
+    """Asked for a lifecycle transition that is not valid now, rclpy raises out of its executor."""
+    service = next(service for service in node.services if service.srv_name.endswith("/change_state"))
+    change = service.callback
+
+    def answer(request: Any, response: Any) -> Any:
+        try:
+            return change(request, response)
+        except RuntimeError as error:
+            log.warning(f"refused a lifecycle transition: {str(error).splitlines()[0]}")
+            response.success = False
+            return response
+
+    service.callback = answer
 
 
 def with_sender(callback: Callable[[Any, bytes | None], object]) -> Callable[..., object]:

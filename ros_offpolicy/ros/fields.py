@@ -31,7 +31,7 @@ def _is_message(value: Any) -> bool:
     return hasattr(value, "get_fields_and_field_types")
 
 
-def _parts(path: str) -> list[str]:
+def parts(path: str) -> list[str]:
     return re.findall(r"[^.\[\]]+", path)
 
 
@@ -54,14 +54,14 @@ def _inside(value: Any, part: str, path: str, grow: str | None = None) -> Any:
 
 def read(message: Any, path: str) -> Any:
     """Raises IndexError if the path leads past the end of a list."""
-    for part in _parts(path):
+    for part in parts(path):
         message = _inside(message, part, path)
     return message
 
 
 def write(message: Any, path: str, value: Any) -> None:
     element = None
-    for part in _parts(path):
+    for part in parts(path):
         holder, message = message, _inside(message, part, path, element)
         declared = holder.get_fields_and_field_types().get(part, "") if _is_message(holder) else ""
         element = match[1] if (match := re.match(r"sequence<([\w/]+)", declared)) else None
@@ -69,7 +69,9 @@ def write(message: Any, path: str, value: Any) -> None:
         value = float(value) > 0.5 if isinstance(message, bool) else round(float(value))
     elif isinstance(message, float | np.floating):
         value = float(value)
-    elif not isinstance(message, str | bool) and not isinstance(value, list):
+    elif isinstance(message, str):
+        value = str(value)
+    elif not isinstance(message, bool) and not isinstance(value, list):
         raise SettingsError(f"the field '{path}' is no single number")
     if not _is_message(holder):
         holder[int(part)] = value

@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from rclpy.callback_groups import MutuallyExclusiveCallbackGroup
-from rclpy.executors import SingleThreadedExecutor
+from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.task import Future
+
+from ros_offpolicy.core.errors import Failure
 
 
 class Spinner:
@@ -56,5 +58,6 @@ class Spinner:
             try:
                 self.executor.spin_once(timeout_sec=1.0)
             except Exception as error:
-                self.error = self.error or error
+                ended = isinstance(error, ExternalShutdownException)
+                self.error = self.error or (Failure("rclpy.shutdown() was called while it ran") if ended else error)
                 self._on_error()

@@ -10,7 +10,8 @@ from sensor_msgs.msg import Image, Imu, JointState, LaserScan
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.ros import fields
 from ros_offpolicy.ros.env.commands import ActionSpec, Writer
-from ros_offpolicy.ros.env.observations import ObservationSpec, Reader, pool_ranges
+from ros_offpolicy.ros.env.lidar import pool_ranges
+from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
 
 
 def reader(kind, **options):

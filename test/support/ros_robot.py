@@ -38,10 +38,14 @@ PLAN = {
 }
 
 
+def _speed(message):
+    return getattr(message, "twist", message).linear.x
+
+
 class RosRobot:
     """It publishes `odom`, best effort, with the speed that it was last commanded, and a `reward` of 1."""
 
-    def __init__(self, namespace=None):
+    def __init__(self, namespace=None, command=Twist):
         start_ros()
         self.namespace = namespace or f"/r{uuid.uuid4().hex[:8]}"
         self.node = rclpy.create_node("robot", namespace=self.namespace)
@@ -49,7 +53,7 @@ class RosRobot:
         self._sources, self._cleanup = {}, contextlib.ExitStack()
         self.publish("odom", Odometry, self._odom)
         self.publish("reward", Float64, lambda: Float64(data=1.0))
-        self.commands = self.listen("cmd_vel", Twist, lambda message: setattr(self, "speed", message.linear.x))
+        self.commands = self.listen("cmd_vel", command, lambda message: setattr(self, "speed", _speed(message)))
         self.node.create_service(Trigger, "reset", self._reset)
         self.node.create_timer(0.005, self._tick)
         self._spinner = Spinner(self.node, lambda: None)
@@ -103,7 +107,7 @@ class RosRobot:
         return heard
 
     def speeds(self):
-        return [round(message.linear.x, 4) for message in list(self.commands)]
+        return [round(_speed(message), 4) for message in list(self.commands)]
 
     def call(self, service, kind=Trigger, request=None, seconds=500):
         client = self.node.create_client(kind, service)

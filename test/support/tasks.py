@@ -119,6 +119,10 @@ def outcome_reward(step):
     return float(step.outcome == "succeeded")
 
 
+def first_value(step):
+    return step.observation[0]
+
+
 def broken_reward(step):
     raise ZeroDivisionError("in the reward")
 

@@ -20,9 +20,11 @@ from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces, is_image
+from ros_offpolicy.learner.algorithms.extractors import SMALLEST_SIDE, AnyDictExtractor, suits_sb3, too_small
 from ros_offpolicy.learner.replay.normalizer import from_zero
 
 _ALIASES = {"nn": "torch.nn", "th": "torch"}
+_EXTRACTOR = "features_extractor_class"
 
 
 class SpacesOnly(gymnasium.Env):
@@ -81,16 +83,22 @@ def _check_subclass(kind: Any, settings: Settings, spaces: Spaces) -> None:
 def _network_options(settings: Settings, spaces: Spaces) -> dict[str, Any]:
     given = settings.hyperparameters
     options = dict(given.policy_kwargs or {})
-    for key in ("activation_fn", "features_extractor_class", "optimizer_class"):
+    for key in ("activation_fn", _EXTRACTOR, "optimizer_class"):
         if key in options:
             first, dot, rest = str(options[key]).partition(".")
             name = f"{_ALIASES.get(first, first)}{dot}{rest}" if dot or ":" in first else f"torch.nn.{first}"
             options[key] = resolve(name, f"policy_kwargs.{key}")
     # SB3's CnnPolicy and MultiInputPolicy differ from its MlpPolicy only in this default.
     if spaces.keyed:
-        options.setdefault("features_extractor_class", CombinedExtractor)
+        options.setdefault(_EXTRACTOR, CombinedExtractor if suits_sb3(spaces.inputs) else AnyDictExtractor)
+    elif too_small(spaces.observation):
+        if given.policy == "CnnPolicy" and _EXTRACTOR not in options:
+            raise SettingsError(
+                f"CnnPolicy needs images of at least {SMALLEST_SIDE}x{SMALLEST_SIDE}, not {spaces.observation.shape}; "
+                "set hyperparameters.policy to MlpPolicy, which takes the pixels as one vector"
+            )
     elif given.policy == "CnnPolicy" or (given.policy is None and is_image(spaces.observation)):
-        options.setdefault("features_extractor_class", NatureCNN)
+        options.setdefault(_EXTRACTOR, NatureCNN)
     return options
 
 

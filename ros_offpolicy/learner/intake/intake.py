@@ -14,6 +14,8 @@ from ros_offpolicy.learner.intake.roster import Refusal, Roster
 from ros_offpolicy.learner.intake.storing import Store
 from ros_offpolicy.learner.storage.journal import Arrival, Journal
 
+_MOST_LIDARS = 256
+
 
 class Inbox:
     """From the intake thread to the training thread."""
@@ -37,6 +39,7 @@ class Intake:
         self._run: str = journal.get("run")
         self._to_answer: dict[str, set[str]] = {}
         self._starts: dict[str, int] = {}
+        self._kept_angles: int | None = None
         self._throttle = Throttle()
 
     def receive(self, payload: bytes, now: float) -> None:
@@ -47,7 +50,7 @@ class Intake:
             self.malformed += 1
             self._throttle.warn("malformed", f"ignored a malformed message ({self.malformed} so far): {error}")
             return
-        before, had_spaces = roster.members.get(report.robot), roster.spaces
+        before = roster.members.get(report.robot)
         try:
             member = roster.admit(report, now)
         except Refusal as refusal:
@@ -58,9 +61,7 @@ class Intake:
             return
         if member is None:
             return
-        if roster.spaces and not had_spaces:
-            with self._journal.transaction():
-                self._journal.set("spaces", roster.spaces.describe())
+        self._keep_spaces(report)
         if member is not before:
             # Only the difference between the two clocks is used, so they need not agree.
             store.change(store.session(report.robot, report.session)).clock_offset = now - report.clock
@@ -89,4 +90,15 @@ class Intake:
         for name in {*self._to_answer, *also}:
             own = self._roster.members[name].report.session
             below = {key: self._store.sessions[name, key].next_sequence for key in self._to_answer.pop(name, {own})}
-            yield name, wire.Reply(run=self._run, session=own, acknowledged=below, starts=self._starts[name])
+            angles, starts = dict(self._roster.spaces.angles if self._roster.spaces else {}), self._starts[name]
+            yield name, wire.Reply(run=self._run, session=own, acknowledged=below, starts=starts, angles=angles)
+
+    def _keep_spaces(self, report: wire.Report) -> None:
+        spaces = self._roster.spaces
+        assert spaces
+        for name in list(report.angles)[: max(0, _MOST_LIDARS - len(spaces.angles))]:
+            spaces.angles.setdefault(name, report.angles[name])
+        if self._kept_angles != len(spaces.angles):
+            self._kept_angles = len(spaces.angles)
+            with self._journal.transaction():
+                self._journal.set("spaces", spaces.describe())

@@ -101,6 +101,8 @@ class Roster:
             raise Refusal(f"the learner's settings give it `{setting}`; start it with the same config")
         if report.hello.gated and self._settings.evaluation.pass_return is None:
             raise Refusal("a gated robot needs evaluation.pass_return on the learner")
+        if reason := self._settings.needs_goal_reward(may_be_real=report.hello.real_time):
+            raise Refusal(reason)
         self._check_spaces(report.hello)
         log.info(f"{report.robot} {'returned' if member else 'joined'}")
         self.all_can_wait &= not (report.hello.real_time or report.hello.spaces["interface"])

@@ -80,7 +80,7 @@ def _rename(graph: Any, ours: set[str]) -> None:
 class Exporter:
     def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
         self._acting = acting = Acting(actor, normalizer, spaces)
-        self._spaces = json.dumps(spaces.describe())
+        self._spaces = spaces
         example, device = spaces.copy_observation(spaces.observation.sample()), normalizer.returns.mean.device
         inputs = tuple(torch.tensor(value, device=device).repeat_interleave(2, 0) for value in example.values())
         modes = {module: module.training for module in acting.modules()}
@@ -123,7 +123,8 @@ class Exporter:
         for initializer in proto.graph.initializer:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
-        for key, value in (("format", POLICY_FORMAT), ("version", version), ("spaces", self._spaces)):
+        spaces = json.dumps(self._spaces.describe())
+        for key, value in (("format", POLICY_FORMAT), ("version", version), ("spaces", spaces)):
             proto.metadata_props.add(key=key, value=str(value))
         model = proto.SerializeToString()
         Policy(model, "the exported network")  # or every robot would refuse it, and the run would never learn

@@ -19,7 +19,14 @@ _ACTIVATION_BYTES = 16_000
 
 class Batches:
     def __init__(
-        self, replay: Replay, normalizer: Normalizer, given: Hyperparameters, size: int, device: torch.device, seed: int
+        self,
+        replay: Replay,
+        normalizer: Normalizer,
+        given: Hyperparameters,
+        size: int,
+        device: torch.device,
+        seed: int,
+        relabeller: Relabeller | None,
     ) -> None:
         self.size, self.random = size, np.random.default_rng(seed)
         if (needed := size * (_ACTIVATION_BYTES + 10 * replay.observation_bytes)) > memory_bytes():
@@ -28,7 +35,7 @@ class Batches:
                 f"and this machine has {memory_bytes() / 1e9:.0f} GB; lower hyperparameters.batch_size"
             )
         self._replay, self._normalizer, self._given, self._device = replay, normalizer, given, device
-        self._relabeller = Relabeller(given.replay_buffer_kwargs, replay) if given.replay_buffer_kwargs else None
+        self._relabeller = relabeller
         self._positions = np.zeros(0, np.int64)
 
     def ready(self) -> bool:

@@ -1,19 +1,20 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): pretend that a goal which was reached was the one wanted."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hindsight
-from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.learner.replay.buffer import Replay, Samples
 
 _WELL_EXPLAINED = 0.8
 
 
 class Relabeller:
-    def __init__(self, options: Hindsight, replay: Replay) -> None:
-        self._options, self._replay = options, replay
-        self._reward = resolve(options.reward_function, "replay_buffer_kwargs.reward_function")
+    def __init__(self, options: Hindsight, reward: Callable[..., Any], replay: Replay) -> None:
+        self._options, self._reward, self._replay = options, reward, replay
         self._uneven, self._moments = False, np.zeros((3, 3))
 
     def relabel(self, slots: np.ndarray, samples: Samples, random: np.random.Generator) -> None:
@@ -66,7 +67,8 @@ class Relabeller:
         return source if self._replay.stretches[source][0] is stretch else slot  # it may have been evicted
 
     def _rewards(self, achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        name = f"the reward_function {self._options.reward_function}"
+        function = self._options.reward_function
+        name = f"the reward_function {function}" if function else "the environment's compute_reward"
         try:
             rewards = np.array(self._reward(achieved, goals, np.full(len(goals), {})), np.float32)
         except Exception as error:

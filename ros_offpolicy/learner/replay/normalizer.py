@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.hyperparameters import Normalize
@@ -17,6 +17,8 @@ _EPSILON = 1e-8
 def from_zero(space: Any) -> Any:
     if isinstance(space, Dict):
         return Dict([(key, from_zero(inner)) for key, inner in space.spaces.items()])
+    if isinstance(space, MultiDiscrete):
+        return MultiDiscrete(space.nvec)
     return Discrete(space.n) if isinstance(space, Discrete) else space
 
 
@@ -60,7 +62,7 @@ class Normalizer(torch.nn.Module):
         self.keys = [
             key
             for key, space in spaces.inputs.items()
-            if self.options.norm_obs and not (is_image(space) or isinstance(space, Discrete))
+            if self.options.norm_obs and not (is_image(space) or isinstance(space, Discrete | MultiDiscrete))
         ]
         self.moments: Any = torch.nn.ModuleList(Moments(spaces.inputs[key].shape) for key in self.keys)
         self.returns = Moments(())
@@ -79,6 +81,8 @@ class Normalizer(torch.nn.Module):
         for key, space in self._inputs.items():
             if isinstance(space, Discrete):
                 inputs[key] = inputs[key] - int(space.start)
+            elif isinstance(space, MultiDiscrete):
+                inputs[key] = inputs[key] - torch.tensor(space.start.tolist(), device=inputs[key].device)
         return inputs if self._keyed else inputs["observation"]
 
     def rewards(self, rewards: torch.Tensor) -> torch.Tensor:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.spaces import Spaces, same_angles
 from ros_offpolicy.learner.storage.journal import Arrival, Journal
 
 
@@ -22,6 +22,12 @@ def read_demonstrations(run: str, spaces: Spaces) -> Iterator[Arrival]:
         theirs = journal.spaces()
         if reason := spaces.mismatch(theirs, "this run", run) if theirs else f"{run} holds no transitions":
             raise SettingsError(f"demonstrations.runs: {reason}")
+        for name, angles in theirs.angles.items() if theirs else ():
+            if not same_angles(angles, ours := spaces.angles.setdefault(name, angles)):
+                raise SettingsError(
+                    f"demonstrations.runs: the bins of '{name}' cover {angles[0]:.2f} to {angles[1]:.2f} rad in {run}, "
+                    f"but {ours[0]:.2f} to {ours[1]:.2f} in this run"
+                )
         yield from journal.read()
 
 

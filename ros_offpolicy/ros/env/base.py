@@ -80,8 +80,10 @@ class RosEnv(gymnasium.Env):
 
     def sensor(self, topic: str, kind: Any, latched: bool = False) -> Sensor:
         """Observe a topic, under the watchdog. A `latched` one need only have been published once."""
-        self._ros.sensors.append(Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock))
-        return self._ros.sensors[-1]
+        sensor = Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock)
+        self._ros.sensors.append(sensor)
+        self._ros.subscribers.append(sensor.subscriber)
+        return sensor
 
     def publisher(self, topic: str, kind: Any, stop: Any = None) -> Callable[[Any], None]:
         """A function that publishes a command, unless the robot is stopped or this is a dry run.
@@ -93,7 +95,7 @@ class RosEnv(gymnasium.Env):
 
     def fresh(self, sensor: Sensor, timeout: float = 10.0) -> Any:
         """The sensor's next message."""
-        count = sensor.count
+        count = sensor.mark()
         if not self._ros.wait(lambda: sensor.count > count, timeout):
             raise Silence(f"silence on {sensor.topic}")
         return sensor.latest
@@ -278,7 +280,7 @@ class RosEnv(gymnasium.Env):
             self._safety.wait_for(missing() or "")
 
     def _counts(self) -> list[int]:
-        return [0 if sensor.latched else sensor.count for sensor in self._ros.sensors]
+        return [0 if sensor.latched else sensor.mark() for sensor in self._ros.sensors]
 
     def _unheard(self, counts: list[int]) -> list[Sensor]:
         return [sensor for sensor, count in zip(self._ros.sensors, counts, strict=True) if sensor.count <= count]

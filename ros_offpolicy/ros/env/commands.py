@@ -20,7 +20,9 @@ class ActionSpec(Model):
     fields: list[str] | None = Field(
         None, description="The dotted path that each number fills. An array's `data` needs none."
     )
-    joints: list[str] | None = Field(None, description="The joint of each number. JointTrajectory needs them.")
+    joints: list[str] | None = Field(
+        None, description="The joint of each number. JointTrajectory and JointState need them."
+    )
     low: float | list[float] = Field(description="The bounds of actions.")
     high: float | list[float] = Field(description="Nothing outside them is sent, except the stop command.")
     constants: dict[str, Any] = Field(
@@ -28,6 +30,9 @@ class ActionSpec(Model):
     )
     stop: Literal["zero", "hold"] | list[float] | None = Field(
         None, description="The stop command: `zero`, `hold` or values."
+    )
+    without_positions: bool = Field(
+        False, description="Allow a JointTrajectory of only velocities or efforts, for a controller that takes those."
     )
     timeout: float = Field(60.0, gt=0, description="Seconds of ROS time after which a goal is cancelled.")
 
@@ -40,12 +45,23 @@ class Writer:
         self._trajectory = kind.__name__ == "JointTrajectory"
         self._twist = kind.__name__ in ("Twist", "TwistStamped")
         size = len(spec.joints or ()) or max(np.size(spec.low), np.size(spec.high))
-        if self._trajectory:
+        self._state, self._quantity = kind.__name__ == "JointState", ""
+        if self._state and spec.joints and spec.fields in (None, ["position"], ["velocity"], ["effort"]):
+            self._quantity = (spec.fields or ["position"])[0]
+            self._paths = [f"{self._quantity}.{i}" for i in range(size)]
+            self.labels = [f"{self._quantity}:{joint}" for joint in spec.joints]
+        elif self._trajectory:
             if not spec.joints or spec.fields not in (None, ["positions"], ["velocities"], ["effort"]):
                 raise SettingsError(
                     "action: JointTrajectory needs `joints`; `fields` may be [positions], [velocities] or [effort]"
                 )
             self._quantity = (spec.fields or ["positions"])[0]
+            if self._quantity != "positions" and not spec.without_positions:
+                raise SettingsError(
+                    f"action: ros2_control's joint_trajectory_controller rejects a point of only {self._quantity}, "
+                    "unless it is set up for that. Command positions, or a forward_command_controller through a "
+                    "Float64MultiArray. If your controller does take such points, set action.without_positions: true"
+                )
             self._paths = [f"points.0.{self._quantity}.{i}" for i in range(size)]
             self.labels = [f"{self._quantity}:{joint}" for joint in spec.joints]
         else:
@@ -60,11 +76,16 @@ class Writer:
             raise SettingsError(f"action: {len(self.labels)} joints, but {len(self._paths)} fields")
         self.space = box(spec.low, spec.high, len(self._paths), "action")
         try:
-            self.message(self.space.low, None)
+            example = self.message(self.space.low, None)
         except (AssertionError, TypeError, ValueError, IndexError, AttributeError) as error:
             raise SettingsError(
                 f"action: cannot fill a {kind.__name__} from `fields` and `constants`: {error}"
             ) from error
+        self.unframed = [
+            f"{name}.header.frame_id"
+            for name, held in kind.get_fields_and_field_types().items()
+            if held == "geometry_msgs/PoseStamped" and not getattr(example, name).header.frame_id
+        ]
 
     def joint_paths(self) -> dict[str, str]:
         """The field that each joint fills, if joints are named."""
@@ -74,11 +95,11 @@ class Writer:
         stop = self._spec.stop
         if isinstance(stop, list) and len(stop) != len(self._paths):
             raise SettingsError(f"action.stop has {len(stop)} values, but actions have {len(self._paths)}")
-        if self._twist or (self._trajectory and self._quantity != "positions"):
+        if self._twist or (self._quantity and not self._quantity.startswith("position")):
             if stop == "hold":
                 raise SettingsError("action.stop: `hold` is for positions; velocities and efforts stop with `zero`")
             return stop or "zero"
-        if stop or self._trajectory:
+        if stop or self._quantity:
             return stop or "hold"
         # Zero would send an arm to its zero pose, and hold would keep a wheel turning.
         raise SettingsError(
@@ -89,6 +110,11 @@ class Writer:
         message = self.kind()
         for path, value in zip(self._paths, action.tolist(), strict=True):
             fields.write(message, path, value)
+        if self._state and self._spec.joints:
+            names = {
+                int(fields.parts(path)[-1]): joint for path, joint in zip(self._paths, self._spec.joints, strict=True)
+            }
+            message.name = [names.get(i, "") for i in range(max(names) + 1)]
         if self._trajectory:  # its stamp stays zero, which means "start now"
             message.joint_names = self._spec.joints
             duration = message.points[0].time_from_start
@@ -108,7 +134,11 @@ class Writer:
             if self._trajectory:
                 values = getattr(message.points[0], self._quantity)
                 return np.array([values[message.joint_names.index(j)] for j in self._spec.joints or ()], np.float32)
-            return np.array([fields.read(message, path) for path in self._paths], np.float32)
+            paths = self._paths
+            if self._state and self._spec.joints and message.name:
+                pairs = zip(paths, self._spec.joints, strict=True)
+                paths = [f"{fields.parts(path)[0]}.{message.name.index(joint)}" for path, joint in pairs]
+            return np.array([fields.read(message, path) for path in paths], np.float32)
         except (IndexError, ValueError) as error:
             raise SettingsError(f"a teleoperation message lacks some of {self.labels}") from error
 

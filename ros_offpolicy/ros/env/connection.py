@@ -21,11 +21,13 @@ from ros_offpolicy.ros.env.commander import Commander
 from ros_offpolicy.ros.env.options import RosOptions
 from ros_offpolicy.ros.env.sensing import RosTime, Sensor
 from ros_offpolicy.ros.env.simulator import Simulator
+from ros_offpolicy.ros.env.subscriber import Subscriber
 from ros_offpolicy.ros.guard.channel import Setup
 from ros_offpolicy.ros.guard.outlets import Hold
 from ros_offpolicy.ros.spinner import Spinner
 
 _SLICE_SECONDS = 0.02
+_FOLLOW_SECONDS = 0.2
 _CANCEL_SECONDS = 2.0
 _MATCH_SECONDS = 4.0
 """By default, Fast DDS announces a node every 3 s."""
@@ -51,9 +53,11 @@ class Connection:
         own = ["--ros-args", "-r", f"__ns:={namespace}", "-r", f"__node:=env_{uuid.uuid4().hex[:8]}"]
         self.node = node = rclpy.create_node("env", cli_args=own, start_parameter_services=False, enable_rosout=False)
         self.safety = safety = place.safety
+        self.options = options
         self.dry_run, self.autostart, self.observe = place.dry_run, options.autostart, observe
         self.time = RosTime(node, options.clock_topic if options.use_sim_time else None, safety.lock)
         self.sensors: list[Sensor] = []
+        self.subscribers: list[Subscriber] = []
         self.commanded: dict[str, Any] = {}
         self.needed_services: list[str] = []
         self.advisers: list[Callable[[], list[str]]] = []
@@ -89,6 +93,7 @@ class Connection:
             options.command_timeout,
         )
         self.commander = Commander(node, safety, setup, self._run_stop, self.time.stamp, latching=place.deploying)
+        node.create_timer(_FOLLOW_SECONDS, self._follow_publishers)
         self._spinner = Spinner(node, lambda: safety.stop("an error in a callback"))
         safety.attached.append(self)
         atexit.register(self._close_at_exit, os.getpid())
@@ -116,7 +121,10 @@ class Connection:
                 raise Failure(f"the guard was not ready within {_GUARD_SECONDS:g} s")
 
     def warnings(self) -> list[str]:
-        return [*self.offsets(), *(warning for adviser in self.advisers for warning in adviser())]
+        return [*self.offsets(), *self.advice()]
+
+    def advice(self) -> list[str]:
+        return [warning for adviser in self.advisers for warning in adviser()]
 
     def close(self) -> None:
         if self._closed:
@@ -228,7 +236,7 @@ class Connection:
                 raise Silence(f"a pause of {self.time.topic}")
             for sensor in self.sensors:
                 if not sensor.latched and sensor.age() > self._sensor_timeout:
-                    raise Silence(f"silence on {sensor.topic}{', which repeats one message' * sensor.repeating}")
+                    raise Silence(f"silence on {sensor.describe()}")
 
     def wait(self, done: Callable[[], object], seconds: float = math.inf) -> bool:
         """Whether `done` came true within so much wall time. Callbacks are served on another thread meanwhile."""
@@ -295,6 +303,10 @@ class Connection:
         """For a program that never calls `close()`. Its forked workers must leave the robot alone."""
         if os.getpid() == owner and self.node.context.ok():
             self.close()
+
+    def _follow_publishers(self) -> None:
+        for subscriber in self.subscribers:
+            subscriber.follow()
 
     def _claimed(self) -> bool:
         return self.dry_run or self.commander.claim()

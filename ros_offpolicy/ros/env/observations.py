@@ -1,19 +1,17 @@
 """One entry of `observations`: from a message to an array of a fixed shape."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field, PositiveInt
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.imports import require, resolve
 from ros_offpolicy.core.model import Model
 from ros_offpolicy.ros import fields
-
-_COLOURS = {"rgb8": (3, [0, 1, 2]), "bgr8": (3, [2, 1, 0]), "rgba8": (4, [0, 1, 2]), "bgra8": (4, [2, 1, 0])}
-_DEPTHS = {"16UC1": ("u2", 1e-3), "32FC1": ("f4", 1.0)}  # in metres, by REP 118
+from ros_offpolicy.ros.env import images, lidar
 
 
 class ObservationSpec(Model):
@@ -34,20 +32,31 @@ class ObservationSpec(Model):
         math.inf, description="For a depth image, they are the metres that become 0 and 255."
     )
     channels: int = Field(3, description="Of an image: 3 for colour, 1 for grey or depth.")
-    latched: bool = Field(False, description="The topic is transient-local and published rarely, as a goal or map is.")
+    resize: Literal["nearest", "area"] = Field(
+        "nearest",
+        description="Of an image. `area` averages, so that thin things do not flicker; it needs the extra `images`.",
+    )
+    no_return: Literal["low", "high"] = Field(
+        "low", description="Of a lidar: what a bin without any return becomes. Set `high` where that means open space."
+    )
+    latched: bool = Field(False, description="It is published rarely, as a goal or map is. The last message is kept.")
     name: str | None = Field(None, description="What a policy knows this by. By default, the topic's last part.")
 
     model_config = Model.model_config | {"allow_inf_nan": True}
 
 
 class Reader:
-    def __init__(self, spec: ObservationSpec) -> None:
+    def __init__(self, spec: ObservationSpec, angles: dict[str, list[float]] | None = None) -> None:
         self.spec, self.kind = spec, fields.interface_type(spec.type)
         self.name = spec.name or spec.topic.rpartition("/")[2]
-        self.image = self.kind.__name__ == "Image" and spec.field in ("", "data") and not spec.function
+        self.image = (
+            self.kind.__name__ in ("Image", "CompressedImage") and spec.field in ("", "data") and not spec.function
+        )
         self._function = spec.function and resolve(spec.function, "observations.function")
         self._field = spec.field or {"LaserScan": "ranges", "JointState": "position"}.get(self.kind.__name__, "")
         self._lidar = self._field == "ranges" and not self._function
+        self._scan = self._lidar and self.kind.__name__ == "LaserScan"
+        self._aligned = lidar.Aligner(spec.topic, self.name, {} if angles is None else angles)
         if self.kind.__name__ == "JointState" and not (spec.joints or spec.function):
             raise SettingsError(f"{spec.topic}: list the `joints` by name, because JointState has no fixed order")
         self.space = self._image_space() if self.image else self._vector_space()
@@ -57,12 +66,32 @@ class Reader:
         if self.spec.joints:
             return [f"{self.name}:{self._field}:{joint}" for joint in self.spec.joints]
         depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
-        return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{depth}"]
+        averaged = ":area" * (self.image and self.spec.resize == "area")
+        return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{depth}{averaged}"]
 
     def __call__(self, message: Any) -> np.ndarray:
         spec, space = self.spec, self.space
         if self.image:
-            return self._picture(message)
+            try:
+                return images.picture(message, space.shape, spec.resize, (spec.low, spec.high))
+            except ValueError as error:
+                raise SettingsError(f"{spec.topic}: {error}") from error
+        values = self._aligned(message) if self._scan else self._values(message)
+        if self._lidar:
+            values = lidar.pool_ranges(values, space.low, space.high, spec.no_return)
+        if values.shape != space.shape:
+            raise SettingsError(f"{spec.topic} gave {len(values)} values, but its `size` is {space.shape[0]}")
+        return np.clip(values, space.low, space.high)
+
+    def invalid(self, message: Any) -> np.ndarray:
+        """A mask over the values that the observation is made from."""
+        observation = self(message)
+        if self.image:
+            return images.invalid_pixels(message)
+        return np.isnan(lidar.valid_ranges(message)) if self._scan else ~np.isfinite(observation)
+
+    def _values(self, message: Any) -> np.ndarray:
+        spec = self.spec
         if self._function:
             values: Any = np.asarray(self._function(message), np.float32).ravel()
         elif spec.joints:
@@ -77,11 +106,7 @@ class Reader:
                 values = fields.numbers(fields.read(message, self._field))
             except IndexError as error:
                 raise SettingsError(f"{spec.topic}: the message is too short for the field '{self._field}'") from error
-        if self._lidar:
-            values = pool_ranges(values, space.low, space.high)
-        if values.shape != space.shape:
-            raise SettingsError(f"{spec.topic} gave {len(values)} values, but its `size` is {space.shape[0]}")
-        return np.clip(values, space.low, space.high)
+        return values
 
     def _vector_space(self) -> spaces.Box:
         spec = self.spec
@@ -102,29 +127,9 @@ class Reader:
         size, channels = self.spec.size, self.spec.channels
         if not isinstance(size, list) or len(size) != 2 or channels not in (1, 3):
             raise SettingsError(f"{self.spec.topic}: an image needs `size: [height, width]`, and `channels` of 1 or 3")
+        if self.spec.resize == "area" or self.kind.__name__ == "CompressedImage":
+            require("images")
         return spaces.Box(0, 255, (*size, channels), np.uint8)
-
-    def _picture(self, message: Any) -> np.ndarray:
-        height, width, channels = self.space.shape
-        dtype, metres = _DEPTHS.get(message.encoding, ("u1", None))
-        stored, order = _COLOURS.get(message.encoding, (1, [0, 0, 0]))
-        if message.encoding not in (*_COLOURS, *_DEPTHS, "mono8", "8UC1"):
-            raise SettingsError(f"{self.spec.topic}: the image encoding '{message.encoding}' is not supported")
-        pixels: Any = np.frombuffer(message.data, f"{'>' if message.is_bigendian else '<'}{dtype}").reshape(
-            message.height, -1
-        )
-        pixels = pixels[:, : message.width * stored].reshape(message.height, -1, stored)  # rows may be padded
-        rows, columns = (
-            ((np.arange(n) + 0.5) * old / n).astype(int)
-            for n, old in ((height, message.height), (width, message.width))
-        )
-        picture = pixels[rows][:, columns][:, :, order].astype(np.float32)
-        if metres:
-            low, high = np.asarray(self.spec.low), np.asarray(self.spec.high)
-            if not np.isfinite(high - low).all():
-                raise SettingsError(f"{self.spec.topic}: a depth image needs `low` and `high`, in metres")
-            picture = 255 * np.clip(np.nan_to_num((picture * metres - low) / (high - low)), 0, 1)
-        return (picture if channels == 3 else picture.mean(axis=2, keepdims=True)).round().astype(np.uint8)
 
 
 def box(low: Any, high: Any, size: int, where: str) -> spaces.Box:
@@ -132,11 +137,3 @@ def box(low: Any, high: Any, size: int, where: str) -> spaces.Box:
     if any(bound.shape not in ((), (size,)) for bound in bounds) or not np.all(bounds[0] < bounds[1]):
         raise SettingsError(f"{where}: `low` and `high` must each be one number or {size}, with low below high")
     return spaces.Box(np.resize(bounds[0], size), np.resize(bounds[1], size))
-
-
-def pool_ranges(ranges: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The nearest range in each bin. NaN is ignored; a bin of nothing else counts as blocked."""
-    if not len(ranges):
-        return low
-    nearest = np.fmin.reduceat(ranges, np.arange(len(low)) * len(ranges) // len(low))
-    return np.clip(np.where(np.isnan(nearest), low, nearest), low, high)

@@ -4,13 +4,16 @@ import math
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 
 from ros_offpolicy.ros import fields, stamps
-from ros_offpolicy.ros.qos import LATCHED, NEWEST
+from ros_offpolicy.ros.env.joints import NEVER, Joints
+from ros_offpolicy.ros.env.subscriber import Subscriber
+from ros_offpolicy.ros.qos import NEWEST
 
 _FAR_SECONDS = 0.5
 """ros2_control's diff_drive_controller drops a command whose stamp is older than this."""
@@ -65,13 +68,21 @@ class Sensor:
         self.repeating = False
         self._repeats = stamps.Repeats()
         self._offsets: deque[float] = deque(maxlen=50)
-        self.joints: set[str] = set()
-        """Of a JointState topic: those that make a whole message. Several publishers may each give some."""
-        self._heard_joints: dict[str, list[float]] = {}
-        self._node, self._kind, self._clock, self._changed = node, kind, clock, changed
-        self._heard_at = (-math.inf, -math.inf)
-        # Best effort matches reliable and best-effort publishers alike.
-        node.create_subscription(kind, topic, self._on_message, LATCHED if latched else NEWEST)
+        self._joints = Joints()
+        self.joints = self._joints.wanted
+        """Of a JointState topic: those that make a whole message. Each is watched by itself."""
+        self.invalid: list[Callable[[Any], Any]] = []
+        """For `check`: each gives a mask over the values of a message that are observed."""
+        self.longest_gap = 0.0
+        self.kind, self._node, self._clock, self._changed = kind, node, clock, changed
+        self._heard_at = NEVER
+        self.subscriber = Subscriber(node, topic, kind, self._on_message, latched)
+
+    def mark(self) -> int:
+        """`count` passes this once all that the topic gives has been heard anew."""
+        with self._changed:
+            self._joints.await_all()
+            return self.count
 
     def age(self) -> float:
         """The lesser of ROS time and wall time, so that neither a slow simulator nor a fast one looks silent."""
@@ -85,29 +96,12 @@ class Sensor:
     def describe(self) -> str:
         if self.repeating:
             return f"{self.topic}, which repeats one message"
-        if self._heard_joints:
-            missing = sorted(self.joints - set(self._heard_joints))
-            return f"{self.topic} with the joints {missing}; it has given {sorted(self._heard_joints)}"
-        ours = fields.type_name(self._kind)
+        if self.joints and (lagging := self._joints.lagging()):
+            others_heard = sorted(self._joints.heard_at.keys() - lagging)
+            return f"{self.topic} with the joints {lagging}; it has given {others_heard}"
+        ours = fields.type_name(self.kind)
         others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {ours}
         return f"{self.topic}, which is published as {others.pop()}, not {ours}" if others else self.topic
-
-    def _gather_joints(self, message: Any) -> Any:
-        """A message with all joints, if all have now been heard anew."""
-        heard = dict(self._heard_joints)
-        if not self.joints <= set(message.name):
-            columns = message.position, message.velocity, message.effort
-            for i, name in enumerate(message.name):
-                heard[name] = [column[i] if i < len(column) else math.nan for column in columns]
-            if not self.joints <= set(heard):
-                self._heard_joints = heard
-                return None
-            position, velocity, effort = map(list, zip(*heard.values(), strict=True))
-            message = self._kind(
-                header=message.header, name=list(heard), position=position, velocity=velocity, effort=effort
-            )
-        self._heard_joints = {}
-        return message
 
     def _on_message(self, message: Any) -> None:
         if not self.latched:
@@ -116,9 +110,13 @@ class Sensor:
                 return
             if (stamp := stamps.stamp_of(message)) and (now := self._clock.seconds()):
                 self._offsets.append(stamp - now)
-        if self.joints and not (message := self._gather_joints(message)):
-            return
         with self._changed:
-            self.latest, self._heard_at = message, (self._clock.now(), time.monotonic())
-            self.count += 1
-            self._changed.notify_all()
+            heard_at, anew = (self._clock.now(), time.monotonic()), True
+            if self.joints:
+                message, anew = self._joints.take(message, heard_at)
+                heard_at = self._joints.oldest()
+            if message is not None:
+                self.longest_gap = max(self.longest_gap, self.age() if self.count else 0)
+                self.latest, self._heard_at = message, heard_at
+                self.count += anew
+                self._changed.notify_all()

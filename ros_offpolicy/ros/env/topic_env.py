@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from pydantic import Field, field_validator, model_validator
-from rclpy.qos import qos_profile_sensor_data
 
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.model import Model, validate
 from ros_offpolicy.ros import fields
@@ -18,8 +17,12 @@ from ros_offpolicy.ros.env.base import RosEnv
 from ros_offpolicy.ros.env.commands import ActionSpec, Writer
 from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
 from ros_offpolicy.ros.env.options import RosOptions
+from ros_offpolicy.ros.env.resetting import Reset, ResetSpec
+from ros_offpolicy.ros.env.subscriber import Subscriber
 from ros_offpolicy.ros.env.teleop import Teleop, TeleopSpec
 from ros_offpolicy.ros.guard.outlets import Hold
+
+_REFUSED_GOALS = 10
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,6 @@ class SignalSpec(Model):
         return self
 
 
-class ResetSpec(Model):
-    service: str | None = Field(None, description="The service that resets. Without one, a person does.")
-    type: str | None = Field(None, description="Its type. By default, whichever the service has.")
-    timeout: float = Field(30.0, gt=0, description="Seconds to wait for it.")
-
-
 class TopicOptions(RosOptions):
     observations: list[ObservationSpec] = Field(min_length=1, description="What the policy sees, in order.")
     action: ActionSpec = Field(description="What it commands.")
@@ -85,7 +82,9 @@ class TopicOptions(RosOptions):
 class TopicEnv(RosEnv):
     def __init__(self, **options: Any) -> None:
         self._spec = spec = validate(TopicOptions, options, "env_kwargs")
-        self._readers = [Reader(entry) for entry in spec.observations]
+        self.offpolicy_angles: dict[str, list[float]] = {}
+        """Of each lidar's bins. Whoever runs the environment puts those of training here."""
+        self._readers = [Reader(entry, self.offpolicy_angles) for entry in spec.observations]
         self._kind = fields.interface_type(spec.action.type, "action" if spec.action.server else "msg")
         self._writer = Writer(spec.action, 1 / spec.rate, self._kind.Goal if spec.action.server else self._kind)
         self._stop = None if spec.action.server else self._writer.stop_command()
@@ -105,6 +104,8 @@ class TopicEnv(RosEnv):
         self._commanded: Any = None
         self._ending: tuple[str | None, Any] = (None, None)
         self._teleop: Teleop | None = None
+        self._reset: Reset | None = None
+        self._refused_goals = 0
         try:
             self._connect()
         except BaseException:
@@ -115,6 +116,7 @@ class TopicEnv(RosEnv):
         spec, message = self._spec.action, self._writer.message(action, self._ros.time.stamp())
         if spec.server:
             self._ending = self.send_goal(spec.server, self._kind, message, spec.timeout)
+            self._refused_goals = self._refused_goals + 1 if self._ending[0] in ("rejected", "aborted") else 0
         else:
             with self._safety.lock:  # so that `hold` never holds an action that was not sent
                 self._publish(message)
@@ -152,7 +154,10 @@ class TopicEnv(RosEnv):
         return result
 
     def start_episode(self) -> None:
-        self._return_to_start()
+        if self._reset:
+            self._reset()
+        elif self._spec.reset:
+            self.wait_for_manual_reset()
         if self._teleop:
             self._teleop.forget()
 
@@ -177,18 +182,16 @@ class TopicEnv(RosEnv):
         action = self._positions(2 / self.rate) if self._stop == "hold" else self.resting_action()
         return self._writer.message(action if np.isfinite(action).all() else self._commanded, None, stopping=True)
 
-    def _return_to_start(self) -> None:
-        reset = self._spec.reset
-        if reset and not reset.service:
-            self.wait_for_manual_reset()
-        elif reset and reset.service:
-            name = self.node.resolve_service_name(reset.service)
-            if not (reset.type or self._ros.wait(lambda: self._ros.service_types(name), reset.timeout)):
-                raise Failure(f"the service {name} did not appear within {reset.timeout:g} s")
-            reset.type = reset.type or self._ros.service_types(name)[0]
-            response = self.call(reset.service, fields.interface_type(reset.type, "srv"), timeout=reset.timeout)
-            if not getattr(response, "success", True):
-                raise Failure(f"the service {name} could not reset: {getattr(response, 'message', '')}")
+    def _goal_advice(self) -> list[str]:
+        """Nav2 rejects every goal while it is inactive, and aborts those that it cannot place on its map."""
+        server, (outcome, result), found = self._spec.action.server, self._ending, []
+        if self._refused_goals >= _REFUSED_GOALS:
+            found.append(
+                f"{server} has ended its last {self._refused_goals} goals as {outcome} "
+                f"{getattr(result, 'error_msg', '')}".rstrip()
+                + "; see whether it is active and localised"
+            )
+        return found + [f"the goal's {path} is empty; set it in action.constants" for path in self._writer.unframed]
 
     def _check_options(self) -> None:
         spec, size = self._spec, len(self._writer.labels)
@@ -222,6 +225,7 @@ class TopicEnv(RosEnv):
         for reader in self._readers:
             self._observe_topic(reader.spec.topic, reader.kind, reader.spec.latched)
             self._sensors[reader.spec.topic].joints.update(reader.spec.joints or ())
+            self._sensors[reader.spec.topic].invalid.append(reader.invalid)
         if spec.action.topic:
             states = [sensor.topic for sensor in self._sensors.values() if sensor.joints]
             paths = self._writer.joint_paths()
@@ -231,6 +235,7 @@ class TopicEnv(RosEnv):
             self._publish = self._ros.publisher(spec.action.topic, self._kind, stop, hold)
         elif spec.action.server:
             self._ros.action_server(spec.action.server, self._kind)
+            self._ros.advisers.append(self._goal_advice)
         if spec.teleop:
             self._teleop = Teleop(self.node, spec.teleop, spec.action, 1 / spec.rate)
             self._ros.advisers.append(self._teleop.warnings)
@@ -239,7 +244,7 @@ class TopicEnv(RosEnv):
         if self._place.deploying:
             return
         if spec.reset and spec.reset.service:
-            self._ros.needed_services.append(self.node.resolve_service_name(spec.reset.service))
+            self._reset = Reset(spec.reset, self._ros)
         if spec.reward is None:
             raise SettingsError("training needs a `reward` in env_kwargs: {topic: NAME} or {function: module:name}")
         for name in ("reward", "terminated", "success"):
@@ -263,7 +268,7 @@ class TopicEnv(RosEnv):
             if fields.read(message, spec.field):
                 self._events[name] = True
 
-        self.node.create_subscription(kind, spec.topic, note, qos_profile_sensor_data)
+        self._ros.subscribers.append(Subscriber(self.node, spec.topic, kind, note, depth=5))
         return lambda step: self._events.pop(name, False)
 
 

@@ -21,6 +21,7 @@ from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import reset_profile
+from ros_offpolicy.ros.sharing import share_ros
 from ros_offpolicy.ros.spinner import Spinner
 
 _ACTION_SECONDS = 10.0
@@ -56,6 +57,7 @@ def run_robot(
         return
 
     prefix = f"/{namespace}/{name}"
+    share_ros()
     agents = make_agents(
         settings, name, Placement(safety, prefix, prefix, demonstrating=options.role == "demonstrator")
     )

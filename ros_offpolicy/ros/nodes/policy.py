@@ -18,6 +18,8 @@ from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics
+from ros_offpolicy.ros.distributions import refuse_invalid_transitions
+from ros_offpolicy.ros.sharing import share_ros
 from ros_offpolicy.ros.spinner import Spinner
 
 _DONE = TransitionCallbackReturn.SUCCESS
@@ -41,6 +43,7 @@ class PolicyNode(LifecycleNode):
         self._diagnostics = services.Diagnostics(self)
         safety.armed = self._autostart = False
         rosout.log_through(self, settings)
+        refuse_invalid_transitions(self)
         parameters.Live(self, lambda _, source: self._load(source)).declare({"policy": self._source})
         parameters.declare(self, settings)
         services.offer_safety(self, self._name, safety, arm=self._arm, disarm=self._disarm, confirm_reset=None)
@@ -67,13 +70,15 @@ class PolicyNode(LifecycleNode):
             self._deployment.run()
         finally:
             self._safety.close()
+            error = spinner.error  # an environment's `close()` may shut rclpy down, which is no fault by now
             self._release_robot()
             spinner.close()
-        if spinner.error:
-            raise spinner.error
+        if error:
+            raise error
 
     def on_configure(self, state: Any) -> Any:
         place = Placement(self._safety, "/", self._name, deploying=True, dry_run=self._settings.dry_run)
+        share_ros()
         try:
             self._deployment.agents = agents = make_agents(self._settings, self._settings.robot, place)
             if self._settings.dry_run and not self._safety.attached:
@@ -150,7 +155,7 @@ class PolicyNode(LifecycleNode):
 
     def _adopt(self, policy: Policy) -> None:
         if agents := self._deployment.agents:
-            policy.require_fit(agents.spaces)
+            policy.attach(agents.spaces)
             self._deployment.policy = policy
 
     def _on_policy(self, payload: bytes) -> None:

@@ -1,0 +1,59 @@
+"""A subscription whose quality of service follows the publishers'."""
+
+from collections.abc import Callable
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+
+from ros_offpolicy.ros.distributions import no_qos_events
+from ros_offpolicy.ros.qos import LATCHED, NEWEST
+
+_DEPTH_FOR_EACH = 4
+
+
+class Subscriber:
+    """Best effort hears any publisher, but loses most large frames. So it is reliable while all publishers are.
+
+    A `latched` one hears a message from before it started, and also a volatile one that comes only once.
+    """
+
+    def __init__(
+        self, node: Node, topic: str, kind: Any, callback: Callable[[Any], None], latched: bool = False, depth: int = 1
+    ) -> None:
+        self.qos = QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+        self._node, self._topic, self._kind, self._callback = node, node.resolve_topic_name(topic), kind, callback
+        self._latched, self._depth = latched, depth
+        self._subscriptions: list[Any] = []
+        self._heard = 0
+        """The newest subscription that has had a message. Those before it stay until then, so that there is no gap."""
+        for qos in (NEWEST, QoSProfile(depth=1), LATCHED) if latched else (self.qos,):
+            self._subscribe(qos)
+
+    def follow(self) -> None:
+        """Call it now and then, on the thread of the callbacks."""
+        if self._latched:
+            return
+        for number in range(self._heard):
+            if old := self._subscriptions[number]:
+                self._subscriptions[number] = None
+                self._node.destroy_subscription(old)
+        if publishers := self._node.get_publishers_info_by_topic(self._topic):
+            reliable = all(info.qos_profile.reliability == ReliabilityPolicy.RELIABLE for info in publishers)
+            # With room for one message, a publisher that always comes just after another would hide that one.
+            depth = max(self._depth, _DEPTH_FOR_EACH * len(publishers) * (len(publishers) > 1))
+            reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
+            if (self.qos.depth, self.qos.reliability) != (depth, reliability):
+                self._subscribe(QoSProfile(depth=depth, reliability=reliability))
+
+    def _subscribe(self, qos: QoSProfile) -> None:
+        number, self.qos = len(self._subscriptions), qos
+
+        def hear(message: Any) -> None:
+            if self._latched or number >= self._heard:
+                self._heard = number
+                self._callback(message)
+
+        self._subscriptions.append(
+            self._node.create_subscription(self._kind, self._topic, hear, qos, event_callbacks=no_qos_events())
+        )
