@@ -22,6 +22,11 @@ _PEERS = ("ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
 _PROFILES = ("FASTRTPS_DEFAULT_PROFILES_FILE", "FASTDDS_DEFAULT_PROFILES_FILE")
 _UNPROBED = range(32, 160)
 """On localhost, each process takes the first free participant id and probes only the ids below these."""
+_CYCLONE = (
+    "<CycloneDDS><Domain><Discovery><MaxAutoParticipantIndex>119</MaxAutoParticipantIndex></Discovery></Domain>"
+    "</CycloneDDS>"
+)
+"""Without multicast, Cyclone DDS has room for only ten processes on a host."""
 _participant: list[Any] = []
 _in_crowd: list[bool] = []
 
@@ -35,8 +40,10 @@ def start_ros(arguments: list[str] | None = None, crowd: bool = False) -> None:
     if rclpy.ok():
         return
     users = any(os.environ.get(name) for name in _PROFILES) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
-    if not (users or discovery_variables()):
+    if not (users or discovery_variables()) or (_HUMBLE and discovery_variables() == {_RANGE: "LOCALHOST"}):
         os.environ.update({_HUMBLES_RANGE: "1"} if _HUMBLE else {_RANGE: "LOCALHOST"})
+    if stays_on_this_host():
+        os.environ["CYCLONEDDS_URI"] = _CYCLONE
     if not users:
         os.environ.update(_profile(crowd, probing=not crowd))
         _in_crowd[:] = [True] * crowd
@@ -54,12 +61,14 @@ def _keep_participant() -> None:
 
 
 def discovery_variables() -> dict[str, str]:
-    return {name: os.environ[name] for name in (_RANGE, _HUMBLES_RANGE, *_PEERS) if os.environ.get(name)}
+    names = (_RANGE, _HUMBLES_RANGE, *_PEERS)
+    return {name: os.environ[name] for name in names if os.environ.get(name) not in (None, "", _CYCLONE)}
 
 
 def stays_on_this_host() -> bool:
     given = discovery_variables()
-    return (given.get(_RANGE) == "LOCALHOST" or given.get(_HUMBLES_RANGE) == "1") and given.keys().isdisjoint(_PEERS)
+    local = given.get(_RANGE) == "LOCALHOST" and not _HUMBLE  # which ignores that variable
+    return (local or given.get(_HUMBLES_RANGE) == "1") and given.keys().isdisjoint(_PEERS)
 
 
 def reset_profile() -> None:

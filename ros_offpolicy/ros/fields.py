@@ -60,7 +60,7 @@ def read(message: Any, path: str) -> Any:
 
 
 def write(message: Any, path: str, value: Any) -> None:
-    element = None
+    element, declared = None, ""
     for part in parts(path):
         holder, message = message, _inside(message, part, path, element)
         declared = holder.get_fields_and_field_types().get(part, "") if _is_message(holder) else ""
@@ -69,6 +69,8 @@ def write(message: Any, path: str, value: Any) -> None:
         value = float(value) > 0.5 if isinstance(message, bool) else round(float(value))
     elif isinstance(message, float | np.floating):
         value = float(value)
+    elif isinstance(value, list) and re.match(r"(sequence<)?(float|double)", declared):
+        value = [float(item) for item in value]  # Humble takes no int for a float
     elif isinstance(message, str):
         value = str(value)
     elif not isinstance(message, bool) and not isinstance(value, list):

@@ -60,7 +60,8 @@ def test_a_stop_fails_for_a_robot_that_only_its_learner_knows_and_reaches_an_old
     twin = robot.node.create_service(
         Trigger, f"/{fleet.namespace}/robot_0/stop", lambda *_: asked.append(1) or Trigger.Response(success=True)
     )
-    assert "robot_0 (first release)" in fleet.do("control", "stop", status=1) and asked
+    if os.environ.get("ROS_DISTRO") != "humble":  # which cannot count a service's servers
+        assert "robot_0 (first release)" in fleet.do("control", "stop", status=1) and asked
     robot.on_its_thread(lambda: robot.node.destroy_service(twin))
     os.kill(job.node("environment_node"), signal.SIGSTOP)
     output = fleet.do("control", "stop", status=1)

@@ -41,6 +41,15 @@ def test_the_quality_of_service_follows_the_publishers(robot):
     wait_until(lambda: env.step(GO)[0].item() == 2 and taken_as() == [ReliabilityPolicy.BEST_EFFORT])
 
 
+@pytest.mark.parametrize(("beams", "taken"), [(360, "BEST_EFFORT"), (20_000, "RELIABLE")])
+def test_only_large_messages_are_worth_waiting_for(robot, beams, taken):
+    scan = LaserScan(ranges=[1.0] * beams)
+    robot.publish("scan", LaserScan, lambda: scan, qos=5)
+    ros = robot.started(observations=[SCAN]).unwrapped._ros
+    wait_until(ros._spinner.executor.create_task(ros._follow_publishers).done)
+    assert ros.subscribers[0].qos.reliability.name == taken
+
+
 def test_a_volatile_goal_that_is_published_once_is_kept(robot):
     goals = robot.publisher("goal", Point, 5)
     env = robot.env(observations=[{"topic": "goal", "type": "geometry_msgs/Point", "field": "x", "latched": True}])
@@ -159,7 +168,11 @@ def test_check_measures_each_topic_and_ends_with_what_to_change(robot, fleet):
     line = {
         name: next(text for text in found.splitlines() if f"/{name}:" in text) for name in ("scan", "lossy", "cmd_vel")
     }
-    assert "Hz" in line["scan"] and "taken as RELIABLE" in line["scan"] and "75% of the values invalid" in line["scan"]
+    assert (
+        "Hz" in line["scan"]
+        and "RELIABLE, VOLATILE; taken as BEST_EFFORT" in line["scan"]
+        and "75% of the values invalid" in line["scan"]
+    )
     assert "; 0% lost" not in line["lossy"] and "s from our clock" in line["lossy"]
     assert f"{robot.namespace}/robot" in line["cmd_vel"] and f"also published by {robot.namespace}/robot" in found
     for remedy in ("raise sensor_timeout", "lower rate", "no_return: high", "as reliable", "use_sim_time", "fills in"):

@@ -5,25 +5,40 @@ from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.serialization import serialize_message
 
 from ros_offpolicy.ros.distributions import no_qos_events
 from ros_offpolicy.ros.qos import LATCHED, NEWEST
 
-_DEPTH_FOR_EACH = 4
+_DEPTH_FOR_EACH, _EVENTS_DEPTH = 4, 5
+_LARGE_BYTES = 60_000
+"""About one datagram."""
 
 
 class Subscriber:
-    """Best effort hears any publisher, but loses most large frames. So it is reliable while all publishers are.
+    """Best effort hears any publisher, but loses most large messages. For those, and for `events`, it is reliable while
+    all publishers are. Small ones stay best effort: one lost packet would hold up all later ones for a second.
 
     A `latched` one hears a message from before it started, and also a volatile one that comes only once.
     """
 
     def __init__(
-        self, node: Node, topic: str, kind: Any, callback: Callable[[Any], None], latched: bool = False, depth: int = 1
+        self,
+        node: Node,
+        topic: str,
+        kind: Any,
+        callback: Callable[[Any], None],
+        latched: bool = False,
+        events: bool = False,
     ) -> None:
-        self.qos = QoSProfile(depth=depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+        self._depth = _EVENTS_DEPTH if events else 1
+        self.qos = QoSProfile(depth=self._depth, reliability=ReliabilityPolicy.BEST_EFFORT)
         self._node, self._topic, self._kind, self._callback = node, node.resolve_topic_name(topic), kind, callback
-        self._latched, self._depth = latched, depth
+        self._latched = latched
+        self._small: bool | None = (
+            False if events or "sequence<uint8>" in kind.get_fields_and_field_types().values() else None
+        )
+        """None until a message has shown it."""
         self._subscriptions: list[Any] = []
         self._heard = 0
         """The newest subscription that has had a message. Those before it stay until then, so that there is no gap."""
@@ -39,7 +54,9 @@ class Subscriber:
                 self._subscriptions[number] = None
                 self._node.destroy_subscription(old)
         if publishers := self._node.get_publishers_info_by_topic(self._topic):
-            reliable = all(info.qos_profile.reliability == ReliabilityPolicy.RELIABLE for info in publishers)
+            reliable = not self._small and all(
+                info.qos_profile.reliability == ReliabilityPolicy.RELIABLE for info in publishers
+            )
             # With room for one message, a publisher that always comes just after another would hide that one.
             depth = max(self._depth, _DEPTH_FOR_EACH * len(publishers) * (len(publishers) > 1))
             reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
@@ -52,6 +69,8 @@ class Subscriber:
         def hear(message: Any) -> None:
             if self._latched or number >= self._heard:
                 self._heard = number
+                if self._small is None:
+                    self._small = len(serialize_message(message)) < _LARGE_BYTES
                 self._callback(message)
 
         self._subscriptions.append(

@@ -268,7 +268,7 @@ class TopicEnv(RosEnv):
             if fields.read(message, spec.field):
                 self._events[name] = True
 
-        self._ros.subscribers.append(Subscriber(self.node, spec.topic, kind, note, depth=5))
+        self._ros.subscribers.append(Subscriber(self.node, spec.topic, kind, note, events=True))
         return lambda step: self._events.pop(name, False)
 
 
