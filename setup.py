@@ -33,6 +33,7 @@ setup(
         "rich>=13",
     ],
     extras_require={
+        "arms": ["scipy>=1.13"],
         "images": ["opencv-python-headless>=4.10"],
         "learner": [
             "matplotlib>=3.9",  # an older one, such as Ubuntu 22.04's, cannot be imported beside NumPy 2
@@ -58,6 +59,7 @@ setup(
             "pytest-timeout",
             "pytest-xdist",
             "ruff",
+            "scipy>=1.13",
             "types-PyYAML",
             "wandb",
         ],

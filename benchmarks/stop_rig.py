@@ -17,7 +17,7 @@ from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.task import Future
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Bool
+from std_msgs.msg import Bool, Float64
 from std_srvs.srv import Trigger
 from test_msgs.action import NestedMessage
 from trajectory_msgs.msg import JointTrajectory
@@ -34,6 +34,12 @@ ACTIONS = {
     "position": {"topic": "arm", "type": "trajectory_msgs/msg/JointTrajectory", "joints": ["elbow"]},
     "goal": {"server": "plan", "type": "test_msgs/action/NestedMessage", "fields": ["nested_field.float64_value"]},
 }
+ARM = [
+    ACTIONS["position"] | {"relative_to": "arm", "limits": {"low": -9, "high": 9}},
+    ACTIONS["velocity"],
+    {"topic": "gripper", "type": "std_msgs/msg/Float64", "fields": ["data"], "stop": "hold"},
+]
+"""Joint steps on a moving base, with a gripper."""
 
 
 def until(condition, seconds=120):
@@ -45,7 +51,7 @@ def until(condition, seconds=120):
 
 
 class Robot:
-    """`log` holds the time of each command, and whether it set the robot moving. Goals run until they are cancelled."""
+    """`log` holds the time of each command, and whether any part then moves. Goals run until they are cancelled."""
 
     def __init__(self):
         start_ros()
@@ -54,9 +60,11 @@ class Robot:
         self.log, self.jumps, self.silent, self.accept_seconds, self.asked = [], [], False, 0.0, 0
         self._started, self._goals, self.may_accept = time.monotonic(), [], threading.Event()
         self.may_accept.set()
+        self.grips, self._parts = set(), {}
+        node.create_subscription(Float64, "gripper", lambda message: self.grips.add(message.data), 100)
         self._states = node.create_publisher(JointState, "joint_states", qos_profile_sensor_data)
         self.button = node.create_publisher(Bool, "emergency_stop", 10, event_callbacks=no_qos_events("Publisher"))
-        node.create_subscription(Twist, "cmd_vel", lambda twist: self._note(twist.linear.x != 0), 100)
+        node.create_subscription(Twist, "cmd_vel", lambda twist: self._note(twist.linear.x != 0, "base"), 100)
         node.create_subscription(JointTrajectory, "arm", self._on_trajectory, 100)
         planner = rclpy.create_node("planner", namespace=self.namespace)  # which may be slow to accept a goal
         self._server = ActionServer(
@@ -77,13 +85,14 @@ class Robot:
     def _position(self):
         return ARM_SPEED * (time.monotonic() - self._started) % 0.5
 
-    def _note(self, moving):
-        self.log.append((time.monotonic(), moving))
+    def _note(self, moving, part=""):
+        self._parts[part] = moving
+        self.log.append((time.monotonic(), any(self._parts.values())))
 
     def _on_trajectory(self, message):
         target = message.points[0].positions[0]
-        self._note(target == GO)
-        if target != GO:
+        self._note(target >= GO)
+        if target < GO:
             self.jumps.append((self._position() - target) % 0.5 / ARM_SPEED)
 
     def _accept(self, goal):
@@ -121,10 +130,15 @@ class Rig:
         self._pipe, self._undo = self._folder / "saboteur", contextlib.ExitStack()
         os.mkfifo(self._pipe)
         policy = self._folder / "go.onnx"
-        policy.write_bytes(constant_policy(Spaces.of(Box(-9, 9, (2,)), Box(-1, 1, (1,))), [GO]))
+        size = len(ARM) if kind == "arm" else 1
+        policy.write_bytes(constant_policy(Spaces.of(Box(-9, 9, (2,)), Box(-1, 1, (size,))), [GO] * size))
         state = {"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "low": -9, "high": 9}
-        observations = [state | {"joints": ["elbow"]}, state | {"function": "benchmarks.saboteur:observe", "size": 1}]
-        action = ACTIONS[kind] | {"low": -1, "high": 1}
+        observations = [
+            state | {"joints": ["elbow"], "name": "arm"},
+            state | {"function": "benchmarks.saboteur:observe", "size": 1},
+        ]
+        bounds = {"low": -1, "high": 1}
+        action = [entry | bounds for entry in ARM] if kind == "arm" else ACTIONS[kind] | bounds
         self.settings = {
             "env": "ros_offpolicy/Topics-v0",
             "env_kwargs": {"observations": observations, "action": action, "rate": 10, **options},
@@ -271,5 +285,6 @@ FAULTS = {
 NOT_FOR = {
     "velocity": (),
     "position": ("silent sensor",),  # it then holds the last command, which its log cannot tell from a command
+    "arm": ("silent sensor",),
     "goal": ("emergency stop, output blocked", "exception", "code sleeps", "code loops"),  # no user's code runs in one
 }

@@ -1,7 +1,8 @@
 """How surely and how soon a robot is stopped, and what the guard costs. `python -m benchmarks.stops [faults] [cost]`
 
-faults: FAULTS of them (1,020), at random moments, into a velocity, a position and a goal robot side by side. The last
-third has a busy loop on every core. A delay runs from the fault to the stop's entry in the robot's own log.
+faults: FAULTS of them (1,020), at random moments, into a velocity, a position and a goal robot, and an arm with three
+entries, side by side. The last third has a busy loop on every core. A delay runs from the fault until the robot's
+own log shows that all its parts have stopped.
 cost: a 100 Hz robot, beside the release RELEASE (a git revision) on the same robot.
 """
 
@@ -23,11 +24,12 @@ import numpy as np
 from benchmarks.common import ROOT, SEEDS, choose, released, save
 
 COUNT = int(os.environ.get("FAULTS", 1020))
+KINDS = ("velocity", "position", "goal", "arm")
 QUIET_SECONDS = 0.3
 
 
 def inject(kind, count, seed):
-    from benchmarks.stop_rig import FAULTS, NOT_FOR, Rig, until
+    from benchmarks.stop_rig import FAULTS, GO, NOT_FOR, Rig, until
 
     with contextlib.suppress(PermissionError):
         os.nice(-15)  # a real robot does not share these cores; the policy node gets no such favour
@@ -56,6 +58,7 @@ def inject(kind, count, seed):
                     "robot": kind,
                     "delay": None if stop is None else log[stop][0] - began,
                     "moved_after": stop is not None and any(moving for _, moving in log[stop:]),
+                    "lost_grip": not robot.grips <= {GO},
                 }
             )
             if stop is None or trials[-1]["moved_after"]:
@@ -65,11 +68,11 @@ def inject(kind, count, seed):
 
 def faults():
     trials, stalest = [], 0
-    for busy, count in ((False, 2 * COUNT // 9), (True, COUNT // 3 - 2 * COUNT // 9)):
+    for busy, count in ((False, COUNT // 6), (True, COUNT // 12)):
         loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count() * busy)]
         try:
-            with ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
-                for own, age in pool.map(inject, ("velocity", "position", "goal"), [count] * 3, [busy] * 3):
+            with ProcessPoolExecutor(len(KINDS), multiprocessing.get_context("spawn")) as pool:
+                for own, age in pool.map(inject, KINDS, itertools.repeat(count), itertools.repeat(busy)):
                     trials, stalest = trials + [trial | {"busy": busy} for trial in own], max(stalest, age)
         finally:
             for loop in loops:
@@ -78,7 +81,7 @@ def faults():
     for name in sorted({trial["fault"] for trial in trials}):
         delays = [1e3 * trial["delay"] for trial in trials if trial["fault"] == name and trial["delay"] is not None]
         kinds[name] = {"count": len(delays), "ms_50_99_100": np.percentile(delays, [50, 99, 100]).round(1).tolist()}
-    missed, moved = sum(t["delay"] is None for t in trials), sum(t["moved_after"] for t in trials)
+    missed, moved = sum(t["delay"] is None for t in trials), sum(t["moved_after"] or t["lost_grip"] for t in trials)
     save("stops", {"faults": len(trials), "missed": missed, "moved_after": moved, "stalest_hold": stalest, **kinds})
     (ROOT / "benchmarks/results/stops_each.json").write_text(json.dumps(trials))
     if missed or moved:

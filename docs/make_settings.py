@@ -4,7 +4,7 @@ import json
 
 from ros_offpolicy.core import hyperparameters, settings
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
-from ros_offpolicy.ros.env import commands, observations, resetting, teleop, topic_env
+from ros_offpolicy.ros.env import commands, observations, resetting, scoring, teleop, topic_env
 
 INTRODUCTION = """# Settings
 
@@ -26,8 +26,10 @@ SECTIONS = [
     ("`hyperparameters.replay_buffer_kwargs`", hyperparameters.Hindsight, ()),
     ("`env_kwargs` of `ros_offpolicy/Topics-v0`", topic_env.TopicOptions, ()),
     ("An entry of `observations`", observations.ObservationSpec, ()),
-    ("`action`", commands.ActionSpec, ()),
-    ("`reward`, `terminated` and `success`", topic_env.SignalSpec, ()),
+    ("An entry of `action`", commands.ActionSpec, ()),
+    ("Its `limits`", commands.Limits, ()),
+    ("`reward`, `terminated` and `success`", scoring.SignalSpec, ()),
+    ("An entry of `signals`", scoring.MessageSpec, ()),
     ("`reset`", resetting.ResetSpec, ()),
     ("`teleop`", teleop.TeleopSpec, ()),
 ]

@@ -1,6 +1,9 @@
 """The manual, run as it stands. A block whose first line is `# NAME.py` or `# NAME.yaml` is a file that others use."""
 
+import contextlib
 import json
+import os
+import pty
 import re
 import runpy
 import shlex
@@ -10,6 +13,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Float64
@@ -85,7 +89,7 @@ def test_every_config_gives_its_robots_and_a_model(name):
     from support.data import training_for
 
     rehearse("train", {"config": name})
-    if name != "rover.yaml":  # which trains below
+    if name not in ("rover.yaml", "arm.yaml"):  # which train below
         assert training_for(load_settings({"config": name}), 40, updates=1).updates == 1
 
 
@@ -147,6 +151,66 @@ def test_the_rover_word_for_word(fleet):
         for job in (dry, driver):
             job.signal_all(signal.SIGINT)
             job.finish()
+
+
+@pytest.mark.processes
+def test_the_arm_word_for_word(fleet, monkeypatch):
+    """In a domain of its own, since it uses the root namespace. The time-outs are long, for a busy machine."""
+    monkeypatch.setenv("ROS_DOMAIN_ID", "59")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    Path("arm.yaml").write_text(
+        FILES["arm.yaml"].replace("env_kwargs:", "env_kwargs:\n  sensor_timeout: 30\n  command_timeout: 30")
+    )
+    page = ROOT / "docs/arms.md"
+    check, train, console, deploy = commands(page)[:4]
+    fleet.spawn(*next(text for where, kind, text in BLOCKS if (where, kind) == (page, "bash")).split())
+    keyboard, terminal = pty.openpty()
+    desk = fleet.spawn("bash", "-c", f"FORCE_COLOR=1 COLUMNS=200 exec {console} < {os.ttyname(terminal)}")
+    fleet.spawn(*check.split()).finish()
+    fleet.run_dir = Path("runs/arm").absolute()
+
+    def press(key, done):
+        """As a person would, again if nothing comes of it."""
+        while not (value := done()):
+            os.write(keyboard, key)
+            with contextlib.suppress(AssertionError):
+                wait_until(done, 3)
+            assert desk.popen.poll() is None, desk.output
+        return value
+
+    def episodes():
+        return fleet.query("SELECT success, total_reward FROM episodes")
+
+    def waits_for(job, what, times=1):
+        return job.output.count(f"waiting for {what}") >= times
+
+    training = fleet.spawn(*train.split())
+    wait_until(lambda: waits_for(training, "arming"), what=lambda: training.output)
+    press(b"a", lambda: waits_for(training, "a manual reset"))
+    press(b"c", fleet.stored)
+    assert press(b"y", episodes) == [(1, 1)]
+    press(b"n", lambda: episodes() == [(0, 0)])
+    wait_until(lambda: waits_for(training, "a manual reset", 2))
+    first = fleet.stored()
+    press(b"c", lambda: fleet.stored() > first + 1)
+    press(b" ", lambda: len(episodes()) == 2)
+    press(b"y", lambda: episodes()[1] == (1, 1))
+    wait_until(lambda: "50%" in desk.output and "robot_0: stop: done" in desk.output)
+    training.signal_all(signal.SIGINT)
+    training.finish()
+    data = read_transitions("runs/arm")
+    assert len(data["step"]) == fleet.stored() and data["interrupted"][-1]
+    assert (
+        np.flatnonzero(data["reward"]).tolist() == np.flatnonzero(data["success"]).tolist() == [len(data["step"]) - 2]
+    )
+    assert np.flatnonzero(data["terminated"]).tolist() == [first - 1, len(data["step"]) - 2]
+
+    driver = fleet.spawn(*deploy.split())
+    wait_until(lambda: waits_for(driver, "arming") and "policy" in desk.output.rpartition("in control")[2])
+    press(b"\ta", lambda: "acting" in driver.output)
+    press(b" ", lambda: waits_for(driver, "a release"))
+    os.write(keyboard, b"q")
+    desk.finish()
 
 
 def test_the_first_releases_manual_still_runs(fleet):

@@ -28,6 +28,8 @@ _SERVICES = (
     "discard",
     "discard-last",
     "checkpoint",
+    "success",
+    "failure",
 )
 ACTIONS = (*_SERVICES, "pin", "unpin", "set", "load")
 
@@ -85,10 +87,12 @@ def _trigger(remote: "Remote", action: str, names: list[str]) -> dict[str, str]:
         return Switching(remote, action, names).run()
     if action.startswith("discard") and not names:
         raise SettingsError(f"say whose episode: ros-offpolicy control {action} NAME")
-    if action == "confirm-reset" and not names:
+    if action in ("confirm-reset", "success", "failure") and not names:
         names = list(remote.offering(service))
         if len(names) > 1:  # someone may still have their hands on another robot
-            raise SettingsError(f"say which robot is reset: one of {', '.join(names)}")
+            raise SettingsError(
+                f"say which robot{' is reset' * (action == 'confirm-reset')}: one of {', '.join(names)}"
+            )
     return remote.trigger(service, names or remote.offering(service))
 
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import sys
 
 from ros_offpolicy.cli.plan import (
@@ -43,7 +44,9 @@ def main(arguments: argparse.Namespace) -> None:
     robot = settings.robot or next(iter(settings.groups()))
 
     safety, name = Safety(), f"/{settings.namespace}/{robot}"
-    # Whatever the environment prints must not get into the JSON.
+    # Whatever the environment prints, also from C and at exit, must not get into the JSON.
+    output = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
     with dropping_output(), contextlib.redirect_stdout(sys.stderr), contextlib.ExitStack() as cleanup:
         if installed("ros"):
             from ros_offpolicy.ros.sharing import share_ros
@@ -59,4 +62,4 @@ def main(arguments: argparse.Namespace) -> None:
                 result = evaluate(policy, agents, episodes)
             except Interrupted:
                 return
-    print(json.dumps({"policy": path, **result}, indent=2))
+    print(json.dumps({"policy": path, **result}, indent=2), file=output, flush=True)

@@ -16,6 +16,7 @@ _CONTROLS = """\
   arm | disarm | stop | release | confirm-reset [NAME...]
   pause | resume [NAME...]        robots, or `learner`
   discard | discard-last NAME     a robot's current episode, or its last finished one
+  success | failure [NAME]        end a robot's episode with that mark, or amend the one that just ended
   checkpoint                      save a checkpoint now
   pin VERSION | unpin             have robots act on a kept policy, or on the newest again
   set KEY:=VALUE                  updates_per_transition, or a replay_share
@@ -32,6 +33,7 @@ _COMMANDS = {
     "check": ("check", "", "try the settings without commanding a robot"),
     "status": ("control", "", "show a running fleet"),
     "control": ("control", "ACTION [NAME...]", "control a running fleet"),
+    "console": ("console", "", "watch and command a running fleet with single keys"),
     "report": ("report", "RUN...", "draw runs as a picture"),
     "export": ("export", "RUN", "write a zip that Stable-Baselines3 loads"),
 }

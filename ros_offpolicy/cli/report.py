@@ -10,7 +10,8 @@ import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require
-from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.core.outcomes import RECENT, Outcome, Outcomes, rates
+from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE, OVERRIDE
 from ros_offpolicy.learner.storage.journal import Journal
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
@@ -56,6 +57,17 @@ class Run:
             self.middle = _actions(
                 journal, "t.id BETWEEN ? AND ?", last // 2 - _SAMPLES // 4, last // 2 + _SAMPLES // 4
             )
+            judged = journal.query("SELECT 1 FROM episodes WHERE success IS NOT NULL LIMIT 1")
+            self.outcomes = _outcomes(journal) if judged or (self.sampled.headers["flags"] & OVERRIDE).any() else []
+
+
+def _outcomes(journal: Journal) -> list[Outcome]:
+    _, sessions, _, headers = journal.headers()
+    outcomes, own = Outcomes(None), headers["flags"] & EVALUATION == 0
+    edges = np.flatnonzero(np.diff(sessions[own])) + 1
+    for session, rows in zip(np.split(sessions[own], edges), np.split(headers[own], edges), strict=True):
+        outcomes.follow(session[:1].sum(), rows)
+    return list(outcomes.episodes)
 
 
 def _columns(journal: Journal, table: str, *names: str) -> np.ndarray:
@@ -119,6 +131,33 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
     axes.set(title=f"Return against {('transitions', 'time')[column]}", xlabel=("transitions", "seconds")[column])
 
 
+def _rates(axes: Any, runs: list[Run]) -> None:
+    styles = {"success_rate": ("-", 2), "assisted_success_rate": (":", 4), "intervention_rate": ("--", 1)}
+    for i, run in enumerate(runs):
+        window = max(RECENT, len(run.outcomes) // 25)
+        ends = np.unique(np.linspace(min(window, len(run.outcomes)), len(run.outcomes), 100).astype(int))
+        points = {
+            run.outcomes[end - 1].ended_at: rates(run.outcomes[max(0, end - window) : end]) for end in ends if end
+        }
+        for name, (line, colour) in styles.items():
+            values = np.array([point[name] for point in points.values()], float)
+            if np.nansum(values) or (name == "success_rate" and np.isfinite(values).any()):
+                words = name.replace("_", " ").replace(
+                    "success rate", "success" if "assisted" in name else "success unassisted"
+                )
+                label = f"{run.name}: {words}" if len(runs) > 1 else words
+                axes.plot(
+                    list(points),
+                    100 * values,
+                    line,
+                    color=_COLOURS[i % len(_COLOURS) if len(runs) > 1 else colour],
+                    label=label,
+                )
+    axes.set(title="Success, and the share of steps that a person chose, in %", xlabel="transitions", ylim=(-3, 103))
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(ncols=3)
+
+
 def _timeline(axes: Any, run: Run) -> None:
     from matplotlib.colors import to_rgba
 
@@ -169,10 +208,13 @@ def main(arguments: argparse.Namespace) -> None:
 
     runs, output = [Run(folder) for folder in arguments.words], Path(arguments.output).expanduser()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure((12, 9), dpi=110, layout="constrained")
+        rated = any(run.outcomes for run in runs)
+        figure = Figure((12, 9 + 2.5 * rated), dpi=110, layout="constrained")
         figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[union-attr, call-arg]
-        heights = [3, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]
-        axes = figure.subplot_mosaic("AB\nTT\nRP", height_ratios=heights)
+        heights = [3, *[2] * rated, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]
+        axes = figure.subplot_mosaic("AB;" + "SS;" * rated + "TT;RP", height_ratios=heights)
+        if rated:
+            _rates(axes["S"], runs)
         _returns(axes["A"], runs, 0)
         _returns(axes["B"], runs, 1)
         if axes["A"].get_legend_handles_labels()[0]:

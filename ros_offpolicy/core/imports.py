@@ -11,7 +11,7 @@ from typing import Any
 
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 
-_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco", "images": "cv2"}
+_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco", "images": "cv2", "arms": "scipy"}
 
 
 def resolve(name: str, setting: str) -> Any:

@@ -17,7 +17,9 @@ INTERRUPTED = 16  # the next observation is not the action's result: never in re
 SUCCESS = 32
 JUDGED = 64  # the environment said whether the episode was a success
 DISCARD = 128  # no transition, but the request to discard the episode that the header names
+AMENDMENT = 256  # no transition, but a new reward and success for the step that the header names, which now terminates
 ENDED = TERMINATED | TRUNCATED
+NO_STEP = DISCARD | AMENDMENT
 _LARGEST_REWARD = 1e15
 """Adam squares gradients, and float32 ends at 3e38."""
 
@@ -87,7 +89,7 @@ class Transitions:
 
     def faults(self, spaces: Spaces) -> dict[int, str]:
         """The rows that must not be learned from, each with the reason."""
-        rows, no_step = self.rows, self.flagged(DISCARD)
+        rows, no_step = self.rows, self.flagged(NO_STEP)
         checks = {
             "the reward is not finite": _finite(rows["reward"]),
             f"the reward is beyond {_LARGEST_REWARD:g}, which no optimiser survives": abs(rows["reward"])

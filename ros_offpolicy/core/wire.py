@@ -59,6 +59,7 @@ class Report(Message):
     clock: float = 0.0
     phase: Literal["running", "stopping", "left"] = "running"
     waiting_for: Annotated[str, Field(max_length=1000)] = ""
+    control: Id = ""
     policy: Number = 0
     backlog: Number = 0
     dropped: dict[Id, Number] = Field(default_factory=dict)
@@ -88,7 +89,7 @@ class Reply(Message):
     finished: bool = False
     exploration: Exploration = Exploration()
     angles: Angles | None = None
-    """None from the first release, which keeps none."""
+    """None from the first release, which keeps none and takes no amendments."""
 
 
 class PolicyMessage(Message):
@@ -109,6 +110,10 @@ class RobotStatus(Message):
     backlog: int = 0
     rate: float = 0.0
     mean_return: float | None = None
+    success_rate: float | None = None
+    assisted_success_rate: float | None = None
+    intervention_rate: float | None = None
+    control: str = ""
     mean_duration: float | None = None
     mean_seconds: float | None = None
     policy: int = 0
@@ -148,6 +153,7 @@ class PolicyNodeStatus(Message):
     dry_run: bool
     waiting_for: str
     warnings: list[str]
+    control: str = ""
 
 
 M = TypeVar("M", bound=Message)

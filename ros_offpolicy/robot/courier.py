@@ -66,7 +66,7 @@ class Courier:
         if link.hello.real_time and not safety.waiting_for and not safety.closing:
             link.acting.clear()
             link.acting.wait(_ALIGN_SECONDS)  # loading a policy holds the GIL for milliseconds
-        link.waiting_for, link.warnings = safety.waiting_for, safety.warnings()
+        link.waiting_for, link.control, link.warnings = safety.waiting_for, safety.in_control(), safety.warnings()
         if safety.closing and link.phase == "running":
             link.phase = "stopping"
             link.report()

@@ -43,7 +43,7 @@ class Link:
         self.policy: Policy | None = None
         self.outbox: Outbox | None = None
         self.phase: Literal["running", "stopping", "left"] = "running"
-        self.waiting_for = ""
+        self.waiting_for = self.control = ""
         self.warnings: list[str] = []
         self.angles: dict[str, list[float]] = {}
         self.wake = threading.Event()
@@ -128,6 +128,7 @@ class Link:
             policy=self.policy.version if self.policy else 0,
             backlog=self.backlog(),
             angles=self.angles,
+            control=self.control,
             dropped=self.outbox.dropped if self.outbox else {},
             # A learner that has restarted stays silent until it has been told who this is.
             hello=self.hello if self.silence() > 3 * wire.HEARTBEAT else None,

@@ -6,7 +6,8 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import same_angles
-from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.core.transition import HEADER
+from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.exploration import Explorer
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.recorder import Recorder
@@ -22,6 +23,7 @@ class ActingLoop:
         self._whole_episodes = talks_to_ros or self._role == "evaluator"
         self._talks_to_ros = talks_to_ros
         self._recorder = Recorder(agents.spaces, agents.count, self._role == "evaluator")
+        self._last_step = b""
         self._throttle = Throttle()
         self._for_credit = "the next evaluation" if self._role == "evaluator" else "the learner to catch up"
 
@@ -75,12 +77,25 @@ class ActingLoop:
                 over = step.terminated or step.truncated
                 if self._role != "demonstrator" or step.info.get("override") or over:
                     link.hand_over(record)
+                    self._offer_to_amend(step, record)
                 if over:
                     explorer.end_episode(step.agent, how)
 
     def discard(self, last: bool) -> None:
         for record in self._recorder.discards(last):
             self._link.hand_over(record)
+
+    def _offer_to_amend(self, step: Step, record: bytes) -> None:
+        if not self._talks_to_ros:
+            return
+        marks, reply = self._safety.marks, self._link.reply
+        marks.too_late = "" if reply and reply.angles is not None else "to amend an episode, upgrade the learner"
+        self._last_step = self._last_step if step.info.get("interrupted") else record
+        if step.terminated or step.truncated:
+            if self._last_step and not marks.too_late:
+                total = HEADER.unpack_from(record)[-1]
+                marks.offer(self._recorder.amender(self._last_step, total, self._link.hand_over))
+            self._last_step = b""
 
     def _has_the_runs_angles(self) -> bool:
         """Another robot may have heard its lidar a moment earlier."""
@@ -101,7 +116,7 @@ class ActingLoop:
         self._abandon_episodes()
 
     def _abandon_episodes(self) -> None:
-        self._agents.between_episodes = True
+        self._agents.between_episodes, self._last_step = True, b""
         for agent in range(self._agents.count):
             self._recorder.end_episode(agent)
 

@@ -1,6 +1,7 @@
 """Steps of an environment as records, numbered by episode and step."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.robot.agents import Step
+from ros_offpolicy.robot.marks import Amend
 
 
 class Recorder:
@@ -38,6 +40,20 @@ class Recorder:
         if flags & t.ENDED:
             self.end_episode(agent)
         return b"".join((header, step.observation, action.tobytes(), step.next_observation, ticks))
+
+    def amender(self, last: bytes, total: float, hand_over: Callable[[bytes], None]) -> Amend:
+        """For an episode that has ended with the return `total`. `last` is its last step that was not interrupted."""
+        *place, policy, _, _, ended_at, duration, reward, _ = t.HEADER.unpack_from(last)
+        ticks, added = np.frombuffer(last, "<f8", offset=self._size), 0.0
+
+        def amend(success: bool, more: float) -> None:
+            nonlocal added
+            added += more
+            flags = t.AMENDMENT | t.JUDGED | success * t.SUCCESS
+            header = t.HEADER.pack(*place, policy, flags, 0, ended_at, duration, reward + added, total + added)
+            hand_over(header.ljust(self._size, b"\0") + np.append(ticks[:-1], ticks[-1:] + added).tobytes())
+
+        return amend
 
     def end_episode(self, agent: int) -> None:
         if self._steps[agent]:

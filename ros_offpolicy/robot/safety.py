@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ros_offpolicy.core.log import log
+from ros_offpolicy.robot.marks import Marks
 
 _BUTTON_SECONDS = 1.0
 
@@ -55,7 +56,12 @@ class Safety:
         self.closing = False
         self.holds = 0
         """Counts the times that the robot was held, so that an action notices a stop that is already released."""
-        self.waiting_for = ""
+        self.stops = 0
+        """Counts those of them after which someone may be near the robot."""
+        self.waiting_for, self.control = "", "policy"
+        self.marks = Marks()
+        self.commands: dict[str, Callable[[], None]] = {"arm": self.arm}
+        """Those that a node carries out in its own way."""
         self.reset_confirmed: bool | None = None
         self._clock = clock
         self._pressed: dict[tuple[str, Hashable], tuple[float, Callable[[], bool]]] = {}
@@ -69,6 +75,26 @@ class Safety:
         if not self.armed:
             return "arming (ros-offpolicy control arm)"
         return "the end of its pause (ros-offpolicy control resume)" if self.paused else ""
+
+    def in_control(self) -> str:
+        """`policy`, `person` or `reset`; empty while it stands."""
+        return "" if self.obstacle() or self.waiting_for else self.control
+
+    def command(self, name: str) -> None:
+        """What a button does. Raises ValueError if that cannot be done now."""
+        if name == "arm":
+            self.release()
+        own = {"stop": lambda: self.stop("the stop button"), "confirm": self.confirm_reset}
+        own |= {"success": self.success, "failure": self.failure} | self.commands
+        if name not in own:
+            raise ValueError("that is only for training")
+        own[name]()
+
+    def success(self) -> None:
+        self.marks.give(True)
+
+    def failure(self) -> None:
+        self.marks.give(False)
 
     def wait_for(self, what: str) -> None:
         """Say what the robot waits for, once."""
@@ -100,7 +126,7 @@ class Safety:
         self._turn(armed=True)
 
     def disarm(self) -> None:
-        self._turn(armed=False)
+        self._turn(armed=False, stops=self.stops + 1)
 
     def pause(self) -> None:
         self._turn(paused=True)
@@ -114,7 +140,7 @@ class Safety:
     def stop(self, reason: str = "an emergency stop") -> None:
         """Stop now, and stay stopped until `release`."""
         first = not self.stop_reason
-        self._turn(stop_reason=self.stop_reason or reason)
+        self._turn(stop_reason=self.stop_reason or reason, stops=self.stops + 1)
         if first:
             log.warning(f"stopped by {reason}")
 
@@ -156,7 +182,12 @@ class Safety:
 
 
 def limit(
-    action: Any, space: spaces.Box, previous: Any = None, change: Any = None, joints: list[str] | None = None
+    action: Any,
+    space: spaces.Box,
+    previous: Any = None,
+    change: Any = None,
+    joints: list[str] | None = None,
+    setting: str = "max_action_change",
 ) -> np.ndarray:
     """The action within its bounds, and within `change` of the previous one.
 
@@ -173,7 +204,7 @@ def limit(
         if joints and len(beyond):
             at, low, high = (values.flat[beyond[0]] for values in (resting, space.low, space.high))
             raise Interrupted(
-                f"{joints[beyond[0]]} resting at {at:.4g}, more than max_action_change outside its bounds of "
+                f"{joints[beyond[0]]} resting at {at:.4g}, more than {setting} outside its bounds of "
                 f"{low:.4g} to {high:.4g}; move it inside them"
             )
         action = np.clip(action, resting - change, resting + change)

@@ -1,27 +1,19 @@
 """The simulated base as a ROS node with only standard interfaces: `scan`, `odom`, `cmd_vel`, `clock` and `reset`."""
 
-import argparse
 import array
 import math
 import sys
-import time
 from typing import Any
 
 import rclpy
 from geometry_msgs.msg import Twist
 from nav_msgs.msg import Odometry
-from rclpy.executors import SingleThreadedExecutor
-from rclpy.utilities import remove_ros_args
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import LaserScan
 from std_srvs.srv import Trigger
 
-from ros_offpolicy.core.errors import Failure
-from ros_offpolicy.core.exiting import ends_surely
-from ros_offpolicy.core.imports import require
-from ros_offpolicy.core.signals import Signals
-from ros_offpolicy.ros.distributions import start_ros
 from ros_offpolicy.ros.qos import NEWEST
+from ros_offpolicy.ros.simulating import simulate
 
 _PERIOD = 0.1
 _COMMAND_SECONDS = 1.0
@@ -70,30 +62,5 @@ class BaseSimulator:
         return response
 
 
-@ends_surely
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--speed", type=float, default=1.0, help="simulated seconds in a real one, at most")
-    parser.add_argument("--seed", type=int, help="of the episodes; by default they are new each time")
-    arguments = parser.parse_args(remove_ros_args()[1:])
-    try:
-        require("sim")
-    except Failure as error:
-        sys.exit(f"error: {error}")
-    signals = Signals()
-    start_ros(sys.argv)
-    simulator, executor = BaseSimulator(arguments.seed), SingleThreadedExecutor()
-    executor.add_node(simulator.node)
-    while not signals.stopped.is_set():
-        due = time.monotonic() + _PERIOD / arguments.speed  # time lost on a busy machine is not made up in a burst
-        simulator.advance()
-        executor.spin_once(timeout_sec=0)
-        while (left := due - time.monotonic()) > 0:
-            executor.spin_once(timeout_sec=left)
-    simulator.node.destroy_node()
-    rclpy.shutdown()
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(simulate(BaseSimulator, _PERIOD, __doc__))

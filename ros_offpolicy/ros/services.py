@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ros_offpolicy.robot.safety import Safety
 
 SWITCHES = ("stop", "disarm", "arm", "release")
+OF_EPISODES = ("confirm_reset", "success", "failure")
 Actions = dict[str, Callable[[], None]]
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
@@ -52,7 +53,7 @@ def offer_safety(node: Node, prefix: str, safety: "Safety", **instead: Callable[
         switch()
         safety.confirm()
 
-    given = {name: getattr(safety, name) for name in (*SWITCHES, "confirm_reset")} | instead
+    given = {name: getattr(safety, name) for name in (*SWITCHES, *OF_EPISODES)} | instead
     actions = {name: partial(confirmed, f) if name in SWITCHES[:2] else f for name, f in given.items() if f}
     offer(node, own_prefix(prefix, safety), {name: actions[name] for name in SWITCHES})
     offer(node, prefix, actions)

@@ -1,5 +1,9 @@
 """Environments and hyperparameters as people write them."""
 
+import json
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
@@ -126,7 +130,8 @@ def test_an_environment_with_its_own_node_and_arguments(fleet):
     output = fleet.do("check", robots={"a": {}, "b": {}}, **own, **{"hyperparameters.buffer_size": 100})
     assert "made a_2000" in output and "made b_2001" in output and "Nothing to change" in output
     assert "made robot_1_2001" in fleet.do("train", robots=2, total_transitions=120, **own)
-    assert '"episodes": 2' in fleet.do("evaluate", fleet.run_dir, "--episodes", 2)
+    evaluate = [sys.executable, "-m", "ros_offpolicy", "evaluate", fleet.run_dir, "--episodes", "2"]
+    assert json.loads(subprocess.check_output(evaluate))["episodes"] == 2
     deployed = fleet.start("deploy", policy=fleet.run_dir, autostart=True)
     deployed.wait_for("acting")
     deployed.signal_all(2)

@@ -1,6 +1,7 @@
 """Environments as people write them."""
 
 import argparse
+import os
 import random
 import threading
 
@@ -86,7 +87,7 @@ def with_its_own_node(port, name):
             Node.__init__(self, f"{name}_{port}")
             self.ticked = threading.Event()
             self.create_timer(0.001, self.ticked.set)
-            print(f"made {self.get_name()}")
+            os.write(1, f"made {self.get_name()}\n".encode())
 
         def step(self, action):
             self.ticked.clear()

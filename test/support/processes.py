@@ -20,10 +20,10 @@ SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_
 
 def wait_until(condition, seconds=500, what=None):
     """The deadline is far off because many robots take minutes to start on two slow cores that other tests share."""
-    end = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < end, f"still waiting; {what() if what else ''}"
-        time.sleep(0.02)
+        assert time.monotonic() < started + seconds, f"still waiting; {what() if what else ''}"
+        time.sleep(min(0.2, 0.02 + (time.monotonic() - started) / 20))
     return value
 
 

@@ -55,7 +55,7 @@ class RosRobot:
         self.publish("reward", Float64, lambda: Float64(data=1.0))
         self.commands = self.listen("cmd_vel", command, lambda message: setattr(self, "speed", _speed(message)))
         self.node.create_service(Trigger, "reset", self._reset)
-        self.node.create_timer(0.005, self._tick)
+        self.node.create_timer(0.02, self._tick)
         self._spinner = Spinner(self.node, lambda: None)
 
     def __enter__(self):
@@ -140,7 +140,7 @@ class RosRobot:
                 if handle.is_cancel_requested and not cancelled.done():
                     cancelled.set_result(None)
 
-        self.node.create_timer(0.005, wake)
+        self.node.create_timer(0.02, wake)
         self._server = ActionServer(
             self.node,
             NestedMessage,

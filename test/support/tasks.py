@@ -123,6 +123,10 @@ def first_value(step):
     return step.observation[0]
 
 
+def note_reset(env):
+    env.noted = True
+
+
 def broken_reward(step):
     raise ZeroDivisionError("in the reward")
 

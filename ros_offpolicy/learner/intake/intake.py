@@ -82,7 +82,7 @@ class Intake:
             self._journal.set("seconds", now)
             arrivals = self._store.write(self._roster.spaces)
         for arrival in arrivals:
-            self._roster.members[arrival.robot].note(arrival.transitions, now)
+            self._roster.members[arrival.robot].note(arrival.session, arrival.transitions, now)
         return arrivals
 
     def acknowledge(self, also: list[str]) -> Iterator[tuple[str, wire.Reply]]:

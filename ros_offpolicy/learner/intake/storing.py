@@ -89,9 +89,11 @@ class Store:
         return Arrival(session.robot, session.id, transitions, ids, times)
 
     def _count(self, session: Session, transitions: t.Transitions, times: np.ndarray) -> None:
-        episodes = []
+        episodes, amended = [], []
         for i, flags in enumerate(transitions.rows["flags"].tolist()):
-            if flags & t.DISCARD:
+            if flags & t.AMENDMENT:
+                amended.append(transitions.rows[i])
+            if flags & t.NO_STEP:
                 continue
             session.transitions += 1
             self.transitions += not flags & t.EVALUATION
@@ -104,3 +106,9 @@ class Store:
                 )
         session.episodes += len(episodes)
         self._journal.insert("episodes", episodes)
+        for row in amended:
+            self._journal.query(
+                "UPDATE episodes SET total_reward = ?, success = ? WHERE session = ? AND agent = ? AND episode = ?",
+                *(float(row["episode_return"]), t.success(int(row["flags"]))),
+                *(session.id, int(row["agent"]), int(row["episode"])),
+            )

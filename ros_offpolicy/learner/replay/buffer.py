@@ -88,16 +88,20 @@ class Replay:
         return self._capacity - self._slot_pool.left
 
     def add(self, robot: str, session: Hashable, transitions: t.Transitions) -> None:
-        """Add one session's next transitions, and carry out its requests to discard."""
+        """Add one session's next transitions, and carry out its requests to discard and amend."""
         rows, own = transitions.rows, self.shares.queue(robot)
         before, after = (
             {key: rows[side][key] for key in self._spaces.inputs} for side in ("observation", "next_observation")
         )
         kept: dict[int, int] = {}
+        amended: list[tuple[int, int, int]] = []
         for i, (agent, number, step, flags) in enumerate(rows[["agent", "episode", "step", "flags"]].tolist()):
             episode = hash((session, agent, number))
             if flags & t.DISCARD:
                 self._discard(episode)
+                continue
+            if flags & t.AMENDMENT:
+                amended.append((episode, step, i))
                 continue
             if self._unfinished and self._unfinished.get((robot, agent), (episode,))[0] != episode:
                 self._finish(robot, agent)  # it was given up, or its robot restarted
@@ -131,6 +135,9 @@ class Replay:
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
         if self.stretches is not None:
             self.durations[slots] = rows["duration"][taken]
+        for episode, step, i in amended:
+            last = np.flatnonzero((self._episode == episode) & (self._step == step))
+            self._rewards[last], self._terminated[last] = transitions.discounted_rewards(self.gamma)[i], True
 
     def finish_episodes(self) -> None:
         """Those under way will get no more steps."""

@@ -94,7 +94,7 @@ class Normalizer(torch.nn.Module):
     def update(self, session: Hashable, transitions: t.Transitions) -> None:
         if not (self.keys or self.options.norm_reward):
             return
-        transitions = transitions.select(~transitions.flagged(t.EVALUATION | t.INTERRUPTED | t.DISCARD))
+        transitions = transitions.select(~transitions.flagged(t.EVALUATION | t.INTERRUPTED | t.NO_STEP))
         rows = transitions.rows
         if not len(rows):
             return

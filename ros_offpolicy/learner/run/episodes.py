@@ -36,6 +36,10 @@ class Episodes:
             if flags & t.DISCARD:
                 self._discard(stream, number, role)
                 continue
+            if flags & t.AMENDMENT:
+                key, total = (*stream, number), float(rows["episode_return"][i])
+                self._returns = deque(((own, total if own == key else old) for own, old in self._returns), _WINDOW)
+                continue
             expected = self._next_step.pop(stream, None)
             own = (step == 0 or expected == (number, step)) and not flags & (t.OVERRIDE | t.INTERRUPTED)
             if flags & t.EVALUATION and not own:

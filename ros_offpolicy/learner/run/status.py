@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.outcomes import rates
 from ros_offpolicy.learner.intake.roster import Member
 from ros_offpolicy.learner.run.run import Run
 from ros_offpolicy.learner.storage.journal import totals
@@ -67,11 +68,13 @@ class Watch:
         robot.role, robot.real_time, robot.connected = member.hello.role, member.hello.real_time, member.connected(now)
         robot.backlog, robot.policy = member.report.backlog, member.report.policy
         if robot.connected:
-            robot.waiting_for = member.report.waiting_for
+            robot.waiting_for, robot.control = member.report.waiting_for, member.report.control
         elif member.report.phase != "left":
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
         elif self._run.ending.reason or not expected:
             robot.waiting_for = ""
+        for name, rate in rates(member.outcomes.episodes).items():
+            setattr(robot, name, rate)
         if member.returns:
             robot.mean_return = statistics.fmean(member.returns)
         if member.durations:

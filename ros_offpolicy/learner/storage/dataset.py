@@ -38,10 +38,11 @@ def read_transitions(
         names = {session.id: session.robot for session in journal.sessions()}
         if robot is not None and robot not in names.values():
             raise SettingsError(f"{run_dir} has no robot called '{robot}'{suggest(robot, names.values())}")
-        requests = headers["flags"] & t.DISCARD > 0
+        requests, amendments = (headers["flags"] & flag > 0 for flag in (t.DISCARD, t.AMENDMENT))
         own = np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
-        chosen = np.flatnonzero(own & ~requests)[start:stop]
+        chosen = np.flatnonzero(own & ~requests & ~amendments)[start:stop]
         data = _arrays(journal, spaces, ids[chosen])
+        ticks = [_arrays(journal, spaces, ids[[i]])["tick_rewards"][0] for i in np.flatnonzero(amendments)]
     rows = headers[chosen]
     data |= {
         "robot": np.array([names.get(key, "") for key in range(max(names) + 1)])[sessions[chosen]],
@@ -54,6 +55,12 @@ def read_transitions(
     for session, request in zip(sessions[requests], headers[requests], strict=True):
         same = [data["session"] == session, *(data[key] == request[key] for key in ("agent", "episode"))]
         data["discarded"] |= np.all(same, axis=0)
+    for session, amendment, rewards in zip(sessions[amendments], headers[amendments], ticks, strict=True):
+        same = [data["session"] == session, *(data[key] == amendment[key] for key in ("agent", "episode", "step"))]
+        for i in np.flatnonzero(np.all(same, axis=0)):
+            data["reward"][i], data["tick_rewards"][i] = amendment["reward"], rewards
+            data["terminated"][i], data["truncated"][i] = True, False
+            data["success"][i] = t.success(amendment["flags"])
     return data
 
 

@@ -42,7 +42,7 @@ class RosEnv(gymnasium.Env):
         self.node = self._ros.node
         self._observation: Any = None
         self._observed_at = self._tick_ends = 0.0
-        self._steps = 0
+        self._steps, self._idle = 0, False
         self.__steps_left = math.inf
         if own.simulator:
             self._ros.start_simulator(own.simulator)
@@ -80,10 +80,7 @@ class RosEnv(gymnasium.Env):
 
     def sensor(self, topic: str, kind: Any, latched: bool = False) -> Sensor:
         """Observe a topic, under the watchdog. A `latched` one need only have been published once."""
-        sensor = Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock)
-        self._ros.sensors.append(sensor)
-        self._ros.subscribers.append(sensor.subscriber)
-        return sensor
+        return self._ros.watch(Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock))
 
     def publisher(self, topic: str, kind: Any, stop: Any = None) -> Callable[[Any], None]:
         """A function that publishes a command, unless the robot is stopped or this is a dry run.
@@ -112,22 +109,23 @@ class RosEnv(gymnasium.Env):
         """Run a ROS action. Returns succeeded, aborted, canceled, rejected or timeout (in ROS time), and its result."""
         return self._ros.send_goal(server, kind, goal, timeout)
 
-    def wait_for_manual_reset(self) -> None:
+    def wait_for_manual_reset(self, what: str = "a manual reset") -> None:
         """Wait until a person confirms that the robot is back at a start."""
         self._safety.reset_confirmed = False
-        self._safety.wait_for("a manual reset (ros-offpolicy control confirm-reset)")
+        self._safety.wait_for(f"{what} (ros-offpolicy control confirm-reset)")
         try:
             self._ros.wait(lambda: self._safety.reset_confirmed)
         finally:
             self._safety.reset_confirmed = None
+        self._safety.wait_for("")
 
     # Gymnasium's interface.
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         ros, safety = self._ros, self._safety
-        ros.watching = False
         while True:
+            ros.watching, safety.control = False, "reset"
             with safety.lock:
                 ros.halt()
                 ros.commander.pulse.begin(stepping=False)
@@ -150,7 +148,6 @@ class RosEnv(gymnasium.Env):
             except BaseException:
                 safety.halt()
                 raise
-        safety.wait_for("")
         self._observation, ros.previous_action = self.observe(), None
         self._observed_at = self._tick_ends = ros.time.now()
         ros.watching, self.__steps_left = True, self._options.max_episode_steps or math.inf
@@ -161,7 +158,7 @@ class RosEnv(gymnasium.Env):
         try:
             with self._ros.acting():
                 executed = self._execute(action, info)
-            self._observation = self.observe()
+            self._observation, self._idle = self.observe(), "interrupted" in info
             info["duration"] = self._take_duration()
             if self._place.deploying:
                 return self._observation, 0.0, False, False, info
@@ -217,6 +214,7 @@ class RosEnv(gymnasium.Env):
     def _decide_and_act(self, action: Any, info: dict[str, Any]) -> Any:
         if (human := self.human_action()) is not None:
             action, info["override"] = human, True
+        self._safety.control = "policy" if human is None else "person"
         executed = self._limited(action)
         if not np.array_equal(executed, action) or human is not None:
             info["executed_action"] = executed
@@ -244,35 +242,44 @@ class RosEnv(gymnasium.Env):
         ros.wait(lambda: not self._unheard(counts))
 
     def _limited(self, action: Any) -> Any:
-        if not isinstance(self.action_space, gymnasium.spaces.Box):
-            return action
-        change, previous, joints = self._options.max_action_change, self._ros.previous_action, None
-        if change and previous is None:
-            previous, joints = self.resting_action(), self._resting_joints()
         try:
-            return limit(action, self.action_space, previous, change and np.array(change), joints)
+            return self._limit(action)
         except Interrupted as cause:
             self._safety.stop(str(cause))
             raise
 
-    def _resting_joints(self) -> list[str] | None:
-        """The name of each entry of `resting_action`, if that says where the robot is."""
-        own = type(self).resting_action is not RosEnv.resting_action
-        return [f"entry {i} of the action" for i in range(math.prod(self.action_space.shape or ()))] if own else None
+    def _limit(self, action: Any) -> Any:
+        if not isinstance(self.action_space, gymnasium.spaces.Box):
+            return action
+        change, previous, joints = self._options.max_action_change, self._ros.previous_action, None
+        if change and previous is None:
+            previous = self.resting_action()
+            if type(self).resting_action is not RosEnv.resting_action:  # so it says where the robot is
+                joints = [f"entry {i} of the action" for i in range(math.prod(self.action_space.shape))]
+        return limit(action, self.action_space, previous, change and np.array(change), joints)
 
     def _prepare_episode(self) -> None:
         ros = self._ros
         if not self._place.deploying:
             with ros.commander.resetting():
                 self.start_episode()
+        self._wait_for_robot(self._place.demonstrating)
+
+    def _wait_for_robot(self, and_person: bool = False) -> None:
+        ros = self._ros
         self._wait_naming(lambda: ros.time.stalled_for() > 1.0 and f"the clock on {ros.time.topic}")
         self.sleep(1 / self.rate)  # what was on its way before the reset has arrived by then
-        if self._place.demonstrating:
+        if and_person:
+            self._wait_for_sensors()  # a person's command may be relative to them
             self._wait_naming(lambda: self.human_action() is None and "teleoperation")
-        counts = self._counts()
-        self._wait_naming(lambda: (unheard := self._unheard(counts)) and f"a message on {unheard[0].describe()}")
+        self._wait_for_sensors()
         ros.wait_until_heard()
         ros.check_listeners()
+        self._safety.wait_for("")
+
+    def _wait_for_sensors(self) -> None:
+        counts = self._counts()
+        self._wait_naming(lambda: (unheard := self._unheard(counts)) and f"a message on {unheard[0].describe()}")
 
     def _wait_naming(self, missing: Callable[[], Any]) -> None:
         """Wait for as long as it takes, but not in silence."""
@@ -283,7 +290,11 @@ class RosEnv(gymnasium.Env):
         return [0 if sensor.latched else sensor.mark() for sensor in self._ros.sensors]
 
     def _unheard(self, counts: list[int]) -> list[Sensor]:
-        return [sensor for sensor, count in zip(self._ros.sensors, counts, strict=True) if sensor.count <= count]
+        return [
+            sensor
+            for sensor, count in zip(self._ros.sensors, counts, strict=True)
+            if sensor.count <= count * (not sensor.latched)
+        ]
 
     def _take_duration(self) -> float:
         before, self._observed_at = self._observed_at, self._ros.time.now()

@@ -90,11 +90,11 @@ class Commander:
                 self._send("topic", name, fields.type_name(kind), hold)
             self._topics[name].stop = stop or self._topics[name].stop
 
-    def add_server(self, name: str, kind: Any) -> None:
+    def add_server(self, name: str, kind: Any, kept: bool) -> None:
         with self._safety.lock:
             if name not in self.servers:
-                self.servers[name] = Server(self._node, name, kind)
-                self._send("server", name, fields.type_name(kind))
+                self.servers[name] = Server(self._node, name, kind, kept)
+                self._send("server", name, fields.type_name(kind), kept)
 
     def start_guard(self) -> None:
         """Unless one is running. It takes about a second to be ready."""
@@ -105,7 +105,7 @@ class Commander:
                 for name, topic in self._topics.items():
                     self._send("topic", name, fields.type_name(topic.spare.msg_type), topic.hold)
                 for name, server in self.servers.items():
-                    self._send("server", name, fields.type_name(server.kind))
+                    self._send("server", name, fields.type_name(server.kind), server.kept)
 
     def claim(self) -> bool:
         """Ask to be the only commander of all the topics and servers. Returns whether that has been granted."""
@@ -199,7 +199,8 @@ class Commander:
             self._send("cancel", server)
 
     def goals_over(self) -> bool:
-        return not (self.goals or any(server.goals for server in self.servers.values()))
+        running = any(not self.servers[goal.server].kept for goal in self.goals.values())
+        return not (running or any(server.goals for server in self.servers.values()))
 
     # Stopping.
 
@@ -304,8 +305,9 @@ class Commander:
             goals, self.goals = self.goals, {}
             for key, goal in goals.items():
                 goal.outcome = "canceled"
-                self.servers[goal.server].add(key)
-                self.servers[goal.server].cancel()
+                if not (server := self.servers[goal.server]).kept:
+                    server.add(key)
+                    server.cancel()
             busy = [server for server in self.servers.values() if server.goals]
             self._cancel_without_guard(busy)
             if not self.error:

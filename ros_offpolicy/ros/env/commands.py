@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat, model_validator
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.model import Model
@@ -11,10 +11,27 @@ from ros_offpolicy.ros import fields, stamps
 from ros_offpolicy.ros.env.observations import box
 
 
+class Limits(Model):
+    low: float | list[float] = Field(description="The bounds of commands, one for each number of the action.")
+    high: float | list[float] = Field(description="Outside them, only inward moves pass.")
+    reference: list[float] | None = Field(
+        None,
+        min_length=4,
+        max_length=4,
+        description="The quaternion (x, y, z, w) from which a rotation's limits count. By default, the first measured.",
+    )
+
+    @model_validator(mode="after")
+    def _a_rotation(self) -> "Limits":
+        if self.reference and not 0.9 < np.linalg.norm(self.reference) < 1.1:
+            raise ValueError("`reference` must be a quaternion of length 1")
+        return self
+
+
 class ActionSpec(Model):
     topic: str | None = Field(None, description="Where commands are published, once a tick.")
     server: str | None = Field(
-        None, description="In place of `topic`: a ROS action server. A step lasts until its result."
+        None, description="In place of `topic`: a ROS action server. A step lasts until its result, except in a list."
     )
     type: str = Field(description="The message type, or the action type.")
     fields: list[str] | None = Field(
@@ -28,13 +45,34 @@ class ActionSpec(Model):
     constants: dict[str, Any] = Field(
         default_factory=dict, description="Other fields, by path, such as `header.frame_id`."
     )
-    stop: Literal["zero", "hold"] | list[float] | None = Field(
-        None, description="The stop command: `zero`, `hold` or values."
+    stop: Literal["zero", "hold", "last"] | list[float] | None = Field(
+        None, description="The stop command: `zero`, `hold`, values, or `last` for a gripper that has `joints`."
     )
+    relative_to: str | None = Field(
+        None, description="An observation's `name`. The command is its newest value plus the action."
+    )
+    limits: Limits | None = Field(None, description="Of the command; required with `relative_to`. See below.")
+    max_lead: PositiveFloat | list[PositiveFloat] | None = Field(
+        None,
+        description="How far an absolute position may be from the measured joints. It bounds the push on an obstacle.",
+    )
+    name: str | None = Field(None, description="In a list: what a policy knows it by. By default, its topic or server.")
     without_positions: bool = Field(
         False, description="Allow a JointTrajectory of only velocities or efforts, for a controller that takes those."
     )
     timeout: float = Field(60.0, gt=0, description="Seconds of ROS time after which a goal is cancelled.")
+
+    @model_validator(mode="after")
+    def _combinations(self) -> "ActionSpec":
+        if (self.topic is None) == (self.server is None):
+            raise ValueError("give either `topic` or `server`")
+        if bool(self.relative_to) != bool(self.limits):
+            raise ValueError(
+                f"{self.topic or self.server} needs both `relative_to` and the command's `limits`, or neither"
+            )
+        if self.server and self.stop not in (None, "hold", "last"):
+            raise ValueError("`stop` needs a `topic`; a stop cancels a goal, and leaves that of a list running")
+        return self
 
 
 class Writer:
@@ -87,6 +125,10 @@ class Writer:
             if held == "geometry_msgs/PoseStamped" and not getattr(example, name).header.frame_id
         ]
 
+    def of(self, kind: Any, changes: dict[str, Any] | None = None) -> "Writer":
+        """For the same numbers in another type."""
+        return Writer(self._spec.model_copy(update=changes), self._period, kind)
+
     def joint_paths(self) -> dict[str, str]:
         """The field that each joint fills, if joints are named."""
         return dict(zip(self._spec.joints or (), self._paths, strict=False))
@@ -96,7 +138,7 @@ class Writer:
         if isinstance(stop, list) and len(stop) != len(self._paths):
             raise SettingsError(f"action.stop has {len(stop)} values, but actions have {len(self._paths)}")
         if self._twist or (self._quantity and not self._quantity.startswith("position")):
-            if stop == "hold":
+            if stop in ("hold", "last"):
                 raise SettingsError("action.stop: `hold` is for positions; velocities and efforts stop with `zero`")
             return stop or "zero"
         if stop or self._quantity:

@@ -17,7 +17,7 @@ from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Interrupted
 from ros_offpolicy.ros import fields, services, stamps
 from ros_offpolicy.ros.distributions import start_ros
-from ros_offpolicy.ros.env.commander import Commander
+from ros_offpolicy.ros.env.commander import Commander, Goal
 from ros_offpolicy.ros.env.options import RosOptions
 from ros_offpolicy.ros.env.sensing import RosTime, Sensor
 from ros_offpolicy.ros.env.simulator import Simulator
@@ -140,6 +140,11 @@ class Connection:
             self.halt()
 
     # What the environment asks of it.
+
+    def watch(self, sensor: Sensor) -> Sensor:
+        self.sensors.append(sensor)
+        self.subscribers.append(sensor.subscriber)
+        return sensor
 
     def start_simulator(self, command: list[str]) -> None:
         self._simulator = Simulator(command, self.node.get_namespace())
@@ -275,23 +280,28 @@ class Connection:
             raise Failure(f"the service {name} did not answer within {timeout:g} s")
         return future.result()
 
-    def action_server(self, server: str, kind: Any) -> str:
-        """Make it known. Returns its full name."""
+    def action_server(self, server: str, kind: Any, kept: bool = False) -> str:
+        """Make it known, and return its full name. The goals of one that is `kept` outlast a stop."""
         name = self.node.resolve_topic_name(server)
         if (service := f"{name}/_action/send_goal") not in self.needed_services:
             self.needed_services.append(service)
             if not self.dry_run:
-                self.commander.add_server(name, kind)
+                self.commander.add_server(name, kind, kept)
         return name
+
+    def start_goal(self, name: str, request: Any) -> Goal:
+        if self.dry_run:
+            return Goal(name, "succeeded")
+        if not self.wait(self.commander.servers[name].ready, _SERVER_SECONDS):
+            raise Failure(f"the action server {name} did not appear within {_SERVER_SECONDS:g} s")
+        return self.commander.send_goal(name, request, self._permit)
 
     def send_goal(self, server: str, kind: Any, request: Any, timeout: float) -> tuple[str, Any]:
         if self.dry_run:
             return "succeeded", kind.Result()
         name = self.action_server(server, kind)
-        if not self.wait(self.commander.servers[name].ready, _SERVER_SECONDS):
-            raise Failure(f"the action server {name} did not appear within {_SERVER_SECONDS:g} s")
         self._let_goals_end()
-        goal = self.commander.send_goal(name, request, self._permit)
+        goal = self.start_goal(name, request)
         self.wait_until(self.time.now() + timeout, lambda: goal.outcome)
         if goal.outcome:
             return goal.outcome, goal.result

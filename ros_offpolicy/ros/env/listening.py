@@ -21,6 +21,8 @@ class Listening:
     def __init__(self, node: Node, sensor: Sensor, clock: RosTime) -> None:
         self.count = self._lost = 0
         self._sensor, self._clock, self._stopped = sensor, clock, False
+        self._shared = bool(sensor.joints) or not isinstance(sensor.latest, sensor.kind)
+        """Not each message on the topic is one of the sensor's."""
         self._first = (0.0, 0)
         self._hertz = self._gap = sensor.longest_gap = 0.0
         self._stamps: list[float] = []
@@ -46,7 +48,7 @@ class Listening:
         """As DDS reports it, or as gaps in the stamps show, whichever is more."""
         steps = np.diff(self._stamps)
         steps = steps[steps > 0]
-        regular = len(steps) > 3 and not self._sensor.joints
+        regular = len(steps) > 3 and not self._shared
         skipped = int(np.maximum(steps / np.median(steps) - 0.75, 0).astype(int).sum()) if regular else 0
         lost = max(self._lost, skipped)
         return lost / max(1, lost + self.count)
@@ -70,7 +72,7 @@ class Listening:
         if self.count == 1:
             self._first = now, sensor.count
         elif now > self._first[0]:
-            self._hertz = (sensor.count - self._first[1] if sensor.joints else self.count - 1) / (now - self._first[0])
+            self._hertz = (sensor.count - self._first[1] if self._shared else self.count - 1) / (now - self._first[0])
         if len(self._samples) < _SAMPLES:
             self._samples.append(sensor.latest)
         if stamp := stamps.stamp_of(message):

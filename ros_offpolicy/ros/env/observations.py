@@ -1,11 +1,12 @@
 """One entry of `observations`: from a message to an array of a fixed shape."""
 
+import contextlib
 import math
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require, resolve
@@ -13,10 +14,25 @@ from ros_offpolicy.core.model import Model
 from ros_offpolicy.ros import fields
 from ros_offpolicy.ros.env import images, lidar
 
+_OF_A_TRANSFORM = {"": "pose", "translation": "pose.position", "rotation": "pose.orientation"}
+
 
 class ObservationSpec(Model):
-    topic: str = Field(description="Relative names resolve in `topic_namespace`.")
-    type: str = Field(description="The message type, such as `sensor_msgs/msg/LaserScan`.")
+    topic: str = Field(
+        "", description="Relative names resolve in `topic_namespace`. For a `transform`, `/tf` by default."
+    )
+    type: str = Field("", description="The message type, such as `sensor_msgs/msg/LaserScan`.")
+    transform: str | None = Field(
+        None, description="In place of `type`: a frame of TF. `field` is `translation`, `rotation`, or none for both."
+    )
+    frame: str | None = Field(None, description="The frame in which a `transform` is given.")
+    previous: Literal["action"] | None = Field(
+        None, description="In place of a topic: the last executed action, for a robot that lags or limits its changes."
+    )
+    key: str | None = Field(
+        None,
+        description="Puts it under this key of a Dict, such as `desired_goal`, and the other entries under `state`.",
+    )
     field: str = Field(
         "", description="A dotted path to a number, an array or a message of numbers. Quaternions have `yaw`."
     )
@@ -44,16 +60,34 @@ class ObservationSpec(Model):
 
     model_config = Model.model_config | {"allow_inf_nan": True}
 
+    @model_validator(mode="after")
+    def _one_source(self) -> "ObservationSpec":
+        if self.previous and self.model_fields_set - {"previous", "key"}:
+            raise ValueError("`previous` takes only a `key`")
+        if bool(self.transform) != bool(self.frame) or (self.transform and (self.type or self.latched)):
+            raise ValueError("a `transform` needs a `frame`, and takes neither `type` nor `latched`")
+        if not (self.previous or self.transform or (self.topic and self.type)):
+            raise ValueError("give `topic` and `type`, a `transform`, or `previous: action`")
+        return self
+
 
 class Reader:
     def __init__(self, spec: ObservationSpec, angles: dict[str, list[float]] | None = None) -> None:
-        self.spec, self.kind = spec, fields.interface_type(spec.type)
-        self.name = spec.name or spec.topic.rpartition("/")[2]
+        self.spec, self.kind = spec, fields.interface_type(spec.type or "geometry_msgs/PoseStamped")
+        self.name = spec.name or spec.transform or spec.topic.rpartition("/")[2]
+        self.source = self.name if spec.transform else spec.topic
+        self.hemisphere: np.ndarray | None = None
+        """A quaternion and its negative are one rotation. If this is set, the one nearer to it is observed."""
         self.image = (
             self.kind.__name__ in ("Image", "CompressedImage") and spec.field in ("", "data") and not spec.function
         )
         self._function = spec.function and resolve(spec.function, "observations.function")
         self._field = spec.field or {"LaserScan": "ranges", "JointState": "position"}.get(self.kind.__name__, "")
+        if spec.transform:
+            first, dot, rest = spec.field.partition(".")
+            if first not in _OF_A_TRANSFORM:
+                raise SettingsError(f"{self.source}: the `field` of a transform begins with translation or rotation")
+            self._field = f"{_OF_A_TRANSFORM[first]}{dot}{rest}"
         self._lidar = self._field == "ranges" and not self._function
         self._scan = self._lidar and self.kind.__name__ == "LaserScan"
         self._aligned = lidar.Aligner(spec.topic, self.name, {} if angles is None else angles)
@@ -63,6 +97,8 @@ class Reader:
 
     def labels(self) -> list[str]:
         """What each part of the array means, for the policy's metadata."""
+        if self.spec.transform:
+            return [f"{self.name}:{self.spec.transform} in {self.spec.frame}:{self.spec.function or self._field}"]
         if self.spec.joints:
             return [f"{self.name}:{self._field}:{joint}" for joint in self.spec.joints]
         depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
@@ -76,12 +112,32 @@ class Reader:
                 return images.picture(message, space.shape, spec.resize, (spec.low, spec.high))
             except ValueError as error:
                 raise SettingsError(f"{spec.topic}: {error}") from error
+        values = self.values(message)
+        if self.hemisphere is not None and len(values) in (4, 7) and values[-4:] @ self.hemisphere < 0:
+            values[-4:] *= -1
+        return np.clip(values, space.low, space.high)
+
+    def values(self, message: Any) -> np.ndarray:
+        """Not clipped."""
+        spec, space = self.spec, self.space
         values = self._aligned(message) if self._scan else self._values(message)
         if self._lidar:
             values = lidar.pool_ranges(values, space.low, space.high, spec.no_return)
         if values.shape != space.shape:
-            raise SettingsError(f"{spec.topic} gave {len(values)} values, but its `size` is {space.shape[0]}")
-        return np.clip(values, space.low, space.high)
+            raise SettingsError(f"{self.source} gave {len(values)} values, but its `size` is {space.shape[0]}")
+        return values
+
+    def measures_joints(self) -> bool:
+        return bool(self.spec.joints) and self._field == "position"
+
+    def pose_path(self) -> str:
+        """Of the Pose that holds what is observed."""
+        path = fields.parts(self._field)
+        for tried in [*(path[:n] for n in range(len(path), -1, -1)), [*path, "pose"]]:
+            with contextlib.suppress(SettingsError, IndexError):
+                if type(fields.read(self.kind(), ".".join(tried))).__name__ == "Pose":
+                    return ".".join(tried)
+        raise SettingsError(f"a step in a pose must be relative to a transform or a Pose, which '{self.name}' is not")
 
     def invalid(self, message: Any) -> np.ndarray:
         """A mask over the values that the observation is made from."""
@@ -121,7 +177,7 @@ class Reader:
             raise SettingsError(f"{spec.topic}: give `size`, the number of values")
         if self._lidar and not (np.isfinite(spec.low).all() and np.isfinite(spec.high).all()):
             raise SettingsError(f"{spec.topic}: give `low` and `high`, which stand in for ranges that are not finite")
-        return box(spec.low, spec.high, size, spec.topic)
+        return box(spec.low, spec.high, size, self.source)
 
     def _image_space(self) -> spaces.Box:
         size, channels = self.spec.size, self.spec.channels

@@ -76,7 +76,7 @@ def _sensor(node: Any, sensor: Sensor, heard: Listening | None, rate: float, tim
     topic, infos = sensor.topic, node.get_publishers_info_by_topic(sensor.topic)
     kinds = {f"{i.topic_type}, {i.qos_profile.reliability.name}, {i.qos_profile.durability.name}" for i in infos}
     offered = "; ".join(sorted(kinds))
-    if not sensor.count and not infos:
+    if not sensor.count and not infos and sensor.describe() == topic:
         yield _unseen(topic, "nobody publishes it")
     elif not sensor.count:
         remedy = "publish it while this runs" if sensor.latched else "for a rare message, such as a goal, set latched"

@@ -26,6 +26,8 @@ class RosTime:
         self.topic = clock_topic and node.resolve_topic_name(clock_topic)
         self.alarm = math.inf
         """`changed` is notified from this time on, not at each of a fast clock's messages."""
+        self.jumps = 0
+        """How often it has gone back."""
         self._node, self._changed = node, changed
         self._passed, self._advanced_at = 0.0, -math.inf
         self._latest: Any = None
@@ -49,6 +51,7 @@ class RosTime:
     def _on_clock(self, message: Any) -> None:
         before, self._latest = self._latest, message.clock
         step = 0 if before is None else message.clock.sec - before.sec + (message.clock.nanosec - before.nanosec) / 1e9
+        self.jumps += step < 0
         if step > 0:
             self._passed, self._advanced_at = self._passed + step, time.monotonic()
             if self._passed >= self.alarm:

@@ -27,13 +27,17 @@ class _Goal:
     """These three are futures."""
     unwanted_since: float = math.inf
     cancelled_at: float = -math.inf
+    replaced: bool = False
 
 
 class Server:
-    """For one thread, which calls `poll` often. `wake` is called on the executor's when there is news."""
+    """For one thread, which calls `poll` often. `wake` is called on the executor's when there is news.
 
-    def __init__(self, node: Node, name: str, kind: Any, wake: Callable[[], None] = lambda: None) -> None:
-        self.kind, self._wake = kind, wake
+    A goal that is `kept`, as a gripper's, is not cancelled once it is sent, and is forgotten when the next one comes.
+    """
+
+    def __init__(self, node: Node, name: str, kind: Any, kept: bool, wake: Callable[[], None] = lambda: None) -> None:
+        self.kind, self.kept, self._wake = kind, kept, wake
         self.goals: dict[bytes, _Goal] = {}
         kinds = {"send_goal": kind.Impl.SendGoalService, "get_result": kind.Impl.GetResultService}
         self._clients = {
@@ -45,15 +49,18 @@ class Server:
         return all(client.service_is_ready() for client in self._clients.values())
 
     def standing(self) -> bool:
-        return any(goal.unwanted_since == math.inf for goal in self.goals.values())
+        return not self.kept and any(goal.unwanted_since == math.inf for goal in self.goals.values())
 
     def add(self, key: bytes, request: Any = None) -> None:
         """Without a request, it is a goal that another process may have sent."""
+        for goal in self.goals.values() if self.kept else ():
+            goal.replaced = True
         self.goals[key] = _Goal(request)
 
     def cancel(self) -> None:
         for goal in self.goals.values():
-            goal.unwanted_since = min(goal.unwanted_since, time.monotonic())
+            if not self.kept or goal.unsent is not None:
+                goal.unwanted_since = min(goal.unwanted_since, time.monotonic())
 
     def poll(self) -> list[tuple[bytes, str, Any]]:
         """The goals that have just ended, each with its outcome and result."""
@@ -64,6 +71,10 @@ class Server:
 
     def _advance(self, key: bytes, goal: _Goal) -> tuple[str, Any] | None:
         now, unwanted = time.monotonic(), goal.unwanted_since < math.inf
+        if goal.replaced:
+            for future in filter(None, (goal.answer, goal.result)):
+                future.cancel()
+            return "canceled", None
         if unwanted and (goal.unsent is not None or now - goal.unwanted_since > GIVE_UP_SECONDS or not self.ready()):
             return "canceled", None
         if goal.unsent is not None and self.ready():

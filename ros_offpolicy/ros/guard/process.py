@@ -86,8 +86,8 @@ class Guard:
             self._node, name, fields.interface_type(kind), self._clock, Hold(*hold) if hold else None
         )
 
-    def on_server(self, name: str, kind: str) -> None:
-        self._servers[name] = Server(self._node, name, fields.interface_type(kind, "action"), self._wake)
+    def on_server(self, name: str, kind: str, kept: bool) -> None:
+        self._servers[name] = Server(self._node, name, fields.interface_type(kind, "action"), kept, self._wake)
 
     def on_claim(self, name: str) -> None:
         self._claims.want(name)
@@ -185,7 +185,9 @@ class Guard:
 
     def _busy(self) -> bool:
         """With a stop that is not yet through."""
-        return any(s.goals for s in self._servers.values()) or any(o.repeating() for o in self._outlets.values())
+        return any(s.goals and not s.kept for s in self._servers.values()) or any(
+            o.repeating() for o in self._outlets.values()
+        )
 
     def _standing(self) -> bool:
         outlets, servers = self._outlets.values(), self._servers.values()

@@ -82,6 +82,7 @@ def run_robot(
             "discard": lambda: loop.discard(last=False),
             "discard_last": lambda: loop.discard(last=True),
         }
+        safety.commands["discard"] = lambda: loop.discard(last=agents.between_episodes)
         if real_time or safety.attached:
             services.offer_safety(node, prefix, safety)
             services.watch_emergency_stop(node, f"/{namespace}/emergency_stop", safety)

@@ -46,7 +46,10 @@ class PolicyNode(LifecycleNode):
         refuse_invalid_transitions(self)
         parameters.Live(self, lambda _, source: self._load(source)).declare({"policy": self._source})
         parameters.declare(self, settings)
-        services.offer_safety(self, self._name, safety, arm=self._arm, disarm=self._disarm, confirm_reset=None)
+        services.offer_safety(
+            self, self._name, safety, arm=self._arm, disarm=self._disarm, **dict.fromkeys(services.OF_EPISODES)
+        )
+        safety.commands["arm"] = self._arm
         self._send_status = topics.Sender(self, settings.namespace, topics.POLICY_NODES)
         services.watch_emergency_stop(self, f"/{settings.namespace}/emergency_stop", safety)
         topics.policies("passed" if self._options.gated else "newest").subscribe(
@@ -198,6 +201,7 @@ class PolicyNode(LifecycleNode):
             steps=self._deployment.steps,
             dry_run=self._settings.dry_run,
             waiting_for=safety.waiting_for,
+            control=safety.in_control(),
             warnings=safety.warnings() + self._other_run(),
         )
         self._send_status(wire.encode(status))

@@ -1,0 +1,148 @@
+"""`ros-offpolicy console`: the fleet's state, and the operator's commands as single keys."""
+
+import argparse
+import contextlib
+import os
+import select
+import sys
+import termios
+import time
+import tty
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from ros_offpolicy.cli.display import percent
+from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.loading import load_settings
+
+if TYPE_CHECKING:
+    from ros_offpolicy.ros.operating import Operator
+
+_KEYS = {
+    "a": ("release", "arm"),
+    "c": ("confirm_reset",),
+    "y": ("success",),
+    "n": ("failure",),
+    "d": ("discard", "discard_last"),
+}
+_HELP = "SPACE or any other key: stop all   a: arm   c: confirm reset\n"
+_HELP += "y: success   n: failure   d: discard   TAB: next robot   q: quit"
+_ANSWER_SECONDS = 2.0
+
+
+class Desk:
+    """Keys are taken on one thread and the screen is drawn on another, so a blocked terminal holds up no stop."""
+
+    def __init__(self, operator: "Operator", robot: str | None) -> None:
+        self._operator, self._robot = operator, robot
+        self._calls: list[tuple[str, tuple[str, ...], Any, float]] = []
+        """Each one's robot, its action and those that may follow, its future, and when it was made."""
+        self._said: deque[Text] = deque(maxlen=6)
+
+    def press(self, key: str) -> None:
+        if key not in (*_KEYS, "\t"):
+            self._calls = [
+                (name, ("stop",), future, time.monotonic()) for name, future in self._operator.stop().items()
+            ]
+            if not self._calls:
+                self._say("stop: no robot has been found", fine=False)
+        elif not (robots := self._operator.robots()):
+            self._say("no robot has been found", fine=False)
+        elif key == "\t":
+            self._robot = robots[(robots.index(self._robot) + 1) % len(robots) if self._robot in robots else 0]
+        elif (robot := self._chosen()) is None:
+            self._say("choose a robot with TAB", fine=False)
+        else:
+            self._ask(robot, _KEYS[key])
+
+    def poll(self) -> None:
+        calls, self._calls = self._calls, []
+        for name, actions, future, at in calls:
+            if not future.done() and time.monotonic() - at < _ANSWER_SECONDS:
+                self._calls.append((name, actions, future, at))
+                continue
+            answer = future.result() if future.done() else None
+            # Arming follows a release that worked; the last episode is discarded if none is under way.
+            if answer and actions[1:] and answer.success == (actions[0] == "release"):
+                self._ask(name, actions[1:])
+            else:
+                outcome = "no answer" if answer is None else "done" if answer.success else answer.message
+                self._say(f"{name.partition('/')[0]}: {actions[0]}: {outcome}", fine=outcome == "done")
+
+    def busy(self) -> bool:
+        return bool(self._calls)
+
+    def view(self) -> Group:
+        rows: dict[str, tuple[str, ...]] = dict.fromkeys(self._operator.robots(), ("", "", "", "", ""))
+        warnings = []
+        for status in self._operator.statuses():
+            warnings += status.warnings
+            if isinstance(status, wire.PolicyNodeStatus):
+                rows["policy"] = (status.control, "", "", "", status.waiting_for)
+                continue
+            for name, robot in status.robots.items():
+                rates = robot.success_rate, robot.assisted_success_rate, robot.intervention_rate
+                rows[name] = (robot.control, *map(percent, rates), robot.waiting_for)
+        table = Table("", "robot", "in control", "success", "assisted", "intervention", "waiting for", box=None)
+        for name, cells in rows.items():
+            table.add_row(*map(Text, (">" * (name == self._chosen()), name, cells[0] or "-", *cells[1:])))
+        shown = table if rows else Text("no robot has been found yet", "yellow")
+        return Group(
+            shown, *(Text(warning, "yellow") for warning in warnings), Text(), *list(self._said), Text(_HELP, "dim")
+        )
+
+    def _chosen(self) -> str | None:
+        robots = self._operator.robots()
+        return robots[0] if len(robots) == 1 and self._robot is None else self._robot
+
+    def _ask(self, robot: str, actions: tuple[str, ...]) -> None:
+        if future := self._operator.ask(robot, actions[0]):
+            self._calls.append((robot, actions, future, time.monotonic()))
+        else:
+            self._say(f"{robot} does not offer {actions[0]}", fine=False)
+
+    def _say(self, line: str, fine: bool) -> None:
+        self._said.append(Text(f"{time.strftime('%H:%M:%S')} {line}", "green" if fine else "bold red"))
+
+
+@contextlib.contextmanager
+def _single_keys(keyboard: int) -> Iterator[None]:
+    """Ctrl-C, Ctrl-S and Ctrl-Z become keys too, which stop the robots."""
+    before = termios.tcgetattr(keyboard)
+    tty.setcbreak(keyboard)
+    mode = termios.tcgetattr(keyboard)
+    mode[0], mode[3] = mode[0] & ~termios.IXON, mode[3] & ~termios.ISIG
+    termios.tcsetattr(keyboard, termios.TCSANOW, mode)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(keyboard, termios.TCSANOW, before)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    if arguments.overrides.keys() - {"config", "namespace", "robot"}:
+        raise SettingsError("console takes only config, namespace and robot")
+    if not sys.stdin.isatty():
+        raise SettingsError("console needs a terminal; in a script, use `ros-offpolicy control`")
+    settings, keyboard = load_settings(arguments.overrides), sys.stdin.fileno()
+    require("ros")
+    from ros_offpolicy.ros.operating import Operator
+
+    with contextlib.closing(Operator(settings.namespace)) as operator, _single_keys(keyboard):
+        desk, leaving = Desk(operator, settings.robot), False
+        with Live(get_renderable=desk.view, refresh_per_second=4, redirect_stderr=False):
+            while not leaving or desk.busy():
+                typed = os.read(keyboard, 64) or b"q" if select.select([keyboard], [], [], 0.02)[0] else b""
+                for key in typed.decode("latin-1"):
+                    if key != "q":
+                        desk.press(key)
+                    leaving |= key in ("q", "\x03")
+                desk.poll()

@@ -1,0 +1,23 @@
+"""The rewards of the two configs for the simulated arm."""
+
+from typing import Any
+
+import numpy as np
+
+_NEAR, _LIFTED = 0.03, 0.06
+
+
+def goal_reward(achieved: np.ndarray, desired: np.ndarray, info: Any = None) -> np.ndarray:
+    return (np.linalg.norm(achieved - desired, axis=-1) < _NEAR) - 1.0
+
+
+def reach_reward(step: Any) -> float:
+    return float(goal_reward(step.observation["achieved_goal"], step.observation["desired_goal"]))
+
+
+def reached(step: Any) -> bool:
+    return reach_reward(step) == 0
+
+
+def lifted(step: Any) -> bool:
+    return step.messages["object_pose"].pose.position.z > _LIFTED

@@ -1,0 +1,61 @@
+"""A person's late mark, from the robot's record to the journal, replay and the rates."""
+
+import numpy as np
+import pytest
+
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.outcomes import Outcomes, rates
+from ros_offpolicy.learner.replay.buffer import Replay
+from ros_offpolicy.robot.marks import Marks
+from ros_offpolicy.robot.recorder import Recorder
+
+from support.data import SPACES, record, unpack
+
+
+def amendment(last, success, more):
+    records = []
+    Recorder(SPACES, 1).amender(last, 2.0, records.append)(success, more)
+    return records[0]
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(("ticks", "reward"), [((), 11), ((0.5, 0.5), 0.5 + 0.5 * 10.5)])
+def test_an_amendment_changes_the_last_step_in_replay(together, ticks, reward):
+    records = [record(), record(1, step=1, flags=t.TRUNCATED, ticks=ticks)]
+    records.append(amendment(records[1], True, 10))
+    replay = Replay(SPACES, 10, 0.5)
+    for part in [records] if together else [[own] for own in records]:
+        assert not unpack(part).faults(SPACES)
+        replay.add("r", 1, unpack(part))
+    samples = replay.samples(np.arange(2))
+    assert (len(replay), samples.rewards.tolist(), samples.terminated.tolist()) == (2, [1, reward], [0, 1])
+
+
+def test_assisted_episodes_are_counted_apart():
+    ended = t.TRUNCATED | t.JUDGED
+    records = [
+        record(flags=t.OVERRIDE),
+        record(step=1, flags=ended | t.SUCCESS),
+        *(record(episode=number, flags=ended) for number in (1, 2, 3)),
+        amendment(record(episode=2), True, 1),
+        record(episode=3, flags=t.DISCARD),
+    ]
+    outcomes = Outcomes()
+    outcomes.follow(1, unpack(records).rows)
+    assert rates(outcomes.episodes) == {"success_rate": 0.5, "assisted_success_rate": 1, "intervention_rate": 0.25}
+
+
+def test_no_mark_is_lost_in_silence():
+    marks, amended = Marks(), []
+    with pytest.raises(ValueError, match="no episode"):
+        marks.give(True)
+    marks.begin_episode(float)
+    marks.give(True)  # after the last step was scored, but before it was handed over
+    marks.offer(lambda *mark: amended.append(mark))
+    marks.end_episode()
+    marks.give(False)
+    assert amended == [(True, 1), (False, 0)]
+    marks.begin_episode(float)
+    marks.end_episode()
+    with pytest.raises(ValueError, match="is over"):
+        marks.give(True)
