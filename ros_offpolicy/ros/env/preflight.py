@@ -102,7 +102,7 @@ def _sensor(node: Any, sensor: Sensor, heard: Listening | None, rate: float, tim
         text = f"each step waits for it, so a rate of {rate:g} cannot be kept"
         yield Finding(None, topic, text, f"lower rate to {hertz:.2g}")
     if lost > _MOST_LOST:
-        remedy = "publish it as reliable, smaller or compressed, or raise the sysctl net.core.rmem_default"
+        remedy = "publish it as reliable, smaller or compressed, or raise the sysctl net.core.rmem_max"
         yield Finding(None, topic, f"{lost:.0%} of its messages are lost", remedy)
     if invalid > _MOST_INVALID:
         remedy = "look at the sensor" + "; if they mean open space, set no_return: high" * hasattr(

@@ -1,5 +1,8 @@
 """A subscription whose quality of service follows the publishers'."""
 
+import contextlib
+import os
+import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +16,7 @@ from ros_offpolicy.ros.qos import LATCHED, NEWEST
 _DEPTH_FOR_EACH, _EVENTS_DEPTH = 4, 5
 _LARGE_BYTES = 60_000
 """About one datagram."""
+_BUFFER_BYTES = 4 * 2**20
 
 
 class Subscriber:
@@ -39,6 +43,8 @@ class Subscriber:
             False if events or "sequence<uint8>" in kind.get_fields_and_field_types().values() else None
         )
         """None until a message has shown it."""
+        if self._small is False and not events:
+            _make_room(node)
         self._subscriptions: list[Any] = []
         self._heard = 0
         """The newest subscription that has had a message. Those before it stay until then, so that there is no gap."""
@@ -71,8 +77,30 @@ class Subscriber:
                 self._heard = number
                 if self._small is None:
                     self._small = len(serialize_message(message)) < _LARGE_BYTES
+                    if not self._small:
+                        _make_room(self._node)
                 self._callback(message)
 
         self._subscriptions.append(
             self._node.create_subscription(self._kind, self._topic, hear, qos, event_callbacks=no_qos_events())
         )
+
+
+def _make_room(node: Node) -> None:
+    """A 640x480 frame is four times a socket's usual buffer. Under localhost discovery no Fast DDS profile can widen
+    that, so this does, on the ports of our domain, as far as the sysctl net.core.rmem_max allows.
+    """
+    first = 7400 + 250 * node.context.get_domain_id()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            # With a default time-out, wrapping a socket would make it non-blocking for DDS too.
+            if socket.getdefaulttimeout() is not None or not os.readlink(f"/proc/self/fd/{number}").startswith(
+                "socket:"
+            ):
+                continue
+            with socket.socket(fileno=os.dup(int(number))) as own:
+                ours = (own.family, own.type) == (socket.AF_INET, socket.SOCK_DGRAM) and 0 <= own.getsockname()[
+                    1
+                ] - first < 330
+                if ours and own.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < _BUFFER_BYTES:
+                    own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
