@@ -18,7 +18,7 @@ train: $(VENV)/.train
 	ros-offpolicy train $(ARGS)
 
 test: lint
-	pytest -q -n 2 --dist worksteal $(ARGS)
+	pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.test
 	ruff check .

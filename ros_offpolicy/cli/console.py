@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 import select
 import sys
@@ -33,9 +34,13 @@ _KEYS = {
     "n": ("failure",),
     "d": ("discard", "discard_last"),
 }
+_OVERTAKEN = ("release", "stop")
+"""A release that is still on its way may undo a later stop, which is therefore sent again."""
 _HELP = "SPACE or any other key: stop all   a: arm   c: confirm reset\n"
 _HELP += "y: success   n: failure   d: discard   TAB: next robot   q: quit"
 _ANSWER_SECONDS = 2.0
+_SLAP_SECONDS = 1.0
+"""A hand that slaps the keyboard to stop may also hit `a`."""
 
 
 class Desk:
@@ -45,15 +50,14 @@ class Desk:
         self._operator, self._robot = operator, robot
         self._calls: list[tuple[str, tuple[str, ...], Any, float]] = []
         """Each one's robot, its action and those that may follow, its future, and when it was made."""
+        self._stopped_at = -math.inf
         self._said: deque[Text] = deque(maxlen=6)
 
     def press(self, key: str) -> None:
         if key not in (*_KEYS, "\t"):
-            self._calls = [
-                (name, ("stop",), future, time.monotonic()) for name, future in self._operator.stop().items()
-            ]
-            if not self._calls:
-                self._say("stop: no robot has been found", fine=False)
+            self._stop()
+        elif key == "a" and time.monotonic() - self._stopped_at < _SLAP_SECONDS:
+            self._say("arm: too soon after the stop; press it again", fine=False)
         elif not (robots := self._operator.robots()):
             self._say("no robot has been found", fine=False)
         elif key == "\t":
@@ -70,6 +74,9 @@ class Desk:
                 self._calls.append((name, actions, future, at))
                 continue
             answer = future.result() if future.done() else None
+            if actions == _OVERTAKEN:
+                self._stop()
+                continue
             # Arming follows a release that worked; the last episode is discarded if none is under way.
             if answer and actions[1:] and answer.success == (actions[0] == "release"):
                 self._ask(name, actions[1:])
@@ -98,6 +105,15 @@ class Desk:
         return Group(
             shown, *(Text(warning, "yellow") for warning in warnings), Text(), *list(self._said), Text(_HELP, "dim")
         )
+
+    def _stop(self) -> None:
+        stops = [(name, ("stop",), future, time.monotonic()) for name, future in self._operator.stop().items()]
+        releases = [
+            (name, _OVERTAKEN, future, at) for name, actions, future, at in self._calls if actions[0] == "release"
+        ]
+        self._calls, self._stopped_at = [*stops, *releases], time.monotonic()
+        if not stops:
+            self._say("stop: no robot has been found", fine=False)
 
     def _chosen(self) -> str | None:
         robots = self._operator.robots()

@@ -57,7 +57,7 @@ class Safety:
         self.holds = 0
         """Counts the times that the robot was held, so that an action notices a stop that is already released."""
         self.stops = 0
-        """Counts those of them after which someone may be near the robot."""
+        """Counts the stops after which someone may be near the robot."""
         self.waiting_for, self.control = "", "policy"
         self.marks = Marks()
         self.commands: dict[str, Callable[[], None]] = {"arm": self.arm}
@@ -129,7 +129,7 @@ class Safety:
         self._turn(armed=False, stops=self.stops + 1)
 
     def pause(self) -> None:
-        self._turn(paused=True)
+        self._turn(paused=True, stops=self.stops + 1)
 
     def resume(self) -> None:
         self._turn(paused=False)

@@ -23,6 +23,7 @@ JOINTS = {"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "joints
 ARRAY = {"topic": "arm", "type": "std_msgs/msg/Float64MultiArray"}
 STEPS = ARRAY | {"relative_to": "arm", "low": -0.125, "high": 0.125, "limits": {"low": -1, "high": [0.5, 1]}}
 GRIP = {"topic": "grip", "type": "std_msgs/msg/Float64", "fields": ["data"], "low": 0, "high": 0.5, "stop": "hold"}
+HAND = ARRAY | {"joints": ["a", "b"], "low": -1, "high": 1, "stop": "last"}
 TOOL = {"topic": "tool", "type": "geometry_msgs/msg/PoseStamped"}
 POSE = {"topic": "target", "type": "geometry_msgs/msg/PoseStamped", "relative_to": "tool", "low": -0.125, "high": 0.125}
 DOWN = Rotation.from_euler("x", math.pi)
@@ -187,6 +188,57 @@ def test_home_is_a_straight_line_and_after_a_stop_it_asks_first(robot):
     assert reset()[0] == pytest.approx([0, 0], abs=0.001)
 
 
+def test_home_keeps_to_max_action_change_and_asks_after_a_silent_sensor_or_a_pause(robot):
+    arm = Arm(robot, 0.25, 0.0)
+    env = arm.env(
+        action=HAND | {"stop": "hold"}, max_action_change=0.0625, reset={"home": [0, 0], "speed": 9, "then": "manual"}
+    )
+
+    def confirm(what):
+        wait_until(lambda: what in safety(env).waiting_for)
+        safety(env).confirm_reset()
+
+    reset = robot.in_background(env.reset)
+    wait_until(lambda: "a manual reset" in safety(env).waiting_for)
+    assert [command[0] for command in arm.commands(4)[:4]] == pytest.approx([0.1875, 0.125, 0.0625, 0])
+    safety(env).pause()
+    safety(env).resume()
+    confirm("move home")
+    confirm("a manual reset")
+    reset()
+    robot.silent.add("joint_states")
+    env.unwrapped._ros._sensor_timeout = 0.2
+    wait_until(lambda: env.step(np.zeros(2))[3])
+    env.unwrapped._ros._sensor_timeout = 30
+    robot.silent.clear()
+    reset = robot.in_background(env.reset)
+    confirm("move home")
+    confirm("a manual reset")
+    reset()
+
+
+def test_nothing_moves_while_a_listed_server_is_absent(robot):
+    env = robot.env(action=[DRIVE, PLAN])
+    assert "the absence of" in env.unwrapped.step(np.float32([0.5, 0, 0]))[4]["interrupted"]
+    reset = robot.in_background(env.reset)
+    wait_until(lambda: "/plan" in safety(env).waiting_for)
+    robot.serve_goals()
+    reset()
+    assert not robot.commands
+
+
+def test_a_pose_in_another_frame_or_with_nan_is_not_sent(robot):
+    measured, heard = pose(DOWN), robot.listen("target", PoseStamped)
+    robot.publish("tool", PoseStamped, lambda: measured)
+    action = POSE | {"limits": {"low": 0, "high": 1}, "constants": {"header.frame_id": "world"}}
+    env = robot.started(observations=[TOOL | {"field": "pose.position"}], action=action)
+    with pytest.raises(SettingsError, match=r"in the frame 'world', but 'tool' is measured in 'base'"):
+        env.step(np.zeros(3))
+    measured.pose.orientation.w = math.nan
+    wait_until(lambda: math.isnan(env.unwrapped._observer.sensors["tool"].latest.pose.orientation.w))
+    assert "not finite" in env.step(np.zeros(3))[4]["interrupted"] and not heard
+
+
 def test_keys_and_signals(robot):
     seen = []
     robot.publish("goal", Point, lambda: Point(x=1.0))
@@ -233,6 +285,16 @@ def test_a_gamepad_steers_marks_stops_and_arms(robot):
     wait_until(lambda: not safety(env).obstacle())
 
 
+def test_a_mark_after_a_demonstrator_lets_go_is_paid_once(robot):
+    env, amended = robot.started(success="manual", reward=None), []
+    env.step([0, 0])
+    object.__setattr__(env.unwrapped._place, "demonstrating", True)
+    safety(env).success()
+    assert env.step([0, 0])[1:3] == (0, True)
+    safety(env).marks.offer(lambda *mark: amended.append(mark))
+    assert amended == [(True, 1)]
+
+
 def test_a_person_overrules_a_classifier(robot):
     robot.publish("done", Bool, lambda: Bool(data=True))
     env = robot.started(success={"topic": "done"}, reward=None)
@@ -269,6 +331,12 @@ def test_a_leader_arm_in_another_pose_causes_no_jump(robot):
         ({"reset": {"home": [0, 0], "speed": 1}}, "needs 3 numbers"),
         ({"action": DRIVE, "reset": {"home": [0, 0], "speed": 1}}, "cmd_vel must be a position"),
         ({"teleop": {"topic": "joy", "type": "sensor_msgs/msg/Joy", "axes": [0]}}, "needs 3 numbers"),
+        ({"action": HAND, "reset": {"home": [0, 0], "speed": 1}}, "with `stop: hold`"),
+        ({"action": HAND, "max_action_change": 0.1}, "where the joints are"),
+        (
+            {"teleop": {"topic": "joy", "type": "sensor_msgs/msg/Joy", "axes": [0], "timeout": None}},
+            "needs a `timeout`",
+        ),
         ({"teleop": {"topic": "joy", "type": "sensor_msgs/msg/Joy"}}, "a Joy needs `axes`"),
         ({"observations": [{"transform": "tool"}]}, "needs a `frame`"),
     ],

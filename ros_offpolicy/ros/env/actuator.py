@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.safety import Interrupted, limit
 from ros_offpolicy.ros import fields
 from ros_offpolicy.ros.env.cartesian import Cartesian
@@ -45,6 +46,8 @@ class Actuator:
             raise SettingsError(f"max_lead must be one number or {len(self.labels)}")
         self.stop = "last" if spec.server else self._stop()
         self.positional = self.stop in ("hold", "last") or self._measures_a_position()
+        self.placed = bool(self.steps or (self.measured and self.stop != "last"))
+        """Whether a measurement says where it is."""
         self.goals: Planning | Gripping | None = None
         self.executed: Any = None
         """The action that was sent last."""
@@ -77,7 +80,7 @@ class Actuator:
         """In the units of `limits`, or else of the command. None if nothing measures it."""
         if self.steps:
             return self.steps.position(self._base())
-        return self._joint_positions(math.inf) if self.measured and self.stop != "last" else None
+        return self._joint_positions(math.inf) if self.placed else None
 
     def rest(self) -> Any:
         """The action that is in effect while it is stopped. None if that is not known."""
@@ -109,6 +112,8 @@ class Actuator:
             if not np.isfinite(at := self.steps.position(message := self._base())).all():
                 raise Interrupted(f"a position of '{self.spec.relative_to}' that is not known, {at}")
             command, action = self.steps.step(message, action)
+            if not np.isfinite(command).all():
+                raise Interrupted(f"a pose of '{self.spec.relative_to}' that is not finite, {command}")
         self._next = command, action.astype(np.float32)
         return self._next[1]
 
@@ -146,7 +151,13 @@ class Actuator:
     def _message(self, command: Any, stamp: Any, stopping: bool = False) -> Any:
         message = self.writer.message(command, stamp, stopping)
         if isinstance(self.steps, Cartesian) and hasattr(message, "header") and hasattr(self._base(), "header"):
-            message.header.frame_id = message.header.frame_id or self._base().header.frame_id
+            given, measured = message.header.frame_id, self._base().header.frame_id
+            if given and measured and given != measured and not stopping:
+                raise SettingsError(
+                    f"{self.name} is commanded in the frame '{given}', but '{self.spec.relative_to}' is measured in "
+                    f"'{measured}'; observe it in that frame, or remove the constant"
+                )
+            message.header.frame_id = given or measured
         return message
 
     def _relative(self) -> Offsets:
@@ -159,11 +170,15 @@ class Actuator:
 
     def _measures_a_position(self) -> bool:
         base = self.steps and self.steps.base
-        return isinstance(self.steps, Cartesian) or bool(self.spec.max_lead or (base and base.measures_joints()))
+        return isinstance(self.steps, Cartesian) or bool(self.spec.max_lead or (base and base.measures_a_position()))
 
     def _stop(self) -> str | list[float]:
         stop, position = self.spec.stop, self._measures_a_position()
-        if (position and stop == "zero") or (isinstance(self.steps, Cartesian) and isinstance(stop, list)):
+        if stop == "zero" and self.writer.quantity == "positions" and not position:  # the first release allowed it
+            log.warning(f"{self.name} has `stop: zero`, so each stop sends it to its zero pose at once; use `hold`")
+        if ((position or self.writer.quantity == "position") and stop == "zero") or (
+            isinstance(self.steps, Cartesian) and isinstance(stop, list)
+        ):
             raise SettingsError(f"`stop: {stop}` would send it to that position at once; use `hold`")
         return "hold" if position and stop is None else self.writer.stop_command()
 

@@ -172,6 +172,7 @@ class RosEnv(gymnasium.Env):
             if isinstance(cause, Silence) and self._place.deploying:
                 self._safety.stop(str(cause))
             elif isinstance(cause, Silence):
+                self._safety.stops += not self._options.use_sim_time  # someone may go and look at a real driver
                 log.warning(f"the episode was ended by {cause}")
             return self._observation, 0.0, False, True, {"duration": self._take_duration(), "interrupted": str(cause)}
         except BaseException:

@@ -88,7 +88,9 @@ class Cartesian(Offsets):
 
     def _refer_to(self, quaternion: np.ndarray) -> None:
         self._reference = _rotation(quaternion)
-        self.base.hemisphere = quaternion * np.sign(quaternion[np.abs(quaternion).argmax()])
+        self.base.hemisphere = quaternion * np.copysign(
+            1, quaternion @ [8, 4, 2, 1]
+        )  # no usual pose is near that border
 
 
 def _rotation(quaternion: np.ndarray) -> Any:

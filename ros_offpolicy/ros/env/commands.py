@@ -83,25 +83,25 @@ class Writer:
         self._trajectory = kind.__name__ == "JointTrajectory"
         self._twist = kind.__name__ in ("Twist", "TwistStamped")
         size = len(spec.joints or ()) or max(np.size(spec.low), np.size(spec.high))
-        self._state, self._quantity = kind.__name__ == "JointState", ""
+        self._state, self.quantity = kind.__name__ == "JointState", ""
         if self._state and spec.joints and spec.fields in (None, ["position"], ["velocity"], ["effort"]):
-            self._quantity = (spec.fields or ["position"])[0]
-            self._paths = [f"{self._quantity}.{i}" for i in range(size)]
-            self.labels = [f"{self._quantity}:{joint}" for joint in spec.joints]
+            self.quantity = (spec.fields or ["position"])[0]
+            self._paths = [f"{self.quantity}.{i}" for i in range(size)]
+            self.labels = [f"{self.quantity}:{joint}" for joint in spec.joints]
         elif self._trajectory:
             if not spec.joints or spec.fields not in (None, ["positions"], ["velocities"], ["effort"]):
                 raise SettingsError(
                     "action: JointTrajectory needs `joints`; `fields` may be [positions], [velocities] or [effort]"
                 )
-            self._quantity = (spec.fields or ["positions"])[0]
-            if self._quantity != "positions" and not spec.without_positions:
+            self.quantity = (spec.fields or ["positions"])[0]
+            if self.quantity != "positions" and not spec.without_positions:
                 raise SettingsError(
-                    f"action: ros2_control's joint_trajectory_controller rejects a point of only {self._quantity}, "
+                    f"action: ros2_control's joint_trajectory_controller rejects a point of only {self.quantity}, "
                     "unless it is set up for that. Command positions, or a forward_command_controller through a "
                     "Float64MultiArray. If your controller does take such points, set action.without_positions: true"
                 )
-            self._paths = [f"points.0.{self._quantity}.{i}" for i in range(size)]
-            self.labels = [f"{self._quantity}:{joint}" for joint in spec.joints]
+            self._paths = [f"points.0.{self.quantity}.{i}" for i in range(size)]
+            self.labels = [f"{self.quantity}:{joint}" for joint in spec.joints]
         else:
             if not spec.fields and not hasattr(kind(), "data"):
                 raise SettingsError(f"action: list the `fields` of {kind.__name__} that the action fills")
@@ -137,11 +137,11 @@ class Writer:
         stop = self._spec.stop
         if isinstance(stop, list) and len(stop) != len(self._paths):
             raise SettingsError(f"action.stop has {len(stop)} values, but actions have {len(self._paths)}")
-        if self._twist or (self._quantity and not self._quantity.startswith("position")):
+        if self._twist or (self.quantity and not self.quantity.startswith("position")):
             if stop in ("hold", "last"):
                 raise SettingsError("action.stop: `hold` is for positions; velocities and efforts stop with `zero`")
             return stop or "zero"
-        if stop or self._quantity:
+        if stop or self.quantity:
             return stop or "hold"
         # Zero would send an arm to its zero pose, and hold would keep a wheel turning.
         raise SettingsError(
@@ -174,7 +174,7 @@ class Writer:
         """The action that a message stands for."""
         try:
             if self._trajectory:
-                values = getattr(message.points[0], self._quantity)
+                values = getattr(message.points[0], self.quantity)
                 return np.array([values[message.joint_names.index(j)] for j in self._spec.joints or ()], np.float32)
             paths = self._paths
             if self._state and self._spec.joints and message.name:

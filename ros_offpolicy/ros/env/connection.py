@@ -292,14 +292,14 @@ class Connection:
     def start_goal(self, name: str, request: Any) -> Goal:
         if self.dry_run:
             return Goal(name, "succeeded")
-        if not self.wait(self.commander.servers[name].ready, _SERVER_SECONDS):
-            raise Failure(f"the action server {name} did not appear within {_SERVER_SECONDS:g} s")
         return self.commander.send_goal(name, request, self._permit)
 
     def send_goal(self, server: str, kind: Any, request: Any, timeout: float) -> tuple[str, Any]:
         if self.dry_run:
             return "succeeded", kind.Result()
         name = self.action_server(server, kind)
+        if not self.wait(self.commander.servers[name].ready, _SERVER_SECONDS):
+            raise Failure(f"the action server {name} did not appear within {_SERVER_SECONDS:g} s")
         self._let_goals_end()
         goal = self.start_goal(name, request)
         self.wait_until(self.time.now() + timeout, lambda: goal.outcome)

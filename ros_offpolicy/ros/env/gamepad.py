@@ -14,6 +14,8 @@ from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.subscriber import Subscriber
 from ros_offpolicy.ros.env.teleop import BUTTONS, TeleopSpec
 
+_STUCK_SECONDS = 5.0
+
 
 class Gamepad:
     def __init__(self, ros: Connection, spec: TeleopSpec, actuators: list[Actuator]) -> None:
@@ -26,21 +28,23 @@ class Gamepad:
         self._buttons = {name: own for name in BUTTONS if (own := getattr(spec, f"{name}_button")) is not None}
         self._held: set[str] | None = None
         self._latest: tuple[float, Any] = (-math.inf, None)
-        self._fault = ""
+        self._fault, self._moved_at = "", 0.0
         ros.subscribers.append(Subscriber(ros.node, spec.topic, Joy, self._on_message, events=True))
 
     def action(self) -> Any:
         heard_at, axes = self._latest
-        if axes is None or time.monotonic() - heard_at > (self._spec.timeout or math.inf):
+        if axes is None or time.monotonic() - heard_at > (self._spec.timeout or 0):
             return None
         parts = np.split(axes, np.cumsum([actuator.space.shape[0] for actuator in self._actuators])[:-1])
         return np.concatenate([_scaled(own, actuator) for own, actuator in zip(parts, self._actuators, strict=True)])
 
     def forget(self) -> None:
-        if self._spec.timeout is None:
-            self._latest = (-math.inf, None)
+        """A gamepad repeats its state, so nothing is held."""
 
     def warnings(self) -> list[str]:
+        heard_at, axes = self._latest
+        if self._spec.enable_button is None and axes is not None and heard_at - self._moved_at > _STUCK_SECONDS:
+            return [f"{self._spec.topic} overrides the policy, but no axis moves; set teleop.enable_button"]
         return [self._fault] * bool(self._fault)
 
     def _on_message(self, joy: Any) -> None:
@@ -55,9 +59,12 @@ class Gamepad:
                 log.warning(f"the {name} button was refused: {error}")
         if max(spec.axes, default=-1) >= len(joy.axes) or max(self._buttons.values(), default=-1) >= len(joy.buttons):
             self._fault = f"{spec.topic} has only {len(joy.axes)} axes and {len(joy.buttons)} buttons; correct `teleop`"
+            self._latest = (-math.inf, None)
             return
         axes = np.clip(np.array(joy.axes, np.float32)[spec.axes] * spec.scale, -1, 1) if spec.axes else None
         steering = "enable" in held if spec.enable_button is not None else np.any(axes)
+        if not np.array_equal(axes if axes is not None else (), self._latest[1]):
+            self._moved_at = time.monotonic()
         self._latest, self._fault = (time.monotonic(), axes if steering else None), ""
 
 
@@ -67,4 +74,6 @@ def _scaled(axes: np.ndarray, actuator: Actuator) -> np.ndarray:
     if actuator.steps or not actuator.positional:
         return np.where(axes < 0, -axes * np.minimum(low, 0), axes * np.maximum(high, 0)).astype(np.float32)
     spread, rest = low + (axes + 1) / 2 * (high - low), actuator.rest()
-    return (spread if rest is None else np.where(axes == 0, rest, spread)).astype(np.float32)
+    if rest is None:  # NaN gets no command
+        rest = spread if axes.any() else math.nan
+    return np.where(axes == 0, rest, spread).astype(np.float32)

@@ -21,6 +21,9 @@ class Planning:
         self._name = ros.action_server(spec.server or "", kind)
         ros.advisers.append(self._advice)
 
+    def absent(self) -> str:
+        return ""  # nothing else moves while `send` waits for it
+
     def send(self, goal: Any, values: np.ndarray) -> None:
         self.ending = self._ros.send_goal(self._name, self._kind, goal, self._spec.timeout)
         self._refused = self._refused + 1 if self.ending[0] in ("rejected", "aborted") else 0
@@ -42,6 +45,10 @@ class Gripping:
         self._goal: Goal | None = None
         self._values: Any = None
         self._throttle = Throttle()
+
+    def absent(self) -> str:
+        there = self._ros.dry_run or self._ros.commander.servers[self._name].ready()
+        return "" if there else f"the action server {self._name}"
 
     def send(self, goal: Any, values: np.ndarray) -> None:
         """An aborted one is not sent again: that is how a gripper says that it has closed on something."""

@@ -12,7 +12,13 @@ from ros_offpolicy.ros.env.connection import Connection
 
 class Homing:
     def __init__(
-        self, actuators: list[Actuator], home: list[float], speed: Any, tolerance: Any, timeout: float
+        self,
+        actuators: list[Actuator],
+        home: list[float],
+        speed: Any,
+        tolerance: Any,
+        timeout: float,
+        fastest: np.ndarray,
     ) -> None:
         self._actuators, self._home, self._timeout = actuators, np.array(home), timeout
         sizes = [actuator.space.shape[0] for actuator in actuators]
@@ -22,12 +28,15 @@ class Homing:
                 f"reset: `home` needs {sum(sizes)} numbers, one for each of the action's; "
                 "`speed` and `tolerance` need as many, or one"
             )
-        self._speed, self._tolerance = np.array(speed), np.array(tolerance)
+        absolute = np.repeat([not actuator.steps for actuator in actuators], sizes)
+        self._speed, self._tolerance = np.minimum(speed, np.where(absolute, fastest, np.inf)), np.array(tolerance)
         self._labels = [f"{label} of {actuator.name}" for actuator in actuators for label in actuator.labels]
         for actuator, own in zip(actuators, np.split(self._home, self._cuts), strict=True):
             limits = actuator.steps.limits if actuator.steps else actuator.space
-            if not actuator.positional or not (actuator.steps or actuator.measured or len(own) == 1):
-                raise SettingsError(f"reset.home: {actuator.name} must be a position, relative or of observed joints")
+            if not actuator.positional or not (actuator.placed or len(own) == 1):
+                raise SettingsError(
+                    f"reset.home: {actuator.name} must be a position that is observed, with `stop: hold`"
+                )
             if not limits.contains(own.astype(np.float32)):
                 raise SettingsError(
                     f"reset.home: {own.tolist()} is outside the limits of {actuator.name}, "

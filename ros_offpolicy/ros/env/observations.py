@@ -127,8 +127,8 @@ class Reader:
             raise SettingsError(f"{self.source} gave {len(values)} values, but its `size` is {space.shape[0]}")
         return values
 
-    def measures_joints(self) -> bool:
-        return bool(self.spec.joints) and self._field == "position"
+    def measures_a_position(self) -> bool:
+        return not {"position", "pose"}.isdisjoint(fields.parts(self._field))
 
     def pose_path(self) -> str:
         """Of the Pose that holds what is observed."""

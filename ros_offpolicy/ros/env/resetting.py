@@ -46,9 +46,10 @@ class ResetSpec(Model):
 
 
 class Reset:
-    def __init__(self, spec: ResetSpec, actuators: list[Actuator]) -> None:
+    def __init__(self, spec: ResetSpec, actuators: list[Actuator], fastest: Any) -> None:
+        """`fastest` is the speed that `max_action_change` allows an absolute position."""
         self._spec = spec
-        self._homing = spec.home and Homing(actuators, spec.home, spec.speed, spec.tolerance, spec.timeout)
+        self._homing = spec.home and Homing(actuators, spec.home, spec.speed, spec.tolerance, spec.timeout, fastest)
 
     def connect(self, ros: Connection) -> None:
         """Never in deployment, which need not have the function or the service's type."""
@@ -61,24 +62,25 @@ class Reset:
 
     def __call__(self, env: "RosEnv") -> None:
         spec = self._spec
-        if self._homing:
-            self._go_home(env, self._homing)
+        stops = self._go_home(env, self._homing) if self._homing else 0
         if spec.service:
             self._call()
         if self._function:
             self._function(env)
         if spec.then or not (spec.home or spec.service or spec.function):
             env.wait_for_manual_reset()
+        self._stops = stops
 
-    def _go_home(self, env: "RosEnv", homing: Homing) -> None:
+    def _go_home(self, env: "RosEnv", homing: Homing) -> int:
         ros = self._ros
         env._wait_for_robot()
         if (stops := ros.safety.stops) != self._stops:  # hands may be in the cell
             env.wait_for_manual_reset("leave to move home")
             env._wait_for_robot()
-        self._stops, ros.watching = -1, True  # so a move that is interrupted asks too
+        self._stops, ros.watching = -1, True  # so that a reset which is interrupted asks too
         homing(ros, 1 / env.rate)
-        self._stops, ros.watching = stops, False
+        ros.watching = False
+        return stops
 
     def _call(self) -> None:
         ros, name, timeout = self._ros, self._name, self._spec.timeout

@@ -64,7 +64,7 @@ class Scorer:
         self._values = {name: self._signal(name, spec) for name, spec in given.items() if spec}
         for spec in signals:
             if spec.event:
-                self._listen(spec.topic, fields.interface_type(spec.type), partial(self._heard.__setitem__, spec.topic))
+                self._listen(spec.topic, fields.interface_type(spec.type), partial(self._hear, spec.topic))
             else:
                 observer.watch(ros, spec.topic, fields.interface_type(spec.type), spec.latched)
 
@@ -108,6 +108,11 @@ class Scorer:
 
         self._listen(spec.topic, kind, note)
         return take
+
+    def _hear(self, topic: str, message: Any) -> None:
+        """A bumper that is let go within the step has still been hit."""
+        if getattr(self._heard.get(topic), "data", None) is not True:
+            self._heard[topic] = message
 
     def _listen(self, topic: str, kind: Any, callback: Callable[[Any], None]) -> None:
         self._ros.subscribers.append(Subscriber(self._ros.node, topic, kind, callback, events=True))

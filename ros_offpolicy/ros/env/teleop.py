@@ -67,6 +67,8 @@ class TeleopSpec(Model):
     def _for_joy(self) -> "TeleopSpec":
         if (self.axes or self._buttons()) and not self.joy:
             raise ValueError("`axes` and buttons need `type: sensor_msgs/msg/Joy`")
+        if self.joy and self.timeout is None:
+            raise ValueError("a Joy needs a `timeout`, or the robot would drive on after the gamepad was lost")
         if len(set(self._buttons())) < len(self._buttons()):
             raise ValueError("one button is given two jobs")
         return self
@@ -115,7 +117,11 @@ class Teleop:
 
     def _reading(self, name: str) -> dict[Actuator, Writer]:
         kind, first = fields.interface_type(name), self._actuators[0]
-        if kind.__name__ == "JointState" and first.kind is not kind and first.joints:
+        if (
+            kind.__name__ == "JointState"
+            and first.joints
+            and (first.kind is not kind or (first.positional and self._actuators[1:]))
+        ):
             position: dict[str, Any] = {"fields": None, "constants": {}}
             return {own: own.writer.of(kind, position) for own in self._actuators if own.joints and own.positional}
         try:

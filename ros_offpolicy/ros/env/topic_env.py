@@ -12,6 +12,7 @@ from ros_offpolicy.core.model import validate
 from ros_offpolicy.ros.env.actuator import Actuator
 from ros_offpolicy.ros.env.base import RosEnv
 from ros_offpolicy.ros.env.commands import ActionSpec
+from ros_offpolicy.ros.env.connection import Silence
 from ros_offpolicy.ros.env.gamepad import Gamepad
 from ros_offpolicy.ros.env.observations import ObservationSpec
 from ros_offpolicy.ros.env.observing import Observer
@@ -62,7 +63,9 @@ class TopicEnv(RosEnv):
         self.observation_space = self._observer.space(self.action_space)
         if np.size(spec.max_action_change or 0) not in (1, len(low)):
             raise SettingsError(f"max_action_change must be one number or {len(low)}")
-        self._reset = spec.reset and Reset(spec.reset, actuators)
+        self._reset = spec.reset and Reset(
+            spec.reset, actuators, np.array(spec.max_action_change or np.inf) * spec.rate
+        )
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
         self.offpolicy_angles = self._observer.angles
         """Of each lidar's bins. Whoever runs the environment puts those of training here."""
@@ -113,9 +116,11 @@ class TopicEnv(RosEnv):
         ending = goals.ending if goals else (None, None)
         step = Step(observation, self._before[0], self._seen[1], self._before[1], action, duration, *ending)
         # A step in which nothing was done stays out of replay, so the mark goes on to the one before it.
-        reward, terminated, success = self._scorer(step, marks.pending if self._idle else marks.take())
+        reward, terminated, success = self._scorer(step, None if self._idle else marks.take())
         if not self._idle:
             self._scored = step, reward
+        elif (mark := marks.pending) is not None:
+            terminated, success = True, mark
         info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
         return reward, terminated, info | ({} if success is None else {"is_success": success})
 
@@ -153,7 +158,16 @@ class TopicEnv(RosEnv):
 
     def _decide_and_act(self, action: Any, info: dict[str, Any]) -> Any:
         self._ros.wait(lambda: all(actuator.fresh() for actuator in self._actuators))
+        if absent := self._absent_server():
+            raise Silence(f"the absence of {absent}")
         return super()._decide_and_act(action, info)
+
+    def _wait_for_sensors(self) -> None:
+        self._wait_naming(self._absent_server)
+        super()._wait_for_sensors()
+
+    def _absent_server(self) -> str:
+        return next(filter(None, (own.goals.absent() for own in self._actuators if own.goals)), "")
 
     def _limit(self, action: Any) -> Any:
         def parts(values: Any) -> Any:
@@ -204,11 +218,12 @@ def _make_actuators(spec: TopicOptions, observer: Observer) -> list[Actuator]:
     for i, entry in enumerate(spec.action if listed else [spec.action]):
         try:
             own = Actuator(entry, 1 / spec.rate, observer, listed)
-            unplaced = own.stop == "hold" and not (own.steps or own.measured or (listed and len(own.labels) == 1))
+            gripper = len(own.labels) == 1 and (listed or own.stop == "last")
+            unplaced = entry.topic and own.stop in ("hold", "last") and not (own.placed or gripper)
             if spec.max_action_change and unplaced:
                 raise SettingsError(
                     "max_action_change must know where the joints are before the first command: "
-                    "give `joints`, and observe a JointState with those joints"
+                    "give `joints`, observe a JointState with those joints, and use `stop: hold`"
                 )
         except SettingsError as error:
             where = f"action{f'.{i}' * listed} ({entry.topic or entry.server})"
