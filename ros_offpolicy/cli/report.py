@@ -132,19 +132,20 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
 
 
 def _rates(axes: Any, runs: list[Run]) -> None:
-    styles = {"success_rate": ("-", 2), "assisted_success_rate": (":", 4), "intervention_rate": ("--", 1)}
+    styles = {
+        "success_rate": ("success without help", "-", 2),
+        "assisted_success_rate": ("success with help", ":", 4),
+        "intervention_rate": ("intervention rate", "--", 1),
+    }
     for i, run in enumerate(runs):
         window = max(RECENT, len(run.outcomes) // 25)
         ends = np.unique(np.linspace(min(window, len(run.outcomes)), len(run.outcomes), 100).astype(int))
         points = {
             run.outcomes[end - 1].ended_at: rates(run.outcomes[max(0, end - window) : end]) for end in ends if end
         }
-        for name, (line, colour) in styles.items():
+        for name, (words, line, colour) in styles.items():
             values = np.array([point[name] for point in points.values()], float)
             if np.nansum(values) or (name == "success_rate" and np.isfinite(values).any()):
-                words = name.replace("_", " ").replace(
-                    "success rate", "success" if "assisted" in name else "success unassisted"
-                )
                 label = f"{run.name}: {words}" if len(runs) > 1 else words
                 axes.plot(
                     list(points),

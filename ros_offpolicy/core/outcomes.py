@@ -1,6 +1,5 @@
 """How episodes went: their success, and how much a person did in them."""
 
-import statistics
 from collections import deque
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -23,16 +22,17 @@ class Outcome:
 
 
 def rates(episodes: Iterable[Outcome]) -> dict[str, float | None]:
-    """Success without help and with it, and the share of steps that a person chose. None if not known."""
+    """The shares of all episodes that succeeded without help and with it, and of steps that a person chose.
+
+    Among only the episodes without help, success would look perfect: a person helps as soon as one goes wrong.
+    """
     episodes = list(episodes)
-    alone, helped = (
-        [own.success for own in episodes if own.success is not None and bool(own.overridden) == assisted]
-        for assisted in (False, True)
-    )
+    judged = [own for own in episodes if own.success is not None]
+    alone, helped = ([bool(own.success) for own in judged if bool(own.overridden) == was] for was in (False, True))
     steps = sum(own.steps for own in episodes)
     return {
-        "success_rate": statistics.fmean(alone) if alone else None,
-        "assisted_success_rate": statistics.fmean(helped) if helped else None,
+        "success_rate": sum(alone) / len(judged) if judged else None,
+        "assisted_success_rate": sum(helped) / len(judged) if helped else None,
         "intervention_rate": sum(own.overridden for own in episodes) / steps if steps else None,
     }
 

@@ -42,7 +42,11 @@ def test_assisted_episodes_are_counted_apart():
     ]
     outcomes = Outcomes()
     outcomes.follow(1, unpack(records).rows)
-    assert rates(outcomes.episodes) == {"success_rate": 0.5, "assisted_success_rate": 1, "intervention_rate": 0.25}
+    assert rates(outcomes.episodes) == {
+        "success_rate": 1 / 3,
+        "assisted_success_rate": 1 / 3,
+        "intervention_rate": 0.25,
+    }
 
 
 def test_no_mark_is_lost_in_silence():
