@@ -21,7 +21,7 @@ from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, evaluate, n
 from ros_offpolicy import read_transitions
 
 SIMULATOR = ["python", "-m", "ros_offpolicy.ros.arm_simulator", "--speed", "6"]
-LIFT_TRANSITIONS = int(os.environ.get("LIFT_TRANSITIONS", 6000))
+LIFT_TRANSITIONS = 3000
 
 
 def reach(seed):

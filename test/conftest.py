@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -17,12 +18,19 @@ if os.environ.get("ROS_DISTRO") == "humble":
     os.environ["ROS_LOCALHOST_ONLY"] = "1"
 os.environ["ROS_DOMAIN_ID"] = str(60 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the package
+# The workers share few cores, where a library's threads would spend their time spinning for each other.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 _home = tempfile.TemporaryDirectory()
 os.environ["ROS_HOME"] = _home.name
 _test = Path(__file__).parent
 os.environ["PYTHONPATH"] = os.pathsep.join(
     [str(_test), str(_test.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
 )
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name != "test_docs.py")  # its long tests would otherwise run last, alone
+    gc.freeze()  # each full collection would walk all of torch
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.imports import for_good, require
 from ros_offpolicy.core.loading import load_settings
 
 
@@ -15,7 +15,8 @@ def main(arguments: argparse.Namespace) -> None:
     if not (run_dir / "config.yaml").is_file():
         raise SettingsError(f"{run_dir} holds no run: there is no config.yaml in it")
     require("learner")
-    from ros_offpolicy.learner.sb3_zip import export_zip
+    with for_good():
+        from ros_offpolicy.learner.sb3_zip import export_zip
 
     try:
         export_zip(load_settings({"config": str(run_dir / "config.yaml")}), run_dir, output)

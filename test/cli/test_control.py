@@ -32,8 +32,9 @@ def test_a_live_learner(fleet, robot):
         f"run_dir:={fleet.run_dir}",
     ]
     own = [f"env:={COUNTER}", "hyperparameters.policy_kwargs.net_arch:=[8]", f"total_transitions:={ENDLESS}"]
+    own += ["hyperparameters.batch_size:=8", "updates_per_transition:=0.1"]
     learner = fleet.spawn(sys.executable, "-m", "ros_offpolicy.cli.nodes", "learner_node", *own, *ros)
-    shared = {"env": COUNTER, "env_kwargs": {"seconds": 0.01}}
+    shared = {"env": COUNTER, "env_kwargs": {"seconds": 0.02}}
     first = fleet.start("robot", robot="first", **shared)
     fleet.wait_for_more(120)
     request = GetParameters.Request(names=["seed", "hyperparameters.gamma"])

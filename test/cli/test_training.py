@@ -31,7 +31,8 @@ def test_durations_decide_what_is_learned(fleet):
 def test_no_robot_waits_for_one_that_is_stuck_in_a_step(fleet):
     gate = fleet.folder / "gate"
     robots = {"fast": {"env_kwargs": {"nan_at": 5}}, "stuck": {"env_kwargs": {"wait_for": str(gate)}}}
-    job = fleet.start("train", env=COUNTER, robots=robots, total_transitions=ENDLESS)
+    paced = {"env_kwargs": {"seconds": 0.005}, "updates_per_transition": 0.1}
+    job = fleet.start("train", env=COUNTER, robots=robots, total_transitions=ENDLESS, **paced)
     fleet.wait_for_more(1000, "fast")
     wait_until(lambda: fleet.status()["robots"]["stuck"]["policy"] > 2)  # its callbacks are served all the same
     assert fleet.stored("stuck") == 0

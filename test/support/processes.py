@@ -15,7 +15,7 @@ from benchmarks import common
 from ros_offpolicy import read_transitions
 
 COUNTER, ENDLESS = "support.tasks:Counter", 10**9
-SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32}
+SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32, "threads": 1}
 
 
 def wait_until(condition, seconds=500, what=None):
