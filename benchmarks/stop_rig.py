@@ -51,7 +51,8 @@ def until(condition, seconds=120):
 
 
 class Robot:
-    """`log` holds the time of each command, and whether any part then moves. Goals run until they are cancelled."""
+    """`log` holds the time of each command, and whether any part then moves; `parts` holds the same for each
+    part alone. Goals run until they are cancelled."""
 
     def __init__(self):
         start_ros()
@@ -60,7 +61,7 @@ class Robot:
         self.log, self.jumps, self.silent, self.accept_seconds, self.asked = [], [], False, 0.0, 0
         self._started, self._goals, self.may_accept = time.monotonic(), [], threading.Event()
         self.may_accept.set()
-        self.grips, self._parts = set(), {}
+        self.grips, self.parts = set(), {}
         node.create_subscription(Float64, "gripper", lambda message: self.grips.add(message.data), 100)
         self._states = node.create_publisher(JointState, "joint_states", qos_profile_sensor_data)
         self.button = node.create_publisher(Bool, "emergency_stop", 10, event_callbacks=no_qos_events("Publisher"))
@@ -86,8 +87,8 @@ class Robot:
         return ARM_SPEED * (time.monotonic() - self._started) % 0.5
 
     def _note(self, moving, part=""):
-        self._parts[part] = moving
-        self.log.append((time.monotonic(), any(self._parts.values())))
+        self.parts.setdefault(part, []).append((time.monotonic(), moving))
+        self.log.append((time.monotonic(), any(own[-1][1] for own in list(self.parts.values()))))
 
     def _on_trajectory(self, message):
         target = message.points[0].positions[0]

@@ -43,27 +43,35 @@ def inject(kind, count, seed):
             rig.recover()
             time.sleep(chance.uniform(0, 0.3))
             until(robot.moving, 0.5 * ("emergency" not in name))  # some emergency stops precede a goal's acceptance
-            before = len(robot.log) - 1
+            before = {part: len(log) - 1 for part, log in list(robot.parts.items())}
             began = FAULTS[name](rig)
             until(lambda began=began: robot.log[-1][0] > began and not robot.moving(), 5)
             rig.end_fault()
             time.sleep(QUIET_SECONDS)
-            log = robot.log[before:]
-            stop = next((i for i, (at, moving) in enumerate(log) if at > began and not moving), None)
-            if stop and kind == "goal":
-                began = max(began, log[stop - 1][0])  # a goal can be cancelled only once it is accepted
+            logs = [log[before.get(part, 0) :] for part, log in list(robot.parts.items())]
+            delays, moved = zip(*(judge(log, began, kind) for log in logs), strict=True)
             trials.append(
                 {
                     "fault": name,
                     "robot": kind,
-                    "delay": None if stop is None else log[stop][0] - began,
-                    "moved_after": stop is not None and any(moving for _, moving in log[stop:]),
+                    "delay": None if None in delays else max(delays),
+                    "moved_after": any(moved),
                     "lost_grip": not robot.grips <= {GO},
                 }
             )
-            if stop is None or trials[-1]["moved_after"]:
-                print(trials[-1], began, log[-8:], rig.output()[-800:], file=sys.stderr)
+            if None in delays or any(moved):
+                print(trials[-1], began, [log[-8:] for log in logs], rig.output()[-800:], file=sys.stderr)
         return trials, max(robot.jumps, default=0)
+
+
+def judge(log, began, kind):
+    """One part's delay, and whether it moved again. Each has its own topic, and DDS keeps no order between topics."""
+    stop = next((i for i, (at, moving) in enumerate(log) if at > began and not moving), None)
+    if stop is None:
+        return None, False
+    if stop and kind == "goal":
+        began = max(began, log[stop - 1][0])  # a goal can be cancelled only once it is accepted
+    return log[stop][0] - began, any(moving for _, moving in log[stop:])
 
 
 def faults():
