@@ -87,7 +87,7 @@ class Robot:
         return ARM_SPEED * (time.monotonic() - self._started) % 0.5
 
     def _note(self, moving, part=""):
-        self.parts.setdefault(part, []).append((time.monotonic(), moving))
+        self.parts.setdefault(part, [(0.0, False)]).append((time.monotonic(), moving))
         self.log.append((time.monotonic(), any(own[-1][1] for own in list(self.parts.values()))))
 
     def _on_trajectory(self, message):
@@ -130,6 +130,7 @@ class Rig:
         self.robot, self.process, self._folder, self._hang_seconds = Robot(), None, Path(folder), hang_seconds
         self._pipe, self._undo = self._folder / "saboteur", contextlib.ExitStack()
         os.mkfifo(self._pipe)
+        self._parts = 2 if kind == "arm" else 1
         policy = self._folder / "go.onnx"
         size = len(ARM) if kind == "arm" else 1
         policy.write_bytes(constant_policy(Spaces.of(Box(-9, 9, (2,)), Box(-1, 1, (size,))), [GO] * size))
@@ -188,9 +189,15 @@ class Rig:
         self.end_fault()
         if self.process is None or self.process.poll() is not None:
             self.start()
-        asked, logged = self.robot.asked, len(self.robot.log)
+        asked, since = self.robot.asked, time.monotonic()
+
+        def all_move():
+            """A part may find a new guard a second later than another does."""
+            newest = [log[-1] for log in list(self.robot.parts.values())]
+            return sum(at > since and moving for at, moving in newest) == self._parts
+
         for _ in range(600):
-            if until(lambda: (len(self.robot.log) > logged and self.robot.moving()) or self.robot.asked > asked, 0.2):
+            if until(lambda: all_move() or self.robot.asked > asked, 0.2):
                 return
             self._clients["release"].call_async(Trigger.Request())
         raise TimeoutError(self.output()[-3000:])
@@ -228,6 +235,8 @@ class Rig:
         return began
 
     def signal_guard(self, number):
+        while not self.guards():
+            self.recover()
         (guard,) = self.guards()
         began = time.monotonic()
         os.kill(guard, number)
