@@ -235,9 +235,7 @@ class Rig:
         return began
 
     def signal_guard(self, number):
-        while not self.guards():
-            self.recover()
-        (guard,) = self.guards()
+        (guard,) = until(lambda: len(found := self.guards()) == 1 and found)  # /proc lists children unreliably
         began = time.monotonic()
         os.kill(guard, number)
         return began
