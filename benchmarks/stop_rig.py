@@ -61,7 +61,7 @@ class Robot:
         self.log, self.jumps, self.silent, self.accept_seconds, self.asked = [], [], False, 0.0, 0
         self._started, self._goals, self.may_accept = time.monotonic(), [], threading.Event()
         self.may_accept.set()
-        self.grips, self.parts = set(), {}
+        self.grips, self.parts, self.held, self._target = set(), {}, 0, None
         node.create_subscription(Float64, "gripper", lambda message: self.grips.add(message.data), 100)
         self._states = node.create_publisher(JointState, "joint_states", qos_profile_sensor_data)
         self.button = node.create_publisher(Bool, "emergency_stop", 10, event_callbacks=no_qos_events("Publisher"))
@@ -91,8 +91,10 @@ class Robot:
         self.log.append((time.monotonic(), any(own[-1][1] for own in list(self.parts.values()))))
 
     def _on_trajectory(self, message):
-        target = message.points[0].positions[0]
-        self._note(target >= GO)
+        """With stale joints, `hold` repeats the last command. The policy never does, since the joint creeps."""
+        before, target = self._target, message.points[0].positions[0]
+        self._target, self.held = target, self.held + (GO <= target == before)
+        self._note(GO <= target != before)
         if target < GO:
             self.jumps.append((self._position() - target) % 0.5 / ARM_SPEED)
 
@@ -133,7 +135,8 @@ class Rig:
         self._parts = 2 if kind == "arm" else 1
         policy = self._folder / "go.onnx"
         size = len(ARM) if kind == "arm" else 1
-        policy.write_bytes(constant_policy(Spaces.of(Box(-9, 9, (2,)), Box(-1, 1, (size,))), [GO] * size))
+        spaces = Spaces.of(Box(-9, 9, (2,)), Box(-1, 1, (size,)))
+        policy.write_bytes(constant_policy(spaces, [GO] * size, slope=0.2 * (kind == "position")))
         state = {"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "low": -9, "high": 9}
         observations = [
             state | {"joints": ["elbow"], "name": "arm"},
@@ -292,7 +295,7 @@ FAULTS = {
 }
 NOT_FOR = {
     "velocity": (),
-    "position": ("silent sensor",),  # it then holds the last command, which its log cannot tell from a command
-    "arm": ("silent sensor",),
+    "position": (),
+    "arm": (),
     "goal": ("emergency stop, output blocked", "exception", "code sleeps", "code loops"),  # no user's code runs in one
 }

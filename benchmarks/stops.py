@@ -44,7 +44,7 @@ def inject(kind, count, seed):
             time.sleep(chance.uniform(0, 0.3))
             until(robot.moving, 0.5 * ("emergency" not in name))  # some emergency stops precede a goal's acceptance
             before = {part: len(log) - 1 for part, log in list(robot.parts.items())}
-            began = FAULTS[name](rig)
+            held, began = robot.held, FAULTS[name](rig)
             until(lambda began=began: robot.log[-1][0] > began and not robot.moving(), 5)
             rig.end_fault()
             time.sleep(QUIET_SECONDS)
@@ -57,6 +57,7 @@ def inject(kind, count, seed):
                     "delay": None if None in delays else max(delays),
                     "moved_after": any(moved),
                     "lost_grip": not robot.grips <= {GO},
+                    "held_last_command": robot.held > held,
                 }
             )
             if None in delays or any(moved):

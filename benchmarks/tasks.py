@@ -40,13 +40,13 @@ def read_steps(folder):
     return {int(path.stem): np.fromfile(path).reshape(-1, 5) for path in Path(folder).glob("*.steps")}
 
 
-def constant_policy(spaces, action, version=1):
-    """A policy file that always gives `action`, built as docs/formats.md describes it."""
+def constant_policy(spaces, action, version=1, slope=0.0):
+    """A policy file that gives `action`, plus `slope` times the observation's sum, as docs/formats.md describes it."""
     import onnx
     from onnx import helper, numpy_helper
 
     size, floats = spaces.observation.shape[0], onnx.TensorProto.FLOAT
-    weights = {"w": np.zeros((size, len(action))), "b": np.array(action)}
+    weights = {"w": np.full((size, len(action)), slope), "b": np.array(action)}
     graph = helper.make_graph(
         [helper.make_node("Gemm", ["observation", "w", "b"], ["action"])],
         "constant",
