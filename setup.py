@@ -34,6 +34,8 @@ setup(
     ],
     extras_require={
         "arms": ["scipy>=1.13"],
+        "data": ["av>=14", "minari[arrow,hdf5]>=0.5.3", "pillow", "rosbags>=0.11.9"],
+        "encoders": ["huggingface-hub", "onnx", "safetensors"],
         "images": ["opencv-python-headless>=4.10"],
         "learner": [
             "matplotlib>=3.9",  # an older one, such as Ubuntu 22.04's, cannot be imported beside NumPy 2

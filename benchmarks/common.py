@@ -11,9 +11,11 @@ import time
 import uuid
 from pathlib import Path
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "benchmarks/results"
-SEEDS = range(int(os.environ.get("SEEDS", 3)))
+SEEDS = range(int(os.environ.get("FIRST_SEED", 0)), int(os.environ.get("SEEDS", 3)))
 COMMAND = [sys.executable, "-m", "ros_offpolicy"]
 os.environ.setdefault("ROS_AUTOMATIC_DISCOVERY_RANGE", "LOCALHOST")
 
@@ -92,6 +94,19 @@ def query(run_dir, sql, *values):
 
 def stored(run_dir, robot="%"):
     return sum(row[0] for row in query(run_dir, "SELECT transitions FROM sessions WHERE robot LIKE ?", robot))
+
+
+def successes(run_dir, window=20):
+    """Of the training episodes: when 90% of the latest first succeeded, the least share since, and each tenth's share."""
+    ends, marks = np.array(query(run_dir, "SELECT transitions, success FROM episodes WHERE NOT evaluation"), float).T
+    rates = np.convolve(marks, np.ones(window), "valid") / window
+    first = next(iter(np.flatnonzero(rates >= 0.9)), None)
+    tenths = np.minimum(9, 10 * ends // ends.max())
+    return {
+        "transitions_to_90": None if first is None else int(ends[first + window - 1]),
+        "least_since": None if first is None else float(rates[first:].min()),
+        "by_tenth": [round(float(marks[tenths == i].mean()), 2) for i in np.unique(tenths)],
+    }
 
 
 def wait_until(condition, seconds=300):

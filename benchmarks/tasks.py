@@ -57,3 +57,35 @@ def constant_policy(spaces, action, version=1, slope=0.0):
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
     helper.set_model_props(model, {"format": "1", "version": str(version), "spaces": json.dumps(spaces.describe())})
     return model.SerializeToString()
+
+
+class CameraReach(gymnasium.Env):
+    """Bring a red ball to a green one in three dimensions, seen only by two 128x128 cameras, from above and the side."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (3,))
+    observation_space = gymnasium.spaces.Dict(
+        dict.fromkeys(("above", "side"), gymnasium.spaces.Box(0, 255, (128, 128, 3), np.uint8))
+    )
+
+    def __init__(self, seconds=0.0):
+        self._seconds, self._due, self._places = seconds, 0.0, np.linspace(-1, 1, 128)
+        self._wall = np.random.default_rng(0).integers(110, 150, (8, 8, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self._tool, self._goal), self._steps = self.np_random.uniform(-0.7, 0.7, (2, 3)), 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self._due = max(self._due + self._seconds, time.monotonic())
+        time.sleep(max(0, self._due - time.monotonic()))
+        self._tool, self._steps = np.clip(self._tool + 0.15 * action, -0.85, 0.85), self._steps + 1
+        distance = float(np.linalg.norm(self._tool - self._goal))
+        return self._observe(), -distance, distance < 0.2, self._steps == 25, {"is_success": distance < 0.2}
+
+    def _observe(self):
+        views = {"above": self._wall.copy(), "side": self._wall.copy()}
+        for view, axis in zip(views.values(), (1, 2), strict=True):
+            for ball, radius, colour in ((self._goal, 0.16, (30, 220, 30)), (self._tool, 0.11, (230, 30, 30))):
+                view[np.hypot(self._places - ball[0], self._places[:, None] - ball[axis]) < radius] = colour
+        return views

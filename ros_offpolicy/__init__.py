@@ -22,6 +22,7 @@ import gymnasium
 from ros_offpolicy.core.errors import Failure, SettingsError
 
 if TYPE_CHECKING:
+    from ros_offpolicy.cli.data.writing import write_transitions
     from ros_offpolicy.cli.train import train
     from ros_offpolicy.core.policy import Policy
     from ros_offpolicy.envs.horizon import VariableHorizon
@@ -29,7 +30,16 @@ if TYPE_CHECKING:
     from ros_offpolicy.ros.env.base import RosEnv
 
 __version__ = "0.1.0"
-__all__ = ["Failure", "Policy", "RosEnv", "SettingsError", "VariableHorizon", "read_transitions", "train"]
+__all__ = [
+    "Failure",
+    "Policy",
+    "RosEnv",
+    "SettingsError",
+    "VariableHorizon",
+    "read_transitions",
+    "train",
+    "write_transitions",
+]
 
 _MODULES = {
     "Policy": "core.policy",
@@ -37,6 +47,7 @@ _MODULES = {
     "VariableHorizon": "envs.horizon",
     "read_transitions": "learner.storage.dataset",
     "train": "cli.train",
+    "write_transitions": "cli.data.writing",
 }
 
 gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.env.topic_env:TopicEnv", disable_env_checker=True)

@@ -128,10 +128,10 @@ class Checks:
         if not installed("learner"):
             return "not checked: this installation can only act"
         from ros_offpolicy.learner.policies.export import Exporter
-        from ros_offpolicy.learner.training import Training
+        from ros_offpolicy.learner.policies.initial import start_training
 
         Observers(self._settings.observers)
-        training = Training(self._settings, spaces)
+        training = start_training(self._settings, spaces)
         training.load_demonstrations()
         size = len(Exporter(training.algorithm.actor, training.normalizer, spaces).export(0))
         return f"{training.describe()}; a policy takes {size / 1e3:.0f} kB"

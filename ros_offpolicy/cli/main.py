@@ -36,6 +36,8 @@ _COMMANDS = {
     "console": ("console", "", "watch and command a running fleet with single keys"),
     "report": ("report", "RUN...", "draw runs as a picture"),
     "export": ("export", "RUN", "write a zip that Stable-Baselines3 loads"),
+    "import": ("data.command", "SOURCE run_dir:=FOLDER", "turn a bag or a dataset into a run's transitions"),
+    "encoder": ("encoder", "MODEL", "make a camera's encoder from a ResNet (default: timm/resnet18.a1_in1k)"),
 }
 
 
@@ -51,7 +53,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, words, about) in _COMMANDS.items():
-        settings = "" if name in ("report", "export") else " [key:=value...]"
+        settings = "" if name in ("report", "export", "encoder") else " [key:=value...]"
         commands.add_parser(
             name,
             prog=f"ros-offpolicy {name}",
@@ -67,6 +69,10 @@ def parser() -> argparse.ArgumentParser:
     commands.choices["status"].add_argument("--json", action="store_true", help="print JSON")
     commands.choices["report"].add_argument("--output", default="report.png", help="the picture (default: report.png)")
     commands.choices["export"].add_argument("--output", default="model.zip", help="the zip (default: model.zip)")
+    commands.choices["encoder"].add_argument("--output", default="resnet18.onnx", help="default: resnet18.onnx")
+    importing = commands.choices["import"].add_argument
+    importing("--column", action="append", default=[], metavar="KEY=NAME", help="a dataset's columns for a key")
+    importing("--successful", action="store_true", help="each episode ends in success, which pays 1 if nothing did")
     return top
 
 

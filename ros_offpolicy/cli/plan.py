@@ -98,7 +98,7 @@ def _refuse_closed_gate(settings: Settings) -> None:
     if settings.evaluation.pass_return is None:
         raise SettingsError("a gated robot needs evaluation.pass_return, the mean return that a policy must reach")
     if all(robot.gated or robot.role == "evaluator" for robot in options) and not (
-        settings.initial_policy or settings.resume
+        settings.initial_policy or settings.pretrain_updates or settings.resume
     ):
         raise SettingsError("gated robots alone would wait for ever: add one that is not gated, or an initial_policy")
 

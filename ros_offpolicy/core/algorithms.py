@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.spaces import Spaces, is_image
 
 _OURS = "ros_offpolicy.learner.algorithms"
 _NOISE = ("noise_type", "noise_std")
@@ -20,7 +20,7 @@ class Kind(NamedTuple):
     with_priorities: str = ""
     """The class that serves for `prioritized_replay`."""
     tuned: str = ""
-    """The class in `tuned/updates.py` that can do its updates."""
+    """The class in `tuned/` that can do its updates."""
     in_a_zip: str = ""
     """Where SB3 has no class for its critics: the algorithm that has the same actor."""
     ratio: float = 1.0
@@ -28,6 +28,11 @@ class Kind(NamedTuple):
     train_freq: int = 1
     discrete: bool = False
     dict_observations: bool = True
+    images: bool = True
+    batch_size: int = 256
+    """For one that is not SB3's."""
+    value_bound: float = 0.0
+    """If above 0, rewards are scaled so that returns stay within it."""
 
 
 ALGORITHMS = {
@@ -65,6 +70,15 @@ ALGORITHMS = {
         (*_ENTROPY, "tau", "target_update_interval", "top_quantiles_to_drop_per_net"),
     ),
     "crossq": Kind("sb3-contrib's", "sb3_contrib:CrossQ", (*_ENTROPY, "policy_delay"), dict_observations=False),
+    "xqc": Kind(
+        "SAC with batch normalisation and categorical critics, for the fewest transitions",
+        f"{_OURS}.xqc:XQC",
+        (*_NOISE, "ent_coef", "target_entropy", "tau", "policy_delay"),
+        tuned="TunedXQC",
+        images=False,
+        batch_size=128,
+        value_bound=5.0,
+    ),
     "d4pg": Kind(
         "DDPG with a categorical critic, projected with each sample's own discount",
         f"{_OURS}.d4pg:D4PG",
@@ -92,4 +106,6 @@ def misfit_of(algorithm: str, spaces: Spaces) -> str | None:
         return f"{algorithm} cannot act in {spaces.action}; use algorithm:={'dqn' if spaces.discrete else 'sac'}"
     if kind and spaces.keyed and not kind.dict_observations:
         return f"{algorithm} cannot take a Dict observation; use sac, or flatten it with an env_wrapper"
+    if kind and not kind.images and any(map(is_image, spaces.inputs.values())):
+        return f"{algorithm} takes no raw images; give them an `encoder`, or use sac"
     return None

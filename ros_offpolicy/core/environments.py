@@ -43,15 +43,14 @@ def make(name: str, kwargs: dict[str, Any]) -> Any:
     return gymnasium.make(registered, **(_unquoted(kwargs, creator) if creator else kwargs))
 
 
-def wrap(env: Any, given: Hyperparameters) -> Any:
+def apply_wrappers(env: Any, given: Hyperparameters) -> Any:
     for entry in given.env_wrapper or []:
         for name, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
             # Before Gymnasium 1.0 each wrapper had a module of its own, which the zoo still names.
             moved = re.fullmatch(r"gymnasium\.wrappers\.[a-z_]+\.(\w+)", name)
             known = moved and ".vector." not in name and getattr(gymnasium.wrappers, moved[1], None)
             env = (known or resolve(name, "env_wrapper"))(env, **kwargs)
-    frames = given.frame_stack or 1
-    return _stack_frames(env, frames) if frames > 1 else env
+    return env
 
 
 def _unquoted(kwargs: dict[str, Any], factory: Any) -> dict[str, Any]:
@@ -60,8 +59,10 @@ def _unquoted(kwargs: dict[str, Any], factory: Any) -> dict[str, Any]:
     return {k: with_numbers(v) if type(defaults.get(k)) in (int, float) else v for k, v in kwargs.items()}
 
 
-def _stack_frames(env: Any, frames: int) -> Any:
+def stack_frames(env: Any, frames: int) -> Any:
     """Join frames as SB3's VecFrameStack does: along an image's channels, else along the last axis."""
+    if frames == 1:
+        return env
     space = env.observation_space
     if isinstance(env, VectorEnv) or not isinstance(space, gymnasium.spaces.Box):
         raise SettingsError("frame_stack needs a single environment with Box observations")

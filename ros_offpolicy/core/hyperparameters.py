@@ -76,7 +76,9 @@ class Hyperparameters(Model):
         ge=1,
     )
     learning_starts: Count = _key(
-        "Transitions of random actions before learning, over all robots. Set 0 with an `initial_policy`.", 100, ge=0
+        "Transitions before learning, over all robots. They are random, unless a run or pretraining gave a policy.",
+        100,
+        ge=0,
     )
     batch_size: Count | None = _key("Samples in an update. Larger is steadier, and slower.", ge=1, le=2**20)
     gamma: float = _key(

@@ -11,7 +11,15 @@ from typing import Any
 
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 
-_EXTRAS = {"ros": "rclpy", "learner": "stable_baselines3", "sim": "mujoco", "images": "cv2", "arms": "scipy"}
+_EXTRAS = {
+    "ros": "rclpy",
+    "learner": "stable_baselines3",
+    "sim": "mujoco",
+    "images": "cv2",
+    "arms": "scipy",
+    "data": "rosbags",
+    "encoders": "safetensors",
+}
 
 
 def resolve(name: str, setting: str) -> Any:

@@ -15,6 +15,10 @@ class Model(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, values: Any) -> Any:
+        return cls.checked(values)
+
+    @classmethod
+    def checked(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
         for key in values:

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, PrivateAttr, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PrivateAttr, field_validator, model_validator
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.errors import SettingsError, suggest
@@ -42,6 +43,31 @@ def _ros_namespace(name: str) -> str:
 RobotName = Annotated[str, AfterValidator(_robot_name)]
 Namespace = Annotated[str, AfterValidator(_ros_namespace)]
 Role = Literal["collector", "evaluator", "demonstrator"]
+
+
+class EncoderSpec(Model):
+    file: str = Field(description="An ONNX file, which may also stand alone in place of this block.")
+    mean: list[float] | None = Field(
+        None, description="For one that takes floats: what is taken from each channel, with pixels from 0 to 1."
+    )
+    std: list[PositiveFloat] | None = Field(None, description="What each channel is then divided by.")
+    output: str | None = Field(None, description="The output that holds the features. By default, the first.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, values: Any) -> Any:
+        return cls.checked({"file": values} if isinstance(values, str) else values)
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        return value if value is None or isinstance(value, list) else [value]
+
+    @model_validator(mode="after")
+    def _both(self) -> "EncoderSpec":
+        if (self.mean is None) != (self.std is None):
+            raise ValueError("`mean` and `std` go together")
+        return self
 
 
 class RobotOptions(Model):
@@ -130,7 +156,16 @@ class Settings(RobotOptions):
         True,
         description="Let that update round its widest products, if the CPU has bfloat16.",
     )
-    initial_policy: str | None = Field(None, description="An SB3 zip whose weights to start from.")
+    initial_policy: str | None = Field(
+        None, description="A run's folder whose networks and normaliser to start from, or an SB3 zip."
+    )
+    pretrain_updates: Count = Field(
+        0, ge=0, description="Updates on `demonstrations.runs` before any robot acts. A few thousand are usual."
+    )
+    encoder: EncoderSpec | None = Field(
+        None, description="A frozen network for all images of an environment. The policy sees its features."
+    )
+    keep_frames: bool = Field(False, description="Also journal the frames that it saw, to try another encoder later.")
     observers: list[str] = Field(
         default_factory=list, description="Classes, as `module:Name`, that are told of episodes, updates and the end."
     )
@@ -233,6 +268,10 @@ class Settings(RobotOptions):
         shares = sum(group.replay_share or 0 for group in self.robots.values())
         if shares + (self.demonstrations.replay_share if self.demonstrations.runs else 0) > 1 + 1e-9:
             raise ValueError("the values of replay_share add up to more than 1")
+        if self.pretrain_updates and not (self.demonstrations.runs and self.demonstrations.replay_share):
+            raise ValueError("pretrain_updates needs demonstrations.runs, with a replay_share above 0")
+        if self.keep_frames and not self.encoder:
+            raise ValueError("keep_frames does nothing without `encoder`; an entry of `observations` has its own")
         if reason := self.needs_goal_reward():
             raise ValueError(reason)
         return self
@@ -293,6 +332,14 @@ class Settings(RobotOptions):
         robots = list(self.groups())
         return filled(self.options(robot).env_kwargs, robot or robots[0], robots)
 
+    def starts_informed(self) -> bool:
+        """Whether the first policy knows the task, so that robots need no random actions."""
+        return bool(self.pretrain_updates or self.initial_run())
+
+    def initial_run(self) -> Path | None:
+        path = Path(self.initial_policy or "").expanduser()
+        return path if self.initial_policy and not (path.is_file() or path.suffix == ".zip") else None
+
     def has_evaluator(self) -> bool:
         return any(self.options(name).role == "evaluator" for name in self.groups())
 
@@ -313,8 +360,9 @@ class Settings(RobotOptions):
         """Plain values that validate to these settings again."""
         values = self.model_dump(exclude_none=True)
         values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
-        if not self.observers:
-            del values["observers"]  # so that a robot of the first release can still read the run's config.yaml
+        for key in ("observers", "pretrain_updates", "keep_frames"):
+            if not values[key]:
+                del values[key]  # so that a robot of the first release can still read the run's config.yaml
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:

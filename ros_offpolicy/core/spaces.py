@@ -18,6 +18,7 @@ _LARGEST_ACTION = 1e37
 """Scaling an action between wider bounds overflows float32."""
 ANGLE_TOLERANCE = 0.05
 """Radians. Some lidars begin each scan at another angle."""
+FRAMES = " frames"
 Arrays = dict[str, np.ndarray]
 """Observations by input name: the keys of a Dict space, else just `observation`."""
 
@@ -79,6 +80,8 @@ class Spaces:
     interface: dict[str, Any]
     angles: dict[str, list[float]] = field(default_factory=dict, compare=False)
     """Where each lidar's first bin begins and its last ends. Only a scan shows that, so these are added later."""
+    frames: dict[str, Any] = field(default_factory=dict)
+    """The space of each encoded input's images, where records hold those too. No policy sees them."""
 
     @classmethod
     def of(cls, observation: Space, action: Space, interface: dict[str, Any] | None = None) -> "Spaces":
@@ -106,16 +109,17 @@ class Spaces:
             angles = {str(name): [float(a), float(b)] for name, (a, b) in dict(description.get("angles", {})).items()}
             if (action := _build(description["action"], True)).__class__ is spaces.MultiDiscrete:
                 raise ValueError("actions cannot be MultiDiscrete")
-            return cls(_build(description["observation"]), action, interface, angles)
+            frames = {str(key): _build(inner, True) for key, inner in description.get("frames", [])}
+            if not all(map(is_image, frames.values())):
+                raise ValueError("kept frames must be images")
+            return cls(_build(description["observation"]), action, interface, angles, frames)
         except (KeyError, TypeError, ValueError, AssertionError, OverflowError) as error:
             raise ValueError(f"unusable spaces: {error}") from error
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "observation": _describe(self.observation),
-            "action": _describe(self.action),
-            "interface": self.interface,
-        } | ({"angles": dict(self.angles)} if self.angles else {})
+        sides = {"observation": _describe(self.observation), "action": _describe(self.action)}
+        optional = {"angles": dict(self.angles), "frames": [[key, _describe(own)] for key, own in self.frames.items()]}
+        return sides | {"interface": self.interface} | {key: value for key, value in optional.items() if value}
 
     @cached_property
     def keyed(self) -> bool:
@@ -126,9 +130,19 @@ class Spaces:
         return isinstance(self.action, spaces.Discrete)
 
     @cached_property
+    def may_be_real(self) -> bool:
+        """Only a ROS environment describes itself."""
+        return bool(self.interface.keys() - {"encoders"})
+
+    @cached_property
     def inputs(self) -> dict[str, Any]:
         """The space of each network input."""
         return dict(self.observation.spaces) if self.keyed else {"observation": self.observation}
+
+    @cached_property
+    def recorded(self) -> dict[str, Any]:
+        """The space of each part of an observation in a record."""
+        return self.inputs | {key + FRAMES: space for key, space in self.frames.items()}
 
     def copy_observation(self, observation: Any, batch: int | None = None) -> Arrays:
         """An observation (or `batch` of them) as new arrays, batch first: environments may reuse their own."""
@@ -159,7 +173,7 @@ class Spaces:
         ours, others = self.describe(), other.describe()
         for key in sorted({*self.interface, *other.interface}):
             a, b = self.interface.get(key), other.interface.get(key)
-            if self.interface and other.interface and a != b:
+            if a != b and ((self.interface and other.interface) or key == "encoders"):
                 return f"{key} is {a} for {mine} but {b} for {theirs}{self._shapes(other)}"
         for key in ("observation", "action"):
             if ours[key] != others[key]:

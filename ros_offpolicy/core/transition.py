@@ -40,7 +40,7 @@ HEADER_TYPE = np.dtype([(name, f"<{code}") for name, code in _HEADER_FIELDS])
 
 
 def record_type(spaces: Spaces) -> np.dtype:
-    observation = [(key, space.dtype, space.shape) for key, space in spaces.inputs.items()]
+    observation = [(key, space.dtype, space.shape) for key, space in spaces.recorded.items()]
     return np.dtype(
         [
             *HEADER_TYPE.descr,
@@ -71,6 +71,11 @@ class Transitions:
         size = dtype.itemsize
         ticks = {i: np.frombuffer(record, "<f8", offset=size) for i, record in enumerate(records) if len(record) > size}
         return cls(np.frombuffer(b"".join([record[:size] for record in records] if ticks else records), dtype), ticks)
+
+    def records(self) -> list[bytes]:
+        return [
+            row.tobytes() + (self.ticks[i].tobytes() if i in self.ticks else b"") for i, row in enumerate(self.rows)
+        ]
 
     def select(self, mask: np.ndarray) -> "Transitions":
         if mask.all():

@@ -16,7 +16,7 @@ from ros_offpolicy.learner.storage.curves import Curves
 from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training
 
-_REPORT_SECONDS = 2.0
+_REPORT_SECONDS, _PRETRAINING_SECONDS = 2.0, 10.0
 
 
 class LearningLoop:
@@ -46,7 +46,7 @@ class LearningLoop:
             self._steering,
             self._training,
         )
-        if not self._rebuild_replay():
+        if not (self._rebuild_replay() and self._pretrain()):
             return
         self._publisher.publish()
         with contextlib.closing(Curves(self._folder)) as curves:
@@ -90,6 +90,16 @@ class LearningLoop:
         if self._inbox.resumed_until:
             log.info(f"resumed at {training.updates} updates, with {len(training.replay)} transitions in replay")
         return True
+
+    def _pretrain(self) -> bool:
+        """No robot has a policy yet, so a stop loses nothing but this."""
+        training, told_at = self._training, time.monotonic()
+        while not (self._steering.stopping or self._ending.reason) and training.pretrain():
+            wanted = training.settings.pretrain_updates
+            if time.monotonic() - told_at > _PRETRAINING_SECONDS or training.pretrained == wanted:
+                told_at = time.monotonic()
+                log.info(f"pretrained for {training.pretrained} of {wanted} updates")
+        return not self._steering.stopping
 
     def _report(self, curves: Curves) -> None:
         self._reported_at, pacing = time.monotonic(), self._pacing

@@ -31,7 +31,7 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     output.parent.mkdir(parents=True, exist_ok=True)
     trained = given.model_copy(update={"buffer_size": 1, "prioritized_replay": False, "replay_buffer_kwargs": None})
     settings = settings.model_copy(update={"hyperparameters": trained, "device": "cpu", "tuned_update": False})
-    settings.demonstrations = Demonstrations()
+    settings.demonstrations, settings.initial_policy = Demonstrations(), None
     training = Training(settings, spaces, checkpoint)
     if not training.sb3:
         shutil.copyfile(run_dir / policy, output := output.with_suffix(".onnx"))

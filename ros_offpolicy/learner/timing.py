@@ -15,7 +15,6 @@ from typing import NamedTuple
 import torch
 
 from ros_offpolicy.core.log import log
-from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.training import MOST_THREADS, Training
 
@@ -38,7 +37,7 @@ class Way(NamedTuple):
 class TimedUpdates:
     def __init__(self, training: Training, pacing: Pacing, clock: Callable[[], float] = time.monotonic) -> None:
         self._training, self._pacing, self._clock = training, pacing, clock
-        self._tuned = training.sb3 and training.sb3.tuned
+        self._tuned = training.tuned
         self._usual = self._in_use = usual = Way(torch.get_num_threads())
         free = training.device.type == "cpu" and not training.settings.threads
         self._modest = self._ways(usual.threads) + (self._ways(1) if free else [])
@@ -71,7 +70,7 @@ class TimedUpdates:
             return [Way(threads)]
         # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
         single = threads == 1 and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
-        return [Way(threads, name) for name in PRODUCTS if single or name != "numpy"]
+        return [Way(threads, name) for name in self._tuned.products if single or name != "numpy"]
 
     def _choose(self, ways: list[Way]) -> Way:
         """A way's trials follow each other, or TD3's actor updates could all fall to one way."""

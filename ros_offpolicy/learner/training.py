@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import OVERRIDE, Transitions
+from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
+from ros_offpolicy.learner.algorithms.imitation import Imitation, strength
 from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
 from ros_offpolicy.learner.interface import Progress
 from ros_offpolicy.learner.pacing import Pacing
@@ -22,10 +25,11 @@ from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
-from ros_offpolicy.learner.storage.demonstrations import count_demonstrations, read_demonstrations
+from ros_offpolicy.learner.storage.demonstrations import best_episodes, count_demonstrations, read_demonstrations
 from ros_offpolicy.learner.storage.journal import Arrival
 
 MOST_THREADS = 4
+_IMITATION_TURN = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -48,21 +52,29 @@ class Training:
         self.replay = Replay(spaces, _capacity(settings, spaces), given.gamma, given.prioritized_replay, goals, stack)
         self.algorithm = build_algorithm(settings, spaces, self.device, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
-        self.normalizer = Normalizer(spaces, given.normalize, given.gamma).to(self.device)
-        self.updates = 0
+        kind = kind_of(settings.algorithm)
+        self.normalizer = Normalizer(spaces, given.normalize, given.gamma, kind.value_bound).to(self.device)
+        self.updates = self.pretrained = 0
+        self._imitation: Imitation | None = None
         self.metrics: dict[str, float] = {}
         self._normalized_until, self._fresh = -1, checkpoint is None
         if checkpoint:
             self._restore(checkpoint)
-        size = self.sb3.model.batch_size if self.sb3 else given.batch_size or 256
+        size = self.sb3.model.batch_size if self.sb3 else given.batch_size or kind.batch_size
         hindsight, seed = given.replay_buffer_kwargs, settings.seed + self.updates
         relabeller = Relabeller(hindsight, goal_reward(settings, spaces), self.replay) if hindsight else None
         self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
         torch.manual_seed(seed)
         self.apply_shares()
 
+    @property
+    def tuned(self) -> Any:
+        return self.algorithm.tuned if isinstance(self.algorithm, BuiltIn) else None
+
     def describe(self) -> str:
-        return f"{self.settings.algorithm} on {self.device}{f', {self.sb3.describe()}' if self.sb3 else ''}"
+        how = f", {self.algorithm.describe()}" if isinstance(self.algorithm, BuiltIn) else ""
+        untested = "; no release has been tested on a GPU, so set device:=cpu if it fails" * (self.device.type != "cpu")
+        return f"{self.settings.algorithm} on {self.device}{how}{untested}"
 
     def apply_shares(self) -> None:
         settings, shares = self.settings, self.replay.shares
@@ -81,6 +93,23 @@ class Training:
                 self._add(DEMONSTRATIONS, (run, arrival.session), arrival.transitions, np.array(self._fresh))
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
+        if self.settings.pretrain_updates:
+            if not len(self.replay):
+                raise SettingsError("pretrain_updates: demonstrations.runs hold no transition to learn from")
+            self._imitation = Imitation(self.algorithm.actor)
+            best = self.replay.slots_of(best_episodes(self.settings.demonstrations.runs))
+            self._imitated = best if len(best) else self.replay.slots_of([])
+
+    def pretrain(self) -> bool:
+        """Do a few of `pretrain_updates`, if any are left. A run whose robots have begun gets no more."""
+        steps = 0 if self.updates else min(_IMITATION_TURN, self.settings.pretrain_updates - self.pretrained)
+        for count in [1] * steps if self.spaces.discrete else [steps] * (steps > 0):
+            # Its own clock, since DQN copies its targets by transitions.
+            self._step(
+                count, Progress(self.pretrained, self.pretrained / (self.settings.updates_per_transition or 1), 1.0)
+            )
+            self.pretrained += count
+        return steps > 0
 
     def absorb(self, arrival: Arrival) -> None:
         self._add(arrival.robot, arrival.session, arrival.transitions, arrival.ids > self._normalized_until)
@@ -90,11 +119,19 @@ class Training:
 
     def update(self, count: int, pacing: Pacing) -> None:
         # One at a time for discrete actions, where targets are copied at certain counts of transitions.
-        for steps in [1] * count if self.spaces.discrete else [count]:
+        turn = 1 if self.spaces.discrete else _IMITATION_TURN if self._imitation and strength(self.updates) else count
+        for steps in [min(turn, count - done) for done in range(0, count, turn)]:
             transitions = pacing.learned_from()
-            progress = Progress(self.updates, transitions, max(0.0, 1 - transitions / pacing.total))
-            self.metrics |= self.algorithm.update(self.batches, steps, progress) or {}
+            self._step(
+                steps, Progress(self.pretrained + self.updates, transitions, max(0.0, 1 - transitions / pacing.total))
+            )
             self.updates = pacing.updates = self.updates + steps
+
+    def take_networks(self, state: dict[str, Any]) -> None:
+        """From another run's checkpoint. One of the two may have a fixed entropy coefficient."""
+        own, theirs = self.algorithm.state_dict(), _parameters(state)
+        self.algorithm.load_state_dict({name: theirs.get(name, value) for name, value in own.items()})
+        self.normalizer.load_state_dict(state["normalizer"])
 
     def require_finite(self) -> None:
         """The optimisers' state too: once that is infinite, the weights stay finite but never change again."""
@@ -110,6 +147,7 @@ class Training:
         parameters = dict(self.algorithm.state_dict())
         return {
             "updates": self.updates,
+            "pretrained": self.pretrained,
             "log_ent_coef": parameters.pop("log_ent_coef", None),
             "parameters": parameters,
             "normalizer": self.normalizer.state_dict(),
@@ -117,10 +155,17 @@ class Training:
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        beside = {} if state["log_ent_coef"] is None else {"log_ent_coef": state["log_ent_coef"]}
-        self.algorithm.load_state_dict(state["parameters"] | beside)
+        self.algorithm.load_state_dict(_parameters(state))
         self.normalizer.load_state_dict(state["normalizer"])
         self.updates, self._normalized_until = state["updates"], state["normalized_until"]
+        self.pretrained = state.get("pretrained", 0)
+
+    def _step(self, count: int, progress: Progress) -> None:
+        self.metrics |= self.algorithm.update(self.batches, count, progress) or {}
+        for _ in range(count if strength(self.updates) else 0):
+            if self._imitation:
+                shown = self.batches.among(self._imitated)
+                self.metrics["imitation_loss"] = self._imitation.step(*shown, strength(self.updates))
 
     def _add(self, robot: str, session: Hashable, transitions: Transitions, unseen: np.ndarray) -> None:
         self.replay.add(robot, session, transitions)
@@ -133,6 +178,10 @@ class Training:
         if robot == DEMONSTRATIONS or (queue != robot and share != 0):
             return DEMONSTRATIONS, self._shown_share
         return group, share
+
+
+def _parameters(state: dict[str, Any]) -> dict[str, Any]:
+    return state["parameters"] | ({} if state["log_ent_coef"] is None else {"log_ent_coef": state["log_ent_coef"]})
 
 
 def _capacity(settings: Settings, spaces: Spaces) -> int:

@@ -64,30 +64,39 @@ def _pack(observations: Arrays, agent: int) -> bytes:
 
 
 class OneAgent:
-    def __init__(self, env: gymnasium.Env) -> None:
+    def __init__(self, env: gymnasium.Env, encoders: dict[str, Any] | None = None) -> None:
+        """`encoders` are those of a wrapper. An environment's own are in its interface already."""
         self.env, self.count = env, 1
-        interface = getattr(env.unwrapped, "offpolicy_interface", None)
-        self.spaces = Spaces.of(env.observation_space, env.action_space, interface)
+        interface = dict(getattr(env.unwrapped, "offpolicy_interface", None) or {})
+        if encoders:
+            interface["encoders"] = {key: encoder.label for key, encoder in encoders.items()}
+        self.encoders = getattr(env.unwrapped, "offpolicy_encoders", {}) | (encoders or {})
+        self._kept = {key: encoder for key, encoder in self.encoders.items() if encoder.keep}
+        frames = {key: encoder.frame_space for key, encoder in self._kept.items()}
+        self.spaces = dataclasses.replace(Spaces.of(env.observation_space, env.action_space, interface), frames=frames)
         if hasattr(env.unwrapped, "offpolicy_angles"):
             self.spaces = dataclasses.replace(self.spaces, angles=env.unwrapped.offpolicy_angles)
         self.seed: int | None = None
         self.between_episodes = True
         self._now: Arrays = {}
+        self._packed = b""
 
     def observe(self) -> Arrays:
         if self.between_episodes:
             seed_globals(self.seed)
             self._now = self.spaces.copy_observation(self.env.reset(seed=self.seed)[0])
-            self.seed, self.between_episodes = None, False
+            self.seed, self.between_episodes, self._packed = None, False, self._pack()
         return self._now
 
     def step(self, actions: np.ndarray) -> list[Step]:
-        before = _pack(self._now, 0)
         observation, reward, terminated, truncated, info = self.env.step(actions[0].copy())
         self._now = self.spaces.copy_observation(observation)
         self.between_episodes = bool(terminated or truncated)
-        ends = bool(terminated), bool(truncated)
-        return [Step(0, before, actions[0], _pack(self._now, 0), _number(reward), *ends, _judged(info))]
+        ends, before, self._packed = (bool(terminated), bool(truncated)), self._packed, self._pack()
+        return [Step(0, before, actions[0], self._packed, _number(reward), *ends, _judged(info))]
+
+    def _pack(self) -> bytes:
+        return b"".join([_pack(self._now, 0), *(encoder.frame for encoder in self._kept.values())])
 
 
 class ManyAgents:

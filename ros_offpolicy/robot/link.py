@@ -147,6 +147,9 @@ class Link:
         if reply.refusal:
             self.refusal = reply.refusal + "; upgrade the learner" * ("unsupported space" in reply.refusal)
             return
+        if self._spaces.frames and reply.angles is None:
+            self.refusal = "it is of a release without keep_frames; upgrade the learner"
+            return
         if self.outbox is None:
             self.run = reply.run
             self.outbox = Outbox(

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from ros_offpolicy.core.environments import make, wrap
+from ros_offpolicy.core.environments import apply_wrappers, make, stack_frames
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent, seed_globals
@@ -23,13 +23,13 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
     try:
         seed_globals(settings.robot_seed(f"/making/{robot}"))
         env = make(name, settings.env_kwargs_of(robot))
-        env = wrap(env, settings.hyperparameters)
+        env = apply_wrappers(env, settings.hyperparameters)
         if place.safety.attached and any(isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)):
             raise SettingsError(
                 "an action wrapper would hide what the robot really did from the learner; remove it, "
                 "since actions are scaled for the network anyway"
             )
-        return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(with_todays_api(env))
+        return as_agents(env, settings)
     except Exception as error:
         if env is not None:
             env.close()
@@ -37,6 +37,18 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
         raise SettingsError(f"cannot make the environment '{name}': {blame(error)}") from error
     finally:
         placement.reset(token)
+
+
+def as_agents(env: Any, settings: Settings) -> Agents:
+    encoders: dict[str, Any] = {}
+    env = env if isinstance(env, VectorEnv) else with_todays_api(env)
+    if settings.encoder:
+        from ros_offpolicy.robot.encoding import Encoded
+
+        env = Encoded(env, settings.encoder, settings.keep_frames)
+        encoders = env.encoders
+    env = stack_frames(env, settings.hyperparameters.frame_stack or 1)
+    return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env, encoders)
 
 
 def layers(env: Any) -> Iterator[gymnasium.Wrapper]:

@@ -1,18 +1,35 @@
 """Message types by name, and their numbers by dotted path, such as `twist.twist.linear.x` or `data.2`."""
 
+import contextlib
 import importlib
 import math
 import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError, suggest
 
+other_types: ContextVar[Callable[[str], Any] | None] = ContextVar("other_types", default=None)
+"""While a bag is read: from a message type's name to a class like rclpy's, or to None for an installed one."""
+
+
+@contextlib.contextmanager
+def taking_types(types: Callable[[str], Any]) -> Iterator[None]:
+    token = other_types.set(types)
+    try:
+        yield
+    finally:
+        other_types.reset(token)
+
 
 def interface_type(name: str, kind: str = "msg") -> Any:
     """The class of `package/msg/Name`, or of `package/Name`."""
-    parts = name.split("/")
+    parts, other = name.split("/"), other_types.get()
+    if other and kind == "msg" and (found := other(f"{parts[0]}/msg/{parts[-1]}")):
+        return found
     try:
         if len(parts) < 2 or parts[1:-1] not in ([], [kind]):
             raise ValueError(f"expected package/{kind}/Name")

@@ -36,13 +36,14 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     made = resolve((given.prioritized_replay and kind.with_priorities) or kind.implementation, "algorithm")
     if isinstance(made, type) and issubclass(made, BaseAlgorithm):
         model = build_model(made, settings, spaces, device)
-        if fresh and settings.initial_policy:
+        if fresh and settings.initial_policy and not settings.initial_run():
             load_initial_policy(model, settings.initial_policy)
         return SB3Adapter(model, settings)
-    if settings.initial_policy:
+    if settings.initial_policy and not settings.initial_run():
         raise SettingsError(f"initial_policy is a zip of Stable-Baselines3, which {settings.algorithm} is not built on")
     options = {key: value for key, value in given.for_constructor().items() if key not in _THE_LEARNERS_OWN}
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
+    options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

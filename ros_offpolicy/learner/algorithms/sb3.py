@@ -10,6 +10,7 @@ from stable_baselines3.common.utils import polyak_update
 from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.tuned import tune
 from ros_offpolicy.learner.interface import Progress, Sampler
 
@@ -38,7 +39,7 @@ class _Actor(torch.nn.Module):
         return (mean, self.network.action_dist.get_std(log_std), sde["latent_sde"]) if sde else (mean, log_std.exp())
 
 
-class SB3Adapter:
+class SB3Adapter(BuiltIn):
     """The model trains, but never collects. This does what its collection loop would do between updates."""
 
     def __init__(self, model: Any, settings: Settings) -> None:
@@ -50,12 +51,8 @@ class SB3Adapter:
             )
         self.actor = _Actor(model.q_net if self._dqn else model.actor)
         self._settings = settings
-        self.tuned, self._obstacle = tune(settings, model)
+        self.tuned, self.obstacle = tune(settings, model)
         self._target_clock: float | None = None
-
-    def describe(self) -> str:
-        how = "the tuned update for plain MLPs" if self.tuned else f"the general update, because {self._obstacle}"
-        return f"with {how}{', its widest products in bfloat16' * bool(self.tuned and self.tuned.rounds)}"
 
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
         model = self.model
@@ -86,7 +83,7 @@ class SB3Adapter:
         self.model.set_parameters({key: value for key, value in state.items() if key not in variables})
         for name in variables.keys() & state.keys():
             variables[name].data.copy_(state[name])
-        self.tuned, self._obstacle = tune(self._settings, self.model)  # the optimisers' tensors are new ones
+        self.tuned, self.obstacle = tune(self._settings, self.model)  # the optimisers' tensors are new ones
 
     def _variables(self) -> dict[str, torch.Tensor]:
         """The learned tensors outside any network. A fixed entropy coefficient comes from the settings."""

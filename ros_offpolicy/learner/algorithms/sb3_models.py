@@ -18,6 +18,7 @@ from ros_offpolicy.core.algorithms import ALGORITHMS, accepting, misfit_of
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces, is_image
 from ros_offpolicy.learner.algorithms.extractors import SMALLEST_SIDE, AnyDictExtractor, suits_sb3, too_small
@@ -116,3 +117,10 @@ def load_initial_policy(model: Any, path: str) -> None:
         raise SettingsError(
             f"initial_policy: give the algorithm and policy_kwargs that {path} was made with. {cause}"
         ) from error
+    zipped = Path(path).expanduser()
+    pickles = [*zipped.parent.glob("*.pkl"), *zipped.with_suffix("").glob("*.pkl")]  # the zoo's is in a folder
+    for beside in (own for own in pickles if "norm" in own.name.lower()):
+        log.warning(
+            f"{beside} looks like a VecNormalize file. It is a pickle, so it is not loaded, and a policy that was "
+            "trained with it will act badly. If a run's folder made the zip, give that folder as initial_policy"
+        )

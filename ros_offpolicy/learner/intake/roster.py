@@ -106,13 +106,13 @@ class Roster:
             raise Refusal("a gated robot needs evaluation.pass_return on the learner")
         if reason := self._settings.needs_goal_reward(may_be_real=report.hello.real_time):
             raise Refusal(reason)
-        self._check_spaces(report.hello)
+        spaces = self._check_spaces(report.hello)
         log.info(f"{report.robot} {'returned' if member else 'joined'}")
-        self.all_can_wait &= not (report.hello.real_time or report.hello.spaces["interface"])
+        self.all_can_wait &= not (report.hello.real_time or spaces.may_be_real)
         member = self.members[report.robot] = Member(report.hello, report, now, active_at=now)
         return member
 
-    def _check_spaces(self, hello: wire.Hello) -> None:
+    def _check_spaces(self, hello: wire.Hello) -> Spaces:
         try:
             spaces = Spaces.parse(hello.spaces)
         except ValueError as error:
@@ -120,4 +120,7 @@ class Roster:
         known = self.spaces
         if reason := known.mismatch(spaces, "the run", "this robot") if known else misfit(self._settings, spaces):
             raise Refusal(reason)
+        if known and list(known.frames.items()) != list(spaces.frames.items()):
+            raise Refusal(f"keep_frames is set for {list(known.frames)} in the run, but for {list(spaces.frames)} here")
         self.spaces = known or spaces
+        return spaces

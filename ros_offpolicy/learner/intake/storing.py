@@ -77,13 +77,9 @@ class Store:
             return None
         ids = np.arange(len(places)) + self.last_id + 1
         times = transitions.rows["ended_at"] + session.clock_offset
-        self._journal.insert(
-            "transitions",
-            (
-                (n, session.id, first + i, at, records[i])
-                for n, i, at in zip(ids.tolist(), places, times.tolist(), strict=True)
-            ),
-        )
+        stored = self._journal.pack(spaces, transitions) or [records[i] for i in places]
+        rows = zip(ids.tolist(), places, times.tolist(), stored, strict=True)
+        self._journal.insert("transitions", ((n, session.id, first + i, at, record) for n, i, at, record in rows))
         self.last_id += len(places)
         self._count(session, transitions, times)
         return Arrival(session.robot, session.id, transitions, ids, times)

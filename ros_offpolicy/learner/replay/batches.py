@@ -57,6 +57,11 @@ class Batches:
             1.0 if odds is None else self._column((odds.min() / odds) ** self._given.prioritized_replay_beta),
         )
 
+    def among(self, slots: np.ndarray) -> tuple[Any, torch.Tensor]:
+        """A batch of observations and their actions."""
+        samples = self._replay.samples(self.random.choice(slots, self.size))
+        return self._inputs(samples.observations), torch.as_tensor(samples.actions, device=self._device)
+
     def report_errors(self, errors: torch.Tensor) -> None:
         """Turn the errors of the latest batch into its priorities, where replay has them."""
         if self._given.prioritized_replay:

@@ -1,7 +1,8 @@
 """Replay: one pool of slots for the fleet, in which each robot keeps its own order and episodes."""
 
+import math
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,11 +36,14 @@ def memory_bytes() -> int:
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
+def _observation_bytes(spaces: Spaces) -> int:
+    return sum(math.prod(space.shape) * space.dtype.itemsize for space in spaces.inputs.values())
+
+
 def replay_bytes(spaces: Spaces, capacity: int, stack: int = 1) -> tuple[int, int]:
     """The memory that a full replay needs, and this machine's. Raises SettingsError if it does not fit."""
-    dtype, memory = t.record_type(spaces), memory_bytes()
-    frame = dtype["observation"].itemsize // shared_parts(spaces, stack)
-    needed = capacity * (frame + dtype["action"].itemsize + _BOOKKEEPING_BYTES)
+    frame, memory = _observation_bytes(spaces) // shared_parts(spaces, stack), memory_bytes()
+    needed = capacity * (frame + t.record_type(spaces)["action"].itemsize + _BOOKKEEPING_BYTES)
     if needed > 0.9 * memory:
         raise SettingsError(
             f"replay needs {needed / 1e9:.1f} GB for a buffer_size of {capacity}, "
@@ -66,7 +70,7 @@ class Replay:
     ) -> None:
         needed, memory = replay_bytes(spaces, capacity, stack)
         self.gamma, self.shares = gamma, Shares(prioritized)
-        self.observation_bytes = t.record_type(spaces)["observation"].itemsize
+        self.observation_bytes = _observation_bytes(spaces)
         self.frames = make_frames(spaces, capacity, stack, 0.9 * memory / needed)
         self.frame, self.next_frame, self._successor, self.tick_counts = (
             np.zeros(capacity, np.int32) for _ in range(4)
@@ -143,6 +147,11 @@ class Replay:
         """Those under way will get no more steps."""
         for robot, agent in list(self._unfinished):
             self._finish(robot, agent)
+
+    def slots_of(self, episodes: Sequence[tuple[Hashable, int, int]]) -> np.ndarray:
+        """An episode is its session, its agent and its number. With none, all slots."""
+        chosen = np.isin(self._episode, list(map(hash, episodes))) if episodes else True
+        return np.flatnonzero(chosen & (self._step >= 0))
 
     def samples(self, slots: np.ndarray, n_steps: int = 1) -> Samples:
         """The returns of up to `n_steps` transitions from each slot on: fewer at an episode's end or a break."""

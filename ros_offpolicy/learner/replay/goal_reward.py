@@ -4,7 +4,7 @@ import atexit
 from collections.abc import Callable
 from typing import Any
 
-from ros_offpolicy.core.environments import factory_of, make, wrap
+from ros_offpolicy.core.environments import apply_wrappers, factory_of, make
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.settings import Settings
@@ -18,14 +18,14 @@ def goal_reward(settings: Settings, spaces: Spaces) -> Callable[..., Any]:
         return resolve(options.reward_function, "replay_buffer_kwargs.reward_function")
     robot = next(iter(settings.groups()))
     name = settings.require_env(robot)
-    if reason := settings.needs_goal_reward(may_be_real=bool(spaces.interface)):
+    if reason := settings.needs_goal_reward(may_be_real=spaces.may_be_real):
         raise SettingsError(reason)
     try:
         if factory_of(name):
             raise SettingsError("it is no registered id, so it may be hardware, which the learner never opens")
         env = make(name, settings.env_kwargs_of(robot))
         atexit.register(env.close)
-        return wrap(env, settings.hyperparameters).get_wrapper_attr("compute_reward")
+        return apply_wrappers(env, settings.hyperparameters).get_wrapper_attr("compute_reward")
     except Exception as error:
         raise SettingsError(
             f"HER needs replay_buffer_kwargs.reward_function, since it cannot take compute_reward from {name}: "

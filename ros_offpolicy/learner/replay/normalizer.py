@@ -12,6 +12,9 @@ from ros_offpolicy.core.hyperparameters import Normalize
 from ros_offpolicy.core.spaces import Spaces, channel_axis, is_image
 
 _EPSILON = 1e-8
+_OF_THE_BOUND = 0.8
+"""The rest is for the entropy bonus, and for a policy that does better than any so far."""
+_LEAST_STEPS = 10
 
 
 def from_zero(space: Any) -> Any:
@@ -56,8 +59,15 @@ class Moments(torch.nn.Module):
 
 
 class Normalizer(torch.nn.Module):
-    def __init__(self, spaces: Spaces, options: Normalize | None, gamma: float) -> None:
+    """With a `value_bound`, rewards are always scaled, never clipped, and so that the largest return is within it."""
+
+    largest: torch.Tensor
+
+    def __init__(self, spaces: Spaces, options: Normalize | None, gamma: float, value_bound: float = 0.0) -> None:
         super().__init__()
+        self._room = _OF_THE_BOUND * value_bound
+        if value_bound:
+            self.register_buffer("largest", torch.zeros(()))
         self.options = options or Normalize(norm_obs=False, norm_reward=False)
         self.keys = [
             key
@@ -68,7 +78,8 @@ class Normalizer(torch.nn.Module):
         self.returns = Moments(())
         self._inputs, self._keyed, self._gamma = spaces.inputs, spaces.keyed, gamma
         self._transposed = [key for key, space in spaces.inputs.items() if is_image(space) and channel_axis(space)]
-        self._running: dict[tuple[Hashable, int], float] = {}
+        self._running: dict[tuple[Hashable, int], tuple[float, float]] = {}
+        """Each agent's own discounted return and ticks, since arrivals of different robots interleave."""
 
     def forward(self, observations: dict[str, torch.Tensor]) -> Any:
         """The observations in the form that SB3's networks take."""
@@ -86,13 +97,16 @@ class Normalizer(torch.nn.Module):
         return inputs if self._keyed else inputs["observation"]
 
     def rewards(self, rewards: torch.Tensor) -> torch.Tensor:
+        if self._room:
+            self.largest.copy_(torch.maximum(self.largest, rewards.abs().max()))  # hindsight makes rewards of its own
+            return rewards / torch.maximum(torch.sqrt(self.returns.var + _EPSILON).float(), self.largest / self._room)
         if not self.options.norm_reward:
             return rewards
         bound = self.options.clip_reward
         return (rewards / torch.sqrt(self.returns.var + _EPSILON).float()).clamp(-bound, bound)
 
     def update(self, session: Hashable, transitions: t.Transitions) -> None:
-        if not (self.keys or self.options.norm_reward):
+        if not (self.keys or self.options.norm_reward or self._room):
             return
         transitions = transitions.select(~transitions.flagged(t.EVALUATION | t.INTERRUPTED | t.NO_STEP))
         rows = transitions.rows
@@ -100,9 +114,20 @@ class Normalizer(torch.nn.Module):
             return
         for key, moments in zip(self.keys, self.moments, strict=True):
             moments.update(rows["observation"][key])
-        if self.options.norm_reward:
-            returns = transitions.discounted_rewards(self._gamma)
-            for i, (agent, step, duration) in enumerate(rows[["agent", "step", "duration"]].tolist()):
-                returns[i] += self._gamma**duration * self._running.get((session, agent), 0.0) if step else 0.0
-                self._running[session, agent] = returns[i]
-            self.returns.update(returns)
+        if self.options.norm_reward or self._room:
+            self._follow_returns(session, transitions)
+
+    def _follow_returns(self, session: Hashable, transitions: t.Transitions) -> None:
+        returns, largest = transitions.discounted_rewards(self._gamma), 0.0
+        for i, (agent, step, duration, flags) in enumerate(
+            transitions.rows[["agent", "step", "duration", "flags"]].tolist()
+        ):
+            before, ticks = self._running.get((session, agent), (0.0, 0.0)) if step else (0.0, 0.0)
+            returns[i] += self._gamma**duration * before
+            self._running[session, agent] = returns[i], ticks + duration
+            # Values look beyond a time limit, where rewards are taken to go on as they did.
+            goes_on = flags & t.ENDED == t.TRUNCATED and step >= _LEAST_STEPS and self._gamma < 1
+            largest = max(largest, abs(returns[i]) / (1 - self._gamma ** (ticks + duration) if goes_on else 1))
+        self.returns.update(returns)
+        if self._room:
+            self.largest.clamp_(min=largest)

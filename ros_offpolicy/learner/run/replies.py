@@ -42,10 +42,15 @@ def exploration(settings: Settings, transitions: int, rank: float, gated: bool) 
     """`rank` runs from 0 to 1 over the robots. A gated robot skips the random phase, which no evaluator has passed."""
     given = settings.hyperparameters
     power = 1 + (given.exploration_spread or 0) * rank
-    fallen = 1 if gated else min(1, transitions / (settings.total_transitions * given.exploration_fraction))
+    informed = gated or settings.starts_informed()
+    fallen = (
+        1
+        if gated or (informed and given.exploration_initial_eps == 1)
+        else min(1, transitions / (settings.total_transitions * given.exploration_fraction))
+    )
     epsilon = given.exploration_initial_eps + fallen * (given.exploration_final_eps - given.exploration_initial_eps)
     return Exploration(
-        warm_up=transitions < given.learning_starts and not (gated or (given.use_sde and given.use_sde_at_warmup)),
+        warm_up=transitions < given.learning_starts and not (informed or (given.use_sde and given.use_sde_at_warmup)),
         epsilon=epsilon**power,
         noise_type=given.noise_type,
         noise_std=(given.noise_std or 0.0) ** power,

@@ -9,11 +9,11 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError, suggest
-from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.spaces import FRAMES, Spaces
 from ros_offpolicy.learner.storage.journal import Journal
 
-_COLUMNS = ("agent", "episode", "step", "policy", "reward", "duration", "seconds")
-_FLAGS = {
+COLUMNS = ("agent", "episode", "step", "policy", "reward", "duration", "seconds")
+FLAGS = {
     "terminated": t.TERMINATED,
     "truncated": t.TRUNCATED,
     "override": t.OVERRIDE,
@@ -48,8 +48,8 @@ def read_transitions(
         "robot": np.array([names.get(key, "") for key in range(max(names) + 1)])[sessions[chosen]],
         "session": sessions[chosen],
         "time": times[chosen],
-        **{name: rows[name].copy() for name in _COLUMNS},
-        **{name: rows["flags"] & flag > 0 for name, flag in _FLAGS.items()},
+        **{name: rows[name].copy() for name in COLUMNS},
+        **{name: rows["flags"] & flag > 0 for name, flag in FLAGS.items()},
         "discarded": np.zeros(len(rows), bool),
     }
     for session, request in zip(sessions[requests], headers[requests], strict=True):
@@ -67,7 +67,7 @@ def read_transitions(
 def _arrays(journal: Journal, spaces: Spaces, ids: np.ndarray) -> dict[str, Any]:
     """The large parts of those rows, copied into place a few megabytes at a time."""
     sides = {
-        side: {key: np.empty((len(ids), *space.shape), space.dtype) for key, space in spaces.inputs.items()}
+        side: {key: np.empty((len(ids), *space.shape), space.dtype) for key, space in spaces.recorded.items()}
         for side in ("observation", "next_observation")
     }
     actions, ticks = np.empty((len(ids), *spaces.action.shape), spaces.action.dtype), np.full(len(ids), None)
@@ -81,5 +81,10 @@ def _arrays(journal: Journal, spaces: Spaces, ids: np.ndarray) -> dict[str, Any]
                 column[places] = transitions.rows[side][key]
         for row, rewards in transitions.ticks.items():
             ticks[places[row]] = rewards.copy()  # a view would keep its whole record
+    frames = {
+        name: {key: sides[side].pop(key + FRAMES) for key in spaces.frames}
+        for name, side in (("frames", "observation"), ("next_frames", "next_observation"))
+        if spaces.frames
+    }
     observations = {side: columns if spaces.keyed else columns["observation"] for side, columns in sides.items()}
-    return {**observations, "action": actions, "tick_rewards": ticks}
+    return {**observations, **frames, "action": actions, "tick_rewards": ticks}

@@ -27,7 +27,7 @@ _FIXED = (
         for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
     ),
 )
-_TASK = re.compile(r"(robots\.\w+\.)?env(_kwargs\..*)?|hyperparameters\.(env_wrapper|.*\.reward_function)")
+_TASK = re.compile(r"(robots\.\w+\.)?env(_kwargs\..*)?|encoder\..*|hyperparameters\.(env_wrapper|.*\.reward_function)")
 
 
 class RunFolder:
@@ -92,14 +92,16 @@ class RunFolder:
             self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored)}".encode()
         )
 
-    def write_summary(self, journal: Journal, updates: int, seconds: float, outcome: str) -> dict[str, Any]:
+    def write_summary(
+        self, journal: Journal, updates: int, seconds: float, outcome: str, expected: list[str] | None = None
+    ) -> dict[str, Any]:
         summary = {
             "format": FORMAT,
             "outcome": outcome,
             "transitions": journal.get("transitions", 0),
             "updates": updates,
             "wall_seconds": round(seconds, 2),
-            "robots": totals(journal.sessions(), self._settings.local_robots()),
+            "robots": totals(journal.sessions(), self._settings.local_robots() if expected is None else expected),
         }
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
         return summary
@@ -121,6 +123,14 @@ class RunFolder:
                 f"cannot resume {self.path}: {'; '.join(changes)}. "
                 "Leave it as it was, or start a new run with this one under demonstrations.runs"
             )
+
+
+def other_networks(journal: Journal, settings: Settings) -> list[str]:
+    """The differences that keep these settings from taking over that run's networks."""
+    free = ("env ", "hyperparameters.gamma ", "hyperparameters.ent_coef ", "hyperparameters.policy ")
+    return [
+        change for change in _changes(journal.get("fixed_settings"), _fixed(settings)) if not change.startswith(free)
+    ]
 
 
 def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:

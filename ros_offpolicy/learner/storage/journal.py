@@ -4,7 +4,8 @@ import contextlib
 import itertools
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,11 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.files import refuse_newer
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import HEADER_TYPE, Transitions, record_type
+from ros_offpolicy.learner.storage.pictures import Pictures
 
-FORMAT = 1
-_SCHEMA = f"""
+FORMAT = 2
+"""A journal is of format 1 until it stores an image."""
+_SCHEMA = """
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE sessions (id INTEGER PRIMARY KEY, robot TEXT, key TEXT, clock_offset REAL, next_sequence INTEGER,
@@ -28,7 +31,7 @@ CREATE TABLE episodes (session INTEGER, agent INTEGER, episode INTEGER, time REA
                        total_reward REAL, success INTEGER, policy INTEGER, evaluation INTEGER);
 CREATE TABLE policies (version INTEGER PRIMARY KEY, time REAL, transitions INTEGER, updates INTEGER);
 CREATE TABLE evaluations (policy INTEGER, time REAL, transitions INTEGER, mean_return REAL, passed INTEGER);
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 1;
 COMMIT;
 """
 _CHUNK_BYTES = 8 * 2**20
@@ -96,6 +99,7 @@ class Journal:
                     page = self._db.execute("PRAGMA page_size").fetchone()[0]
                     self._db.execute(f"PRAGMA max_page_count = {int(limit_bytes // page) + 1}")
         self._blank = version == 0 and not writable
+        self._pictures: Pictures | None = None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
@@ -134,6 +138,17 @@ class Journal:
     def last_policy(self) -> int:
         return self._largest("SELECT max(version) FROM policies")
 
+    def pack(self, spaces: Spaces, transitions: Transitions) -> list[bytes] | None:
+        """Store the images of the next transitions, and give their records. None if they have no images."""
+        if self._pictures is None:
+            stack = self.get("fixed_settings", {}).get("hyperparameters.frame_stack", 1)
+            self._pictures = Pictures(spaces, stack)
+            if self._pictures.counts and not self.get("frames"):
+                self.set("frames", {"after": self.last_id(), "stack": stack})  # earlier records stay as they are
+                self.query("CREATE TABLE IF NOT EXISTS frames (id INTEGER PRIMARY KEY, pixels BLOB)")
+                self.query(f"PRAGMA user_version = {FORMAT}")
+        return self._pictures.pack(transitions, self._store_frame) if self._pictures.counts else None
+
     def read(self, until: int | None = None, after: int = 0) -> Iterator[Arrival]:
         """The stored transitions with ids above `after` and up to `until`, in the order in which they were stored."""
         spaces = self.spaces()
@@ -141,15 +156,18 @@ class Journal:
             return
         dtype, until = record_type(spaces), self.last_id() if until is None else until
         robots = {session.id: session.robot for session in self.sessions()}
-        step = _CHUNK_BYTES // dtype.itemsize + 1
+        frames = self.get("frames", {"after": until, "stack": 1})
+        step, pictures = _CHUNK_BYTES // dtype.itemsize + 1, Pictures(spaces, frames["stack"])
         for start in range(after, until, step):
             sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
             if not (rows := self.query(sql, start, min(start + step, until))):
                 continue
             ids, sessions, times, records = zip(*rows, strict=True)
-            edges = [0, *(np.flatnonzero(np.diff(sessions)) + 1).tolist(), len(rows)]
+            packed = np.array(ids) > frames["after"]
+            edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
             for a, b in itertools.pairwise(edges):
-                transitions = Transitions.unpack(records[a:b], dtype)
+                own = records[a:b]
+                transitions = self._unpack(pictures, own) if packed[a] else Transitions.unpack(own, dtype)
                 yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
 
     def headers(self) -> tuple[np.ndarray, ...]:
@@ -166,6 +184,15 @@ class Journal:
             with contextlib.suppress(sqlite3.Error):
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
+
+    def _store_frame(self, pixels: bytes) -> int:
+        return self._db.execute("INSERT INTO frames VALUES (NULL, ?)", (pixels,)).lastrowid or 0
+
+    def _unpack(self, pictures: Pictures, records: Sequence[bytes]) -> Transitions:
+        try:
+            return pictures.unpack(records, lambda n: self.query("SELECT pixels FROM frames WHERE id = ?", n)[0][0])
+        except (IndexError, ValueError, zlib.error) as error:
+            raise Failure(f"cannot read {self.path}: one of its frames is missing or damaged ({error})") from error
 
     def _largest(self, sql: str) -> int:
         return next((row[0] for row in self.query(sql)), 0) or 0

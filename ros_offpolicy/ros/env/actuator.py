@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,11 +12,12 @@ from ros_offpolicy.robot.safety import Interrupted, limit
 from ros_offpolicy.ros import fields
 from ros_offpolicy.ros.env.cartesian import Cartesian
 from ros_offpolicy.ros.env.commands import ActionSpec, Writer
-from ros_offpolicy.ros.env.connection import Connection
-from ros_offpolicy.ros.env.goals import Gripping, Planning
 from ros_offpolicy.ros.env.observing import Observer
 from ros_offpolicy.ros.env.relative import Offsets
-from ros_offpolicy.ros.guard.outlets import Hold
+
+if TYPE_CHECKING:
+    from ros_offpolicy.ros.env.connection import Connection
+    from ros_offpolicy.ros.env.goals import Gripping, Planning
 
 _FRESH_TICKS = 2
 
@@ -54,7 +55,10 @@ class Actuator:
         self._next: tuple[Any, Any] = (None, None)
         self._commanded: Any = None
 
-    def connect(self, ros: Connection) -> None:
+    def connect(self, ros: "Connection") -> None:
+        from ros_offpolicy.ros.env.goals import Gripping, Planning  # here, since a bag is read without ROS
+        from ros_offpolicy.ros.guard.outlets import Hold
+
         self._ros = ros
         if self.spec.server:
             self.goals = (Gripping if self._listed else Planning)(ros, self.spec, self.kind)

@@ -80,7 +80,7 @@ class RosEnv(gymnasium.Env):
 
     def sensor(self, topic: str, kind: Any, latched: bool = False) -> Sensor:
         """Observe a topic, under the watchdog. A `latched` one need only have been published once."""
-        return self._ros.watch(Sensor(self.node, topic, kind, latched, self._ros.time, self._safety.lock))
+        return self._ros.sensor(topic, kind, latched)
 
     def publisher(self, topic: str, kind: Any, stop: Any = None) -> Callable[[Any], None]:
         """A function that publishes a command, unless the robot is stopped or this is a dry run.

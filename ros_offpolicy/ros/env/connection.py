@@ -141,7 +141,18 @@ class Connection:
 
     # What the environment asks of it.
 
-    def watch(self, sensor: Sensor) -> Sensor:
+    def sensor(self, topic: str, kind: Any, latched: bool) -> Sensor:
+        return self._watch(Sensor(self.node, topic, kind, latched, self.time, self.safety.lock))
+
+    def transform(self, spec: Any) -> Sensor:
+        from ros_offpolicy.ros.env.transforms import Transform
+
+        return self._watch(Transform(self.node, spec, self.time, self.safety.lock))
+
+    def listen(self, topic: str, kind: Any, callback: Callable[[Any], None]) -> None:
+        self.subscribers.append(Subscriber(self.node, topic, kind, callback, events=True))
+
+    def _watch(self, sensor: Sensor) -> Sensor:
         self.sensors.append(sensor)
         self.subscribers.append(sensor.subscriber)
         return sensor

@@ -8,9 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field, PositiveInt, model_validator
 
+from ros_offpolicy.core.encoder import Encoder
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require, resolve
 from ros_offpolicy.core.model import Model
+from ros_offpolicy.core.settings import EncoderSpec
 from ros_offpolicy.ros import fields
 from ros_offpolicy.ros.env import images, lidar
 
@@ -52,6 +54,10 @@ class ObservationSpec(Model):
         "nearest",
         description="Of an image. `area` averages, so that thin things do not flicker; it needs the extra `images`.",
     )
+    encoder: EncoderSpec | None = Field(
+        None, description="Of an image: a frozen network. The policy sees its features."
+    )
+    keep_frames: bool = Field(False, description="Also journal the frames that it saw, to try another encoder later.")
     no_return: Literal["low", "high"] = Field(
         "low", description="Of a lidar: what a bin without any return becomes. Set `high` where that means open space."
     )
@@ -64,6 +70,8 @@ class ObservationSpec(Model):
     def _one_source(self) -> "ObservationSpec":
         if self.previous and self.model_fields_set - {"previous", "key"}:
             raise ValueError("`previous` takes only a `key`")
+        if self.keep_frames and not self.encoder:
+            raise ValueError("`keep_frames` does nothing without an `encoder`")
         if bool(self.transform) != bool(self.frame) or (self.transform and (self.type or self.latched)):
             raise ValueError("a `transform` needs a `frame`, and takes neither `type` nor `latched`")
         if not (self.previous or self.transform or (self.topic and self.type)):
@@ -93,7 +101,11 @@ class Reader:
         self._aligned = lidar.Aligner(spec.topic, self.name, {} if angles is None else angles)
         if self.kind.__name__ == "JointState" and not (spec.joints or spec.function):
             raise SettingsError(f"{spec.topic}: list the `joints` by name, because JointState has no fixed order")
-        self.space = self._image_space() if self.image else self._vector_space()
+        self.raw_space = self._image_space() if self.image else self._vector_space()
+        if spec.encoder and not self.image:
+            raise SettingsError(f"{self.source}: an `encoder` is for an Image or a CompressedImage")
+        self.encoder = Encoder(spec.encoder, self.raw_space, spec.keep_frames) if spec.encoder else None
+        self.space = self.encoder.space if self.encoder else self.raw_space
 
     def labels(self) -> list[str]:
         """What each part of the array means, for the policy's metadata."""
@@ -103,15 +115,17 @@ class Reader:
             return [f"{self.name}:{self._field}:{joint}" for joint in self.spec.joints]
         depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
         averaged = ":area" * (self.image and self.spec.resize == "area")
-        return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{depth}{averaged}"]
+        more = f"{depth}{averaged}{f':{self.encoder.label}' if self.encoder else ''}"
+        return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{more}"]
 
     def __call__(self, message: Any) -> np.ndarray:
         spec, space = self.spec, self.space
         if self.image:
             try:
-                return images.picture(message, space.shape, spec.resize, (spec.low, spec.high))
+                frame = images.picture(message, self.raw_space.shape, spec.resize, (spec.low, spec.high))
             except ValueError as error:
                 raise SettingsError(f"{spec.topic}: {error}") from error
+            return self.encoder(frame) if self.encoder else frame
         values = self.values(message)
         if self.hemisphere is not None and len(values) in (4, 7) and values[-4:] @ self.hemisphere < 0:
             values[-4:] *= -1

@@ -1,15 +1,24 @@
 """The `observations` list: each entry's source, and the parts joined into one observation."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
 from ros_offpolicy.core.errors import SettingsError, suggest
-from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
-from ros_offpolicy.ros.env.sensing import Sensor
+
+
+class Source(Protocol):
+    """Where messages come from: a `Connection`, or a bag."""
+
+    def sensor(self, topic: str, kind: Any, latched: bool) -> Any: ...
+
+    def transform(self, spec: ObservationSpec) -> Any: ...
+
+    def listen(self, topic: str, kind: Any, callback: Callable[[Any], None]) -> None:
+        """For events, of which none may be missed."""
 
 
 class Observer:
@@ -17,7 +26,7 @@ class Observer:
 
     def __init__(self, specs: list[ObservationSpec]) -> None:
         self.angles: dict[str, list[float]] = {}
-        self.sensors: dict[str, Sensor] = {}
+        self.sensors: dict[str, Any] = {}
         """By topic as written, or by a transform's name."""
         self._specs = specs
         self._entries = [None if spec.previous else Reader(spec, self.angles) for spec in specs]
@@ -45,6 +54,15 @@ class Observer:
 
         return self._join([reader.space if reader else actions for reader in self._entries], joined, spaces.Dict)
 
+    def cameras(self) -> dict[str, Reader]:
+        """By their keys in the observation."""
+        joined = self._join(self._entries, lambda _: None, dict)
+        parts = joined if isinstance(joined, dict) else {"observation": joined}
+        return {key: reader for key, reader in parts.items() if reader}
+
+    def encoders(self) -> dict[str, Any]:
+        return {key: reader.encoder for key, reader in self.cameras().items() if reader.encoder}
+
     def labels(self) -> list[str]:
         return [
             f"{spec.key}={label}" if spec.key else label
@@ -52,19 +70,17 @@ class Observer:
             for label in (reader.labels() if reader else ["previous:action"])
         ]
 
-    def connect(self, ros: Connection) -> None:
+    def connect(self, ros: Source) -> None:
         for reader in self.readers:
             if reader.spec.transform and reader.source not in self.sensors:
-                from ros_offpolicy.ros.env.transforms import Transform
-
-                self.sensors[reader.source] = ros.watch(Transform(ros, reader.spec))
+                self.sensors[reader.source] = ros.transform(reader.spec)
             sensor = self.watch(ros, reader.source, reader.kind, reader.spec.latched)
             sensor.joints.update(reader.spec.joints or ())
             sensor.invalid.append(reader.invalid)
 
-    def watch(self, ros: Connection, topic: str, kind: Any, latched: bool = False) -> Sensor:
+    def watch(self, ros: Source, topic: str, kind: Any, latched: bool = False) -> Any:
         if topic not in self.sensors:
-            self.sensors[topic] = ros.watch(Sensor(ros.node, topic, kind, latched, ros.time, ros.safety.lock))
+            self.sensors[topic] = ros.sensor(topic, kind, latched)
         return self.sensors[topic]
 
     def __call__(self, previous_action: Callable[[], np.ndarray]) -> tuple[Any, dict[str, Any]]:

@@ -11,9 +11,7 @@ from pydantic import Field, model_validator
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.model import Model
 from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.env.connection import Connection
-from ros_offpolicy.ros.env.observing import Observer
-from ros_offpolicy.ros.env.subscriber import Subscriber
+from ros_offpolicy.ros.env.observing import Observer, Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +53,7 @@ class MessageSpec(Model):
 
 
 class Scorer:
-    def __init__(self, ros: Connection, observer: Observer, given: dict[str, Any], signals: list[MessageSpec]) -> None:
+    def __init__(self, ros: Source, observer: Observer, given: dict[str, Any], signals: list[MessageSpec]) -> None:
         """`given` holds the blocks of `reward`, `terminated` and `success`."""
         self._ros, self._observer = ros, observer
         self._true: set[str] = set()
@@ -64,7 +62,7 @@ class Scorer:
         self._values = {name: self._signal(name, spec) for name, spec in given.items() if spec}
         for spec in signals:
             if spec.event:
-                self._listen(spec.topic, fields.interface_type(spec.type), partial(self._hear, spec.topic))
+                ros.listen(spec.topic, fields.interface_type(spec.type), partial(self._hear, spec.topic))
             else:
                 observer.watch(ros, spec.topic, fields.interface_type(spec.type), spec.latched)
 
@@ -106,13 +104,10 @@ class Scorer:
                 self._true.discard(name)
             return happened
 
-        self._listen(spec.topic, kind, note)
+        self._ros.listen(spec.topic, kind, note)
         return take
 
     def _hear(self, topic: str, message: Any) -> None:
         """A bumper that is let go within the step has still been hit."""
         if getattr(self._heard.get(topic), "data", None) is not True:
             self._heard[topic] = message
-
-    def _listen(self, topic: str, kind: Any, callback: Callable[[Any], None]) -> None:
-        self._ros.subscribers.append(Subscriber(self._ros.node, topic, kind, callback, events=True))

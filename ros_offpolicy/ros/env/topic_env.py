@@ -1,36 +1,24 @@
 """`ros_offpolicy/Topics-v0`: a robot described in YAML."""
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 from pydantic import Field, field_validator, model_validator
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.model import validate
-from ros_offpolicy.ros.env.actuator import Actuator
 from ros_offpolicy.ros.env.base import RosEnv
-from ros_offpolicy.ros.env.commands import ActionSpec
 from ros_offpolicy.ros.env.connection import Silence
 from ros_offpolicy.ros.env.gamepad import Gamepad
-from ros_offpolicy.ros.env.observations import ObservationSpec
-from ros_offpolicy.ros.env.observing import Observer
+from ros_offpolicy.ros.env.layout import Layout, TaskOptions
 from ros_offpolicy.ros.env.options import RosOptions
 from ros_offpolicy.ros.env.resetting import Reset, ResetSpec
-from ros_offpolicy.ros.env.scoring import MessageSpec, Scorer, SignalSpec, Step
+from ros_offpolicy.ros.env.scoring import Scorer, Step
 from ros_offpolicy.ros.env.teleop import Teleop, TeleopSpec
 
 
-class TopicOptions(RosOptions):
-    observations: list[ObservationSpec] = Field(min_length=1, description="What the policy sees, in order.")
-    action: Any = Field(description="What it commands: one entry, or a list whose numbers follow each other.")
-    reward: SignalSpec | None = Field(None, description="For training. Without it, `success` pays 1.")
-    terminated: SignalSpec | None = Field(None, description="When an episode is over for good.")
-    success: SignalSpec | Literal["manual"] | None = Field(
-        None, description="Whether an episode succeeded. With `manual`, only a person says so."
-    )
-    signals: list[MessageSpec] = Field(default_factory=list, description="More topics for the functions of a step.")
+class TopicOptions(TaskOptions):
     reset: ResetSpec | None = Field(None, description="`manual`, or the keys below. Left out, episodes just follow on.")
     teleop: TeleopSpec | None = Field(None, description="Human override.")
 
@@ -40,14 +28,8 @@ class TopicOptions(RosOptions):
         return {} if value == "manual" else value
 
     @model_validator(mode="after")
-    def _entries(self) -> "TopicOptions":
-        if isinstance(self.action, list) and self.action:
-            self.action = [validate(ActionSpec, entry, f"env_kwargs.action.{i}") for i, entry in enumerate(self.action)]
-            if len({entry.topic or entry.server for entry in self.action}) < len(self.action):
-                raise ValueError("action: two entries command the same topic; join their fields in one")
-            return self
-        self.action = validate(ActionSpec, self.action, "env_kwargs.action")
-        if self.action.server and self.teleop and (self.teleop.axes or not self.teleop.joy):
+    def _steerable(self) -> "TopicOptions":
+        if getattr(self.action, "server", None) and self.teleop and (self.teleop.axes or not self.teleop.joy):
             raise ValueError("teleop needs an action that is a `topic`, since a step waits for its goal")
         return self
 
@@ -55,28 +37,17 @@ class TopicOptions(RosOptions):
 class TopicEnv(RosEnv):
     def __init__(self, **options: Any) -> None:
         self._spec = spec = validate(TopicOptions, options, "env_kwargs")
-        self._observer = Observer(spec.observations)
-        self._actuators = actuators = _make_actuators(spec, self._observer)
-        self._cuts = np.cumsum([actuator.space.shape[0] for actuator in actuators])[:-1]
-        low, high = (np.concatenate([getattr(own.space, side) for own in actuators]) for side in ("low", "high"))
-        self.action_space = spaces.Box(low, high)
-        self.observation_space = self._observer.space(self.action_space)
-        if np.size(spec.max_action_change or 0) not in (1, len(low)):
-            raise SettingsError(f"max_action_change must be one number or {len(low)}")
+        self._layout = layout = Layout(spec)
+        self._observer, self._actuators = layout.observer, layout.actuators
+        self._cuts = np.cumsum([actuator.space.shape[0] for actuator in self._actuators])[:-1]
+        self.observation_space, self.action_space = layout.observation_space, layout.action_space
         self._reset = spec.reset and Reset(
-            spec.reset, actuators, np.array(spec.max_action_change or np.inf) * spec.rate
+            spec.reset, self._actuators, np.array(spec.max_action_change or np.inf) * spec.rate
         )
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
         self.offpolicy_angles = self._observer.angles
         """Of each lidar's bins. Whoever runs the environment puts those of training here."""
-        self.offpolicy_interface |= {
-            "observations": self._observer.labels(),
-            "actions": [
-                f"{own.spec.name or own.name.lstrip('/')}:{label}" if len(actuators) > 1 else label
-                for own in actuators
-                for label in own.labels
-            ],
-        }
+        self.offpolicy_interface, self.offpolicy_encoders = layout.interface, self._observer.encoders()
         self._seen: tuple[Any, dict[str, Any]] = (None, {})
         self._before = self._seen
         self._executed: Any = None
@@ -99,11 +70,10 @@ class TopicEnv(RosEnv):
         self._ros.halt()  # each command takes its stop along
 
     def resting_action(self) -> Any:
-        rests = [(own.rest(), (own.space.low + own.space.high) / 2) for own in self._actuators]
-        return np.concatenate([middle if rest is None else rest for rest, middle in rests]).astype(np.float32)
+        return self._layout.resting_action()
 
     def observe(self) -> Any:
-        observation, messages = self._observer(self._previous_action)
+        observation, messages = self._observer(lambda: self._layout.previous_action(self._executed))
         self._before, self._seen = (
             self._seen,
             (observation, messages | (self._scorer.take_events() if self._scorer else {})),
@@ -144,10 +114,6 @@ class TopicEnv(RosEnv):
 
     def human_action(self) -> Any:
         return self._teleop and self._teleop.action()
-
-    def _previous_action(self) -> np.ndarray:
-        action = self.resting_action() if self._executed is None else self._executed
-        return np.clip(action, self.action_space.low, self.action_space.high)  # type: ignore[attr-defined]
 
     def _rescore(self, success: bool) -> float:
         """What a late mark adds to the last step's reward."""
@@ -209,24 +175,4 @@ class TopicEnv(RosEnv):
             raise SettingsError(
                 "training needs a `reward` in env_kwargs, {topic: NAME} or {function: module:name}; or a `success`"
             )
-        given = {name: getattr(spec, name) for name in ("reward", "terminated", "success")}
-        self._scorer = Scorer(ros, self._observer, given, spec.signals)
-
-
-def _make_actuators(spec: TopicOptions, observer: Observer) -> list[Actuator]:
-    listed, actuators = isinstance(spec.action, list), []
-    for i, entry in enumerate(spec.action if listed else [spec.action]):
-        try:
-            own = Actuator(entry, 1 / spec.rate, observer, listed)
-            gripper = len(own.labels) == 1 and (listed or own.stop == "last")
-            unplaced = entry.topic and own.stop in ("hold", "last") and not (own.placed or gripper)
-            if spec.max_action_change and unplaced:
-                raise SettingsError(
-                    "max_action_change must know where the joints are before the first command: "
-                    "give `joints`, observe a JointState with those joints, and use `stop: hold`"
-                )
-        except SettingsError as error:
-            where = f"action{f'.{i}' * listed} ({entry.topic or entry.server})"
-            raise SettingsError(f"{where}: {str(error).removeprefix('action: ')}") from error
-        actuators.append(own)
-    return actuators
+        self._scorer = Scorer(ros, self._observer, spec.scoring(), spec.signals)

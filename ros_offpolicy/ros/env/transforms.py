@@ -1,16 +1,17 @@
 """A transform from TF, as a sensor that gives a PoseStamped. Only this module needs tf2_ros."""
 
+import threading
 from typing import Any
 
 from geometry_msgs.msg import PoseStamped
+from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.time import Time
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.ros import stamps
-from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.observations import ObservationSpec
-from ros_offpolicy.ros.env.sensing import Sensor
+from ros_offpolicy.ros.env.sensing import RosTime, Sensor
 
 try:
     import tf2_ros
@@ -25,14 +26,12 @@ except ImportError as error:
 class Transform(Sensor):
     """A buffer answers for ever after TF has stopped, so only a new stamp counts. A static one is latched."""
 
-    def __init__(self, ros: Connection, spec: ObservationSpec) -> None:
+    def __init__(self, node: Node, spec: ObservationSpec, clock: RosTime, changed: threading.Condition) -> None:
         self._buffer, self._frames = tf2_ros.Buffer(), (spec.frame, spec.transform)
-        self._jumps, self._why, topic = ros.time.jumps, "", spec.topic or "/tf"
-        super().__init__(ros.node, topic, TFMessage, False, ros.time, ros.safety.lock)
+        self._jumps, self._why, topic = clock.jumps, "", spec.topic or "/tf"
+        super().__init__(node, topic, TFMessage, False, clock, changed)
         static = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        ros.node.create_subscription(
-            TFMessage, f"{topic}_static", lambda message: self._on_message(message, True), static
-        )
+        node.create_subscription(TFMessage, f"{topic}_static", lambda message: self._on_message(message, True), static)
 
     def describe(self) -> str:
         return f"{self.topic} with the transform from {self._frames[0]} to {self._frames[1]}{self._why}"

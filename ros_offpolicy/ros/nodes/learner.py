@@ -101,9 +101,10 @@ class LearnerNode:
     def _learn(self) -> None:
         with for_good():  # torch takes seconds; robots join meanwhile
             from ros_offpolicy.learner.loop import LearningLoop
+            from ros_offpolicy.learner.policies.initial import start_training
             from ros_offpolicy.learner.policies.publishing import Publisher
             from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
-            from ros_offpolicy.learner.training import Training, configure_torch
+            from ros_offpolicy.learner.training import configure_torch
 
         run, folder = self._run, self._folder.path
         self._observers.start()
@@ -112,7 +113,7 @@ class LearnerNode:
         if spaces and not self._steering.stopping:
             with for_good():
                 configure_torch(self._settings)
-                training = Training(self._settings, spaces, load_checkpoint(folder))
+                training = start_training(self._settings, spaces, load_checkpoint(folder))
                 publisher = Publisher(folder, training, run.versions)
             LearningLoop(
                 folder, training, publisher, run.inbox, run.pacing, run.ending, run.steering, self._observers

@@ -76,9 +76,13 @@ class Stack:
         self._tape.append((last.weight, x, norm))
         return torch.bmm(last.weight, x.mT).mT + last.bias
 
-    def backward(self, gradient: Tensor, rows: int | None = None) -> None:
-        """Write the parameters' gradient, given that of the latest output's first `rows`."""
-        self._backward(gradient, _ALL, slice(rows), True)
+    def backward(self, gradient: Tensor, rows: int | None = None, by_latent: Tensor | None = None) -> None:
+        """Write the parameters' gradient, given that of the latest output's first `rows`, and any more of `latent`."""
+        self._backward(gradient, _ALL, slice(rows), True, by_latent)
+
+    def latent(self) -> Tensor:
+        """What the last layer took."""
+        return self._tape[-1][1]
 
     def action_gradient(self, gradient: Tensor, actions: int, sparse: bool = False) -> Tensor:
         """The gradient of the last inputs, summed over the networks, given that of the latest output.
@@ -94,7 +98,7 @@ class Stack:
             result[rows] = (weight[i] @ self._backward(gradient[network, rows], network, rows, False)[0].T).T
         return result
 
-    def _backward(self, g: Tensor, networks: slice, rows: slice | Tensor, learning: bool) -> Tensor:
+    def _backward(self, g: Tensor, networks: slice, rows: slice | Tensor, learning: bool, more: Any = None) -> Tensor:
         for i in reversed(range(len(self._tape))):
             (weight, x, norm), out = self._tape[i], self._gradients[i]
             x = x[networks, rows] if isinstance(rows, slice) else x[networks.start].index_select(0, rows)[None]
@@ -110,6 +114,7 @@ class Stack:
                     self._multiply(g.mT, x, out.weight)
             if i:
                 g = g * weight[networks] if g.shape[2] == 1 else product(g, weight[networks])
+                g, more = g if more is None else g.add_(more), None
                 g = torch.ops.aten.threshold_backward.grad_input(g, x, 0, grad_input=g).float()
                 if norm:
                     g = self._through_norm(g, norm, i - 1, learning)

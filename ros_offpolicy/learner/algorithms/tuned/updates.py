@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import torch
-from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
 
 from ros_offpolicy.learner.algorithms.tuned.flat import Flat
+from ros_offpolicy.learner.algorithms.tuned.noise import Gaussian, StateDependent
 from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 from ros_offpolicy.learner.interface import Sampler
@@ -19,6 +19,8 @@ bootstrapping multiplies that by 1 / (1 - discount)."""
 
 
 class TunedUpdate:
+    products = tuple(PRODUCTS)
+
     def __init__(self, model: Any, actor: Stack) -> None:
         self.model, self.actor = model, actor
         self.critics = Stack(model.critic.q_networks, model.critic.optimizer)
@@ -92,8 +94,9 @@ class TunedSAC(TunedUpdate):
     _droq = False
 
     def __init__(self, model: Any) -> None:
-        actor = model.actor
-        super().__init__(model, Stack([actor.latent_pi], actor.optimizer, [actor.mu, actor.log_std]))
+        self._noise = (StateDependent if model.use_sde else Gaussian)(model.actor)
+        super().__init__(model, self._noise.stack)
+        self.learned += self._noise.learned
         self._delay = model.policy_delay if self._droq else 1
         self._log_alpha = Flat([model.log_ent_coef], model.ent_coef_optimizer) if model.ent_coef_optimizer else None
         self.learned += [self._log_alpha] if self._log_alpha else []
@@ -104,16 +107,11 @@ class TunedSAC(TunedUpdate):
         actors_turn = self.number % self._delay == 0
 
         # One pass through the actor serves both the observations and the next ones.
-        inputs = torch.cat([before, after]) if actors_turn else after
-        noise = torch.cat([torch.randn(size, width) for _ in range(1 + actors_turn)])
-        mean, raw_log_std = self.actor.forward(inputs)[0].split(width, 1)
-        log_std = raw_log_std.clamp(LOG_STD_MIN, LOG_STD_MAX)
-        spread = log_std.exp().mul_(noise)
-        actions = (mean + spread).tanh_()
+        raw, surprise = self._noise.sample(torch.cat([before, after]) if actors_turn else after, size)
+        actions = raw.tanh_()
         slope = 1 - actions * actions
         padded = slope + _SQUASH_EPSILON
-        # Minus the log-probability of each action.
-        surprise = padded.log().add_(log_std).addcmul_(noise, noise, value=0.5).sum(1, keepdim=True)
+        surprise = surprise.add_(padded.log()).sum(1, keepdim=True)  # minus the log-probability of each action
         surprise += 0.5 * width * math.log(2 * math.pi)
 
         next_q = self._next_value(after, actions[-size:])
@@ -131,10 +129,7 @@ class TunedSAC(TunedUpdate):
             chosen = torch.zeros_like(q).scatter_(0, q.min(0, keepdim=True).indices, 1)
         ascent = self.critics.action_gradient(chosen, width, sparse=not self._droq)
         by_action = torch.addcdiv(-ascent, actions, padded[:size], value=2 * alpha)
-        by_mean = by_action.mul_(slope[:size])
-        by_log_std = (by_mean * spread[:size]).sub_(alpha).mul_(log_std[:size] == raw_log_std[:size])
-        self.actor.backward(torch.cat([by_mean, by_log_std], 1).div_(size)[None], size)
-        self.actor.flat.step(self.rate)
+        self._noise.learn(by_action.mul_(slope[:size]), alpha, self.rate)
         if self._log_alpha:
             torch.sub(surprise.mean(0), model.target_entropy, out=self._log_alpha.gradient)
             self._log_alpha.step(self.rate)

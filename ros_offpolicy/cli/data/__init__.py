@@ -1,0 +1,1 @@
+"""Runs that no learner collected: `ros-offpolicy import` and `write_transitions`."""

@@ -1,0 +1,199 @@
+"""`ros-offpolicy import`."""
+
+import argparse
+import contextlib
+import itertools
+import signal
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import Progress
+
+from ros_offpolicy.cli.data.datasets import Conversion
+from ros_offpolicy.cli.data.steps import Steps
+from ros_offpolicy.cli.data.target import TOPICS, Target
+from ros_offpolicy.cli.data.writing import fill_observations
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.errors import Failure, SettingsError, blame
+from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import FRAMES, is_image
+from ros_offpolicy.learner.intake.new_run import NewRun, new_run
+from ros_offpolicy.learner.storage.journal import Journal
+from ros_offpolicy.ros import fields
+
+
+class Import:
+    def __init__(
+        self, settings: Settings, arguments: argparse.Namespace, run: NewRun, show: Callable[[float], None]
+    ) -> None:
+        self._settings, self._successful, self._run, self._show = settings, arguments.successful, run, show
+        self._mapped = {key: names.split(",") for key, _, names in (word.partition("=") for word in arguments.column)}
+        self._steps: list[Steps] = []
+        self._notes: list[str] = []
+
+    def source(self, path: Path) -> None:
+        if (path / "journal.db").is_file():
+            return self._earlier_run(path)
+        require("data")
+        from ros_offpolicy.ros.bags.files import bag_files
+
+        if (path / "meta/info.json").is_file():
+            from ros_offpolicy.learner.storage.foreign.lerobot import LeRobot
+
+            return self._dataset(LeRobot(path, self._mapped))
+        if folder := next((own for own in (path / "data", path) if (own / "metadata.json").is_file()), None):
+            from ros_offpolicy.learner.storage.foreign.minari import Minari
+
+            return self._dataset(Minari(folder))
+        if bag_files(path):
+            return self._bag(path)
+        raise SettingsError(
+            f"{path} is no rosbag2 (.mcap or .db3), Minari dataset (data/metadata.json), LeRobot dataset "
+            "(meta/info.json) or run (journal.db)"
+            + "; convert a ROS 1 bag with rosbags-convert"
+            * (path.suffix == ".bag")
+        )
+
+    def account(self) -> list[str]:
+        skipped, endings = (
+            sum((getattr(own, name) for own in self._steps), Counter[str]()) for name in ("skipped", "endings")
+        )
+        skipped["a value is not finite"] += sum(session.rejected for session in self._run.store.sessions.values())
+        lines = [f"{count} episodes ended {how}" for how, count in endings.most_common()]
+        lines += [f"skipped {count} steps: {why}" for why, count in skipped.most_common() if count] or [
+            "skipped nothing"
+        ]
+        if endings and not any(own.rewarded for own in self._steps):
+            lines.append("all rewards are 0; add --successful if each episode ends in success, or relabel them")
+        return lines + list(dict.fromkeys(self._notes))
+
+    def _sink(self, target: Target, done: Callable[[], float]) -> Steps:
+        self._steps.append(Steps(target, self._run, self._successful, lambda: self._show(done())))
+        return self._steps[-1]
+
+    def _dataset(self, dataset: Any) -> None:
+        conversion = Conversion(dataset, target := Target(self._settings), self._mapped, self._successful)
+        for key, source in (
+            {key: ", ".join(names) for key, names in conversion.columns.items()} | dataset.sources
+        ).items():
+            print(f"{key} <- {source}")
+        conversion.run(steps := self._sink(target, lambda: conversion.done / max(1, dataset.episodes)))
+        steps.flush()
+        self._notes += [f"{count} episodes {what}" for what, count in conversion.found.items()]
+        if dataset.rate and "rate" not in target.spaces.interface:
+            self._notes.append(f"the dataset has {dataset.rate:g} steps a second; this environment states no rate")
+
+    def _bag(self, path: Path) -> None:
+        from ros_offpolicy.ros.bags.files import Bag
+        from ros_offpolicy.ros.bags.types import Types
+
+        settings = self._settings
+        if self._mapped:
+            raise SettingsError("--column is for datasets; a bag's topics are those in env_kwargs")
+        with contextlib.ExitStack() as cleanup:
+            bag = Bag(path, self._run.scratch, cleanup)
+            cleanup.enter_context(fields.taking_types(types := Types(bag.definitions)))
+            robots, taken, angles = [settings.robot] if settings.robot else list(settings.groups()), set[str](), {}  # type: ignore[var-annotated]
+            # Each robot in its own namespace first; and if none is there, the first wherever its topics are.
+            for robot, anywhere in [*zip(robots, itertools.repeat(False)), (robots[0], True)]:
+                if not (anywhere and taken):
+                    target = Target(settings, robot)
+                    target.spaces.angles.update(angles)
+                    self._replay(bag, types, target, taken, anywhere)
+                    angles = target.spaces.angles
+            self._notes += bag.notes
+
+    def _replay(self, bag: Any, types: Any, target: Target, taken: set[str], anywhere: bool) -> None:
+        from ros_offpolicy.ros.bags.replaying import Replay
+        from ros_offpolicy.ros.bags.timeline import Timeline, namespaces
+
+        if not (layout := target.layout):
+            raise SettingsError(f"a bag is read through the settings of {TOPICS}, without an env_wrapper")
+        replay = Replay(layout, steps := self._sink(target, lambda: bag.done))
+        given, found = layout.spec.topic_namespace, namespaces(bag, replay.wiring)
+        namespace = f"/{self._settings.namespace}/{target.robot}" if given is None else f"/{given}"
+        if anywhere and given is None:
+            if len(found) > 1 and "/" not in found:
+                raise SettingsError(f"the bag has these topics in {', '.join(found)}; choose with topic_namespace:=")
+            namespace = next(iter(found), "/")
+        elif not anywhere and (namespace not in found or namespace in taken):
+            return
+        taken.add(namespace)
+        timeline = Timeline(bag, types, replay.wiring, namespace, layout.spec)
+        print(f"{target.robot} <- the topics in {namespace}")
+        replay.run(timeline)
+        steps.flush()
+        self._notes += [
+            f"{count} messages on {topic} could not be decoded" for topic, count in timeline.undecoded.items()
+        ]
+        self._notes += [f"the bag never gave {name}" for name in replay.unheard()]
+        if replay.old_commands:
+            self._notes.append(
+                f"{replay.old_commands} steps took a command older than sensor_timeout, which a driver may have dropped"
+            )
+
+    def _earlier_run(self, path: Path) -> None:
+        """For its frames, through this run's encoders."""
+        target = Target(self._settings)
+        with contextlib.closing(Journal(path / "journal.db")) as journal:
+            if not (theirs := journal.spaces()) or theirs.action != target.spaces.action:
+                raise SettingsError(f"{path} holds no transitions with actions in {target.spaces.action}")
+            for key in getattr(target.agents, "encoders", {}):
+                if not any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES)):
+                    raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
+            target.spaces.angles.update(theirs.angles)
+            for arrival in journal.read(last := journal.last_id()):
+                old = arrival.transitions.rows
+                rows = np.zeros(len(old), t.record_type(target.spaces))
+                for name in (*(t.HEADER_TYPE.names or ()), "action"):
+                    rows[name] = old[name]
+                rows["ended_at"] = arrival.times
+                sides = (
+                    {key: old[side][key] for key in theirs.recorded} for side in ("observation", "next_observation")
+                )
+                fill_observations(rows, target, *sides)
+                records = t.Transitions(rows, arrival.transitions.ticks).records()
+                self._run.add(arrival.robot, str(arrival.session), target.spaces, records)
+                self._show(arrival.ids[-1] / last)
+
+
+def main(arguments: argparse.Namespace) -> None:
+    if len(arguments.words) != 1:
+        raise SettingsError("say what to import: one bag, one Minari or LeRobot dataset, or one run's folder")
+    if not (source := Path(arguments.words[0]).expanduser()).exists():
+        raise SettingsError(f"there is no {source}")
+    if not arguments.overrides.get("run_dir"):
+        raise SettingsError("say where the transitions go: add run_dir:=FOLDER")
+    settings, run_dir = load_settings(arguments.overrides), Path(arguments.overrides["run_dir"]).expanduser()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with new_run(settings, run_dir) as run:
+            with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
+                bar = progress.add_task("importing", total=1)
+                job = Import(settings, arguments, run, lambda done: progress.update(bar, completed=done))
+                job.source(source)
+                progress.update(bar, completed=1)
+            if not run.store.last_id:
+                raise SettingsError(f"{source} gave no transitions: {_joined(job.account())}")
+    except KeyboardInterrupt as error:
+        raise Failure("the import was interrupted, and nothing was kept") from error
+    except Failure:
+        raise
+    except Exception as error:  # each format's library has its own, and a user's function may raise any
+        raise SettingsError(f"cannot import {source}: {blame(error)}") from error
+    episodes = sum(robot["episodes"] for robot in run.summary["robots"].values())
+    print(
+        f"kept {run.summary['transitions']} transitions of {episodes} episodes in {run_dir}", *job.account(), sep="\n"
+    )
+
+
+def _joined(lines: Iterable[str]) -> str:
+    return (
+        "; ".join(line for line in lines if line != "skipped nothing") or "it holds no action between two observations"
+    )

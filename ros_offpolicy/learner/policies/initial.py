@@ -1,0 +1,48 @@
+"""`initial_policy: RUN`: an earlier run's networks, entropy coefficient and normaliser."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.log import log
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.policies.export import load_policy_file
+from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
+from ros_offpolicy.learner.storage.demonstrations import require_alike
+from ros_offpolicy.learner.storage.folder import other_networks
+from ros_offpolicy.learner.storage.journal import Journal
+from ros_offpolicy.learner.training import Training
+
+
+def start_training(settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> Training:
+    training = Training(settings, spaces, checkpoint)
+    if checkpoint is None and (run := settings.initial_run()):
+        try:
+            _take_over(training, run)
+        except SettingsError as error:
+            raise SettingsError(f"initial_policy: {error}") from error
+    return training
+
+
+def _take_over(training: Training, run: Path) -> None:
+    with contextlib.closing(Journal(run / "journal.db")) as journal:
+        require_alike(training.spaces, journal.spaces(), str(run))
+        if changes := other_networks(journal, training.settings):
+            raise SettingsError(f"{run} has other networks: {'; '.join(changes)}. Give the settings that it had")
+    if (state := load_checkpoint(run)) is None:
+        raise SettingsError(
+            f"{run} has no checkpoint; for its transitions, use demonstrations.runs and pretrain_updates"
+        )
+    try:
+        training.take_networks(state)
+    except (RuntimeError, KeyError, ValueError) as error:
+        raise SettingsError(f"the checkpoint of {run} does not fit: {' '.join(str(error).split())[:400]}") from error
+    config = run / "config.yaml"
+    if pinned := config.is_file() and load_settings({"config": str(config)}).pinned_policy:
+        load_policy_file(
+            training.algorithm.actor, training.normalizer, training.spaces, run / f"policies/{pinned}.onnx"
+        )
+    log.info(f"starting from the networks of {run}{f', with its pinned policy {pinned} as the actor' * bool(pinned)}")

@@ -1,0 +1,230 @@
+"""Bags through a robot's own settings. In most, the observation is the time, and the command a tenth of it."""
+
+import math
+import sqlite3
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks.common import words
+from ros_offpolicy import SettingsError, read_transitions
+
+from support.importing import every, imported, message, write_bag, write_encoder
+from support.ros_robot import DRIVE, SPEED
+
+
+def odom(time):
+    return message("nav_msgs/msg/Odometry", twist={"twist": {"linear": {"x": time}}})
+
+
+def twist(speed):
+    return message("geometry_msgs/msg/Twist", linear={"x": speed})
+
+
+def number(value):
+    return message("std_msgs/msg/Float64", data=value)
+
+
+def drive(start, stop, namespace=""):
+    commands = every(15, start, stop, f"{namespace}/cmd_vel", lambda time: twist(0.01 + time / 100))
+    return every(50, start, stop, f"{namespace}/odom", odom) + commands
+
+
+def robot(**options):
+    given = {"observations": [SPEED], "action": DRIVE, "reward": {"function": "support.tasks:first_value"}}
+    return {"env": "ros_offpolicy/Topics-v0", "env_kwargs": given | options}
+
+
+def times(data, side="observation"):
+    return data[side][:, 0].astype(float).round(2).tolist()
+
+
+def ticks(start, count):
+    return [round(start + i / 10, 2) for i in range(count)]
+
+
+@pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
+@pytest.mark.parametrize("compression", ["NONE", "FILE", "MESSAGE"])
+def test_ticks_take_the_command_of_their_middle_and_none_crosses_a_gap(tmp_path, storage, compression):
+    bag = write_bag(tmp_path / "bag", drive(1, 2) + drive(4, 5), storage, compression).rename(tmp_path / "my #1 bag")
+    data, output = imported(bag, **robot())
+    assert times(data) == ticks(1, 10) + ticks(4, 9)
+    assert times(data, "next_observation") == [*ticks(1.1, 9), 1.98, *ticks(4.1, 9)]
+    commanded = [0.01 + math.floor((time + 0.05) * 15) / 1500 for time in times(data)]
+    assert data["action"][:, 0] == pytest.approx(commanded)
+    assert data["reward"] == pytest.approx(data["next_observation"][:, 0]) and set(data["duration"]) == {1}
+    assert np.flatnonzero(data["truncated"]).tolist() == [9, 18] and "kept 19 transitions of 2 episodes" in output
+
+
+def test_a_split_bag_needs_no_metadata_and_a_file_serves_alone(tmp_path):
+    (folder := tmp_path / "split").mkdir()
+    for part, start in ((9, 1), (10, 2)):
+        next(write_bag(tmp_path / str(part), drive(start, start + 1)).glob("*.mcap")).rename(folder / f"a_{part}.mcap")
+    (folder / "a_11.mcap").touch()
+    data, output = imported(folder, **robot())
+    assert times(data) == ticks(1, 19) and "a_11.mcap cannot be read" in output
+    assert times(imported(folder / "a_10.mcap", **robot())[0]) == ticks(2, 9)
+
+
+@pytest.mark.parametrize(
+    ("storage", "compression"), [("MCAP", "NONE"), ("MCAP", "STORAGE"), ("MCAP", "FILE"), ("SQLITE3", "NONE")]
+)
+def test_what_is_readable_of_a_cut_bag_is_kept(tmp_path, storage, compression):
+    bag = write_bag(tmp_path / "bag", drive(1, 21), storage, compression)
+    (bag / "metadata.yaml").unlink()
+    file = next(bag.iterdir())
+    file.write_bytes(file.read_bytes()[: file.stat().st_size // (4 if compression == "STORAGE" else 2)])
+    data, output = imported(bag, **robot())
+    assert 30 < len(data["step"]) < 190 and times(data) == ticks(1, len(data["step"])) and "cut off" in output
+
+
+def test_one_silent_sensor_is_a_gap_and_no_command_outlives_it(tmp_path):
+    entries = every(50, 1, 2, "/odom", odom) + every(50, 3, 5, "/odom", odom) + every(50, 1, 5, "/level", number)
+    bag = write_bag(tmp_path / "bag", [*entries, (1.0, "/cmd_vel", twist(0.1)), (4.0, "/cmd_vel", twist(0.2))])
+    data, output = imported(bag, **robot(observations=[SPEED, {"topic": "level", "type": "std_msgs/Float64"}]))
+    assert times(data) == ticks(1, 10) + ticks(4, 9) and "older than sensor_timeout" in output
+
+
+def test_commands_outside_the_bounds_are_skipped_and_counted(tmp_path):
+    commands = every(10, 1, 2, "/cmd_vel", lambda time: twist(0.9 if time in (1.2, 1.3) else 0.5))
+    data, output = imported(write_bag(tmp_path / "bag", every(50, 1, 2, "/odom", odom) + commands), **robot())
+    assert times(data) == [1, 1.1, *ticks(1.4, 5)] and data["step"].tolist() == [0, 1, 0, 1, 2, 3, 4]
+    assert "skipped 2 steps: linear.x was outside the action's bounds, 0 to 0.5" in output
+
+
+def test_episodes_end_by_their_settings_and_a_reset_after_a_stop_is_no_transition(tmp_path):
+    entries = every(50, 1, 3, "/odom", odom) + [(1.25, "/done", message("std_msgs/msg/Bool", data=True))]
+    entries += every(10, 1, 1.9, "/cmd_vel", lambda _: twist(0.1)) + every(
+        10, 2.3, 2.6, "/cmd_vel", lambda _: twist(0.1)
+    )
+    entries += [(time, "/cmd_vel", twist(0)) for time in (1.88, 1.93, 1.98, 2.61)]
+    options = robot(terminated={"topic": "done"}, success={"topic": "done"}, max_episode_steps=4)
+    data, _ = imported(write_bag(tmp_path / "bag", entries), **options)
+    assert times(data) == ticks(1, 9) + ticks(2.3, 3) and data["duration"][8] == pytest.approx(0.8)
+    assert np.flatnonzero(data["terminated"] & data["success"]).tolist() == [2]
+    assert np.flatnonzero(data["truncated"]).tolist() == [6, 8, 11]
+    shown, _ = imported(tmp_path / "bag", "--successful", **robot(reward=None, success="manual"))
+    assert np.flatnonzero(shown["reward"]).tolist() == np.flatnonzero(shown["terminated"]).tolist() == [8, 11]
+
+
+def test_simulated_time_and_its_jumps(tmp_path):
+    entries = []
+    for i, time in enumerate([*range(10, 20), *range(5)]):  # at ten times real time
+        clock = message("rosgraph_msgs/msg/Clock", clock={"sec": time // 10, "nanosec": time % 10 * 10**8})
+        entries += [(i / 100, "/odom", odom(time / 10)), (i / 100 + 0.001, "/clock", clock)]
+        entries.append((i / 100 + 0.002, "/cmd_vel", twist(0.01 + time / 100)))
+    data, output = imported(write_bag(tmp_path / "bag", entries), **robot(use_sim_time=True))
+    assert times(data) == ticks(1, 9) + ticks(0.1, 2) and "1 episodes ended at a jump" in output
+    assert data["action"][:, 0] == pytest.approx(0.01 + data["observation"][:, 0] / 10)
+
+
+def test_relative_commands_become_deltas_and_a_gripper_holds_its_command(tmp_path):
+    def joints(name):
+        return lambda time: message("sensor_msgs/msg/JointState", name=[name], position=[time if name == "a" else 0.03])
+
+    def target(time):
+        return message("trajectory_msgs/msg/JointTrajectory", joint_names=["a"], points=[{"positions": [time + 0.05]}])
+
+    entries = [*every(50, 1, 2, "/joint_states", joints("a")), *every(50, 1, 2, "/joint_states", joints("finger"))]
+    entries += [*every(10, 1, 2, "/arm", target), (1.2, "/grip", number(0.01))]
+    state = {"topic": "joint_states", "type": "sensor_msgs/JointState"}
+    arm = {"topic": "arm", "type": "trajectory_msgs/JointTrajectory", "relative_to": "arm", "low": -0.05, "high": 0.05}
+    grip = {"topic": "grip", "type": "std_msgs/Float64", "joints": ["finger"], "low": 0, "high": 0.04, "stop": "hold"}
+    observations = [state | {"joints": ["a"], "name": "arm"}, state | {"joints": ["finger"]}, {"previous": "action"}]
+    options = robot(observations=observations, action=[arm | {"limits": {"low": 0, "high": 1}}, grip])
+    data, _ = imported(write_bag(tmp_path / "bag", entries), **options)
+    assert data["action"] == pytest.approx(np.array([[0.05, 0.03]] * 2 + [[0.05, 0.01]] * 7), abs=1e-6)
+    assert np.array_equal(data["next_observation"][:, 2:], data["action"])
+
+
+def test_transforms_are_joined_through_their_common_frame(tmp_path):
+    def link(parent, child, x, turned=False):
+        pose = {"translation": {"x": x}, "rotation": {"z": math.sqrt(0.5) * turned, "w": math.sqrt(1 - turned / 2)}}
+        one = {"header": {"frame_id": parent}, "child_frame_id": child, "transform": pose}
+        return message("tf2_msgs/msg/TFMessage", transforms=[one])
+
+    entries = [(0.5, "/tf_static", link("world", "base", 1, True)), (0.5, "/tf_static", link("arm", "tool", 0.5))]
+    entries += drive(1, 3) + every(50, 1, 2, "/tf", lambda time: link("world", "arm", time))
+    data, _ = imported(
+        write_bag(tmp_path / "bag", entries), **robot(observations=[{"transform": "tool", "frame": "base"}])
+    )
+    assert data["observation"][2] == pytest.approx([0, -0.7, 0, 0, 0, -math.sqrt(0.5), math.sqrt(0.5)], abs=1e-6)
+    assert data["time"][-1] <= 1.5
+
+
+def fullness(tank):
+    return [max(tank.levels) / tank.FULL if tank.levels else 0]
+
+
+def test_types_that_only_the_bag_defines_need_neither_ros_nor_torch(tmp_path):
+    def tank(time):
+        return message("lab_msgs/msg/Tank", levels=[0, time], at={"y": 2})
+
+    def image(time):
+        return message("sensor_msgs/msg/Image", height=1, width=2, encoding="bgr8", data=[round(10 * time), 0, 7] * 2)
+
+    stamped = every(
+        10, 1, 2, "/cmd_vel", lambda _: message("geometry_msgs/msg/TwistStamped", twist={"angular": {"z": 1}})
+    )
+    bag = write_bag(tmp_path / "bag", every(10, 1, 2, "/tank", tank) + every(10, 1, 2, "/camera", image) + stamped)
+    own = {"topic": "tank", "type": "lab_msgs/Tank"}
+    camera = {"topic": "camera", "type": "sensor_msgs/Image", "size": [4, 4], "keep_frames": True}
+    observations = [
+        own | {"field": "at"},
+        own | {"field": "levels", "size": 2},
+        camera | {"encoder": write_encoder(tmp_path / "e.onnx")},
+    ]
+    code = "import sys; sys.modules.update(rclpy=None, torch=None, std_msgs=None, sensor_msgs=None, geometry_msgs=None)"
+    code += "; from ros_offpolicy.cli.main import main; sys.exit(main())"
+    given = words(robot(observations=observations, reward=None) | {"run_dir": tmp_path / "run"})
+    subprocess.run([sys.executable, "-c", code, "import", bag, *given], check=True)
+    data = read_transitions(tmp_path / "run")
+    assert data["observation"]["state"][1] == pytest.approx([0, 2, 0, 0, 1.1]) and data["action"][1].tolist() == [0, 1]
+    for side, frames, blue in (("observation", "frames", 11), ("next_observation", "next_frames", 12)):
+        assert data[side]["camera"][1].tolist() == data[frames]["camera"][1, 0, 0].tolist() == [7, 0, blue]
+    data, _ = imported(bag, **robot(observations=[own | {"function": f"{__name__}:fullness", "size": 1}]))
+    assert data["observation"][5] == [0.5]
+
+
+def test_a_bag_of_humble_has_no_definitions_and_installed_types_serve(tmp_path):
+    from rclpy.serialization import serialize_message
+    from test_msgs.msg import BasicTypes
+
+    bag = write_bag(tmp_path / "bag", drive(1, 2) + every(10, 1, 2, "/own", number), "SQLITE3")
+    with sqlite3.connect(next(bag.glob("*.db3"))) as db:
+        db.execute("DROP TABLE message_definitions")
+        (own,) = db.execute(
+            "UPDATE topics SET type = 'test_msgs/msg/BasicTypes' WHERE name = '/own' RETURNING id"
+        ).fetchone()
+        db.execute(
+            "UPDATE messages SET data = ? WHERE topic_id = ?", (serialize_message(BasicTypes(int8_value=4)), own)
+        )
+    observations = [SPEED, {"topic": "own", "type": "test_msgs/BasicTypes", "field": "int8_value"}]
+    assert imported(bag, **robot(observations=observations))[0]["observation"][0].tolist() == [1, 4]
+
+
+def test_each_robot_is_found_in_its_namespace(tmp_path):
+    bag = write_bag(tmp_path / "bag", drive(1, 2, "/offpolicy/robot_0") + drive(1, 3, "/offpolicy/robot_1"))
+    assert imported(bag, robots=3, **robot())[0]["robot"].tolist() == ["robot_0"] * 9 + ["robot_1"] * 19
+    with pytest.raises(SettingsError, match="choose with topic_namespace"):
+        imported(bag, namespace="other", **robot())
+    assert len(imported(write_bag(tmp_path / "one", drive(1, 2, "/tb3")), **robot())[0]["step"]) == 9
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        (robot(observations=[SPEED | {"topic": "odon"}]), "no topic /odon.*did you mean '/odom'"),
+        (robot(observations=[{"topic": "odom", "type": "std_msgs/Float64"}]), "Odometry in the bag, but a std_msgs"),
+        (robot(action=DRIVE | {"high": [0.001, 2]}), "no transitions: skipped 9 steps"),
+        (robot(reward={"function": "support.tasks:broken_reward"}), "ZeroDivisionError.*tasks.py"),
+        ({"env": "Pendulum-v1"}, "Topics-v0"),
+    ],
+)
+def test_bad_input_names_its_cause_and_leaves_nothing(tmp_path, settings, error):
+    bag = write_bag(tmp_path / "bag", drive(1, 2))
+    with pytest.raises(SettingsError, match=error):
+        imported(bag, **settings)
+    assert list(tmp_path.iterdir()) == [bag]

@@ -1,0 +1,121 @@
+"""`write_transitions`, and images in the journal."""
+
+import contextlib
+import shutil
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ros_offpolicy import SettingsError, read_transitions, write_transitions
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.learner.storage.journal import Journal
+
+from support.data import agents_for, random_transitions, record, settings, training_for
+from support.network import Network, joined
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+COPY = {"env": "support.tasks:Copy"}
+LEAST = {
+    "observation": [[0], [1], [5], [6]],
+    "action": [0, 0.5, 0, 0],
+    "reward": [1, 2, 3, 4],
+    "next_observation": [[1], [2], [6], [7]],
+    "terminated": [0, 0, 1, 0],
+    "truncated": [0, 0, 0, 1],
+}
+
+
+def test_it_is_the_inverse_of_reading_and_a_new_reward_wins(net, tmp_path):
+    a, b = joined(net, "a"), joined(net, "b")
+    a.hand_over(record(0, ticks=[0.25, 0.75], flags=t.OVERRIDE))
+    b.hand_over(record(7, episode=4, agent=2, duration=2.5, flags=t.EVALUATION))
+    net.run()
+    for more in (
+        record(1, step=1, flags=t.TERMINATED | t.JUDGED | t.SUCCESS),
+        record(3, episode=1),
+        record(episode=1, flags=t.DISCARD),
+    ):
+        a.hand_over(more)
+    net.run()
+    data = read_transitions(tmp_path / "run")
+    write_transitions(tmp_path / "copy", data, COPY)
+    np.testing.assert_equal(
+        {key: list(own) for key, own in read_transitions(tmp_path / "copy").items()},
+        {key: list(own) for key, own in data.items()},
+    )
+    assert data["discarded"].sum() == data["success"].sum() == 1
+    write_transitions(tmp_path / "relabelled", data | {"reward": data["reward"] + 4}, COPY)
+    training = training_for(
+        settings(
+            demonstrations={"runs": str(tmp_path / "relabelled"), "replay_share": 1},
+            **{"hyperparameters.policy_kwargs.net_arch": []},
+        ),
+        1,
+    )
+    training.load_demonstrations()
+    assert set(training.batches.sample().rewards.flatten().tolist()) == {5}
+
+
+def test_episodes_are_numbered_at_endings_and_jumps(tmp_path):
+    write_transitions(tmp_path / "run", LEAST, COPY)
+    data = read_transitions(tmp_path / "run")
+    assert (data["episode"].tolist(), data["step"].tolist()) == ([0, 0, 1, 2], [0, 1, 0, 0])
+    with pytest.raises(SettingsError, match="is not empty"):
+        write_transitions(tmp_path / "run", LEAST, COPY)
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ({"reward": [1, 2, np.nan, 4]}, "transition 2: the reward is not finite"),
+        ({"action": [0, 0, 0, 3]}, r"to \[3\], but the settings allow"),
+        ({"observation": np.zeros((4, 2))}, r"has the shape \(2,\)"),
+        ({"next_observation": [[0]]}, r"lengths \[1, 4\]"),
+        ({"truncated": [0]}, "truncated has 1 values"),
+        ({"rewards": [0] * 4}, "did you mean 'reward'"),
+        ({"robot": ["a b"] * 4}, "no robot name"),
+    ],
+)
+def test_bad_arrays_are_named_and_leave_nothing(tmp_path, change, error):
+    with pytest.raises(SettingsError, match=error):
+        write_transitions(tmp_path / "run", LEAST | change, COPY)
+    assert not list(tmp_path.iterdir())
+
+
+def journaled(folder, count, **values):
+    """Those transitions, through a robot's link into the run in that folder."""
+    net = Network(folder, env="ros_offpolicy/PixelReach-v0", algorithm="dqn", **values)
+    agents = agents_for(net.settings)
+    link, transitions = joined(net, spaces=agents.spaces), random_transitions(agents, count)
+    for one in transitions.records():
+        link.hand_over(one)
+    net.run(1)
+    net.kill_learner()
+    return transitions.rows
+
+
+def stored(run_dir):
+    with contextlib.closing(Journal(run_dir / "journal.db")) as journal:
+        return np.concatenate([arrival.transitions.rows for arrival in journal.read()])
+
+
+@pytest.mark.parametrize("stack", [1, 4])
+def test_each_frame_is_journaled_once_and_comes_back_as_it_was(tmp_path, stack):
+    rows = journaled(tmp_path, 40, **{"hyperparameters.frame_stack": stack})
+    assert stored(tmp_path / "run").tobytes() == rows.tobytes()
+    with contextlib.closing(sqlite3.connect(tmp_path / "run/journal.db")) as db:
+        frames, size = db.execute("SELECT count(*), sum(length(pixels)) FROM frames").fetchone()
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+    assert frames <= 43 and size < frames * 36 * 36 / 4
+
+
+@pytest.mark.parametrize("fixture", ["format_1/pixels", "format_2/pixels"])
+def test_a_stored_run_with_images_opens_and_goes_on(tmp_path, fixture):
+    run = shutil.copytree(FIXTURES / fixture, tmp_path / "run")
+    before = stored(run)
+    assert len(before) == 12 and (before["observation"]["observation"].sum((1, 2, 3)) == 16 * 255).all()
+    network = {"hyperparameters.policy": "MlpPolicy", "hyperparameters.policy_kwargs.net_arch": []}
+    more = journaled(tmp_path, 5, resume=True, **network)
+    assert stored(run).tobytes() == before.tobytes() + more.tobytes()
