@@ -97,7 +97,7 @@ def stored(run_dir, robot="%"):
 
 
 def successes(run_dir, window=20):
-    """Of the training episodes: when 90% of the latest first succeeded, the least share since, and each tenth's share."""
+    """When 90% of the latest training episodes first succeeded, the least share since, and each tenth's share."""
     ends, marks = np.array(query(run_dir, "SELECT transitions, success FROM episodes WHERE NOT evaluation"), float).T
     rates = np.convolve(marks, np.ones(window), "valid") / window
     first = next(iter(np.flatnonzero(rates >= 0.9)), None)

@@ -47,7 +47,7 @@ def demonstrate(folder, settings, seed):
         while not over:
             to_cube = sensor("block_pos").data - sensor("2f85/pinch_pos").data
             closed += bool(closed or np.linalg.norm(to_cube) < 0.015)
-            move = [0, 0, 1] if closed > 3 else 14 * (to_cube + [0, 0, min(0.08, np.linalg.norm(to_cube[:2]))])
+            move = [0, 0, 1] if closed > 3 else 14 * np.add(to_cube, [0, 0, min(0.08, np.linalg.norm(to_cube[:2]))])
             action = np.append(move, 2 * bool(closed)) + random.normal(0, 0.1, 4)
             action = np.clip(action, env.action_space.low, env.action_space.high).astype(np.float32)
             after, reward, terminated, truncated, info = env.step(action)

@@ -60,7 +60,7 @@ def constant_policy(spaces, action, version=1, slope=0.0):
 
 
 class CameraReach(gymnasium.Env):
-    """Bring a red ball to a green one in three dimensions, seen only by two 128x128 cameras, from above and the side."""
+    """Bring a red ball to a green one in three dimensions, seen only by 128x128 cameras above and beside them."""
 
     action_space = gymnasium.spaces.Box(-1, 1, (3,))
     observation_space = gymnasium.spaces.Dict(

@@ -10,6 +10,7 @@ import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.loading import load_settings, to_yaml
 from ros_offpolicy.core.outcomes import RECENT, Outcome, Outcomes, rates
 from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE, OVERRIDE
 from ros_offpolicy.learner.storage.journal import Journal
@@ -40,7 +41,7 @@ class Actions:
 
 class Run:
     def __init__(self, folder: str) -> None:
-        self.name = folder
+        self.name, self.experiment = folder, _experiment(Path(folder).expanduser()) or folder
         with contextlib.closing(Journal(Path(folder).expanduser() / "journal.db")) as journal:
             if not (last := journal.last_id()):
                 raise SettingsError(f"{folder} holds no transitions yet")
@@ -59,6 +60,22 @@ class Run:
             )
             judged = journal.query("SELECT 1 FROM episodes WHERE success IS NOT NULL LIMIT 1")
             self.outcomes = _outcomes(journal) if judged or (self.sampled.headers["flags"] & OVERRIDE).any() else []
+
+
+def _experiment(folder: Path) -> str | None:
+    """Equal for runs that differ only in their seeds."""
+    with contextlib.suppress(SettingsError):
+        own = {"seed": 0, "run_dir": None, "namespace": "any", "outbox_dir": None}
+        return to_yaml(load_settings({"config": str(folder / "config.yaml"), **own}))
+    return None
+
+
+def _experiments(runs: list[Run]) -> list[list[Run]]:
+    return [[run for run in runs if run.experiment == key] for key in dict.fromkeys(run.experiment for run in runs)]
+
+
+def _colour(run: Run, runs: list[Run]) -> str:
+    return _COLOURS[[group[0].experiment for group in _experiments(runs)].index(run.experiment) % len(_COLOURS)]
 
 
 def _outcomes(journal: Journal) -> list[Outcome]:
@@ -95,7 +112,7 @@ def _smooth(x: np.ndarray, y: np.ndarray, points: int = 25) -> tuple[list[float]
 def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
     """What to draw: each robot of a single run, or else each run. With its colour and its label."""
     if len(runs) > 1:
-        return [(run, None, _COLOURS[i % len(_COLOURS)], run.name) for i, run in enumerate(runs)]
+        return [(run, None, _colour(run, runs), run.name) for run in runs]
     few = len(runs[0].robots) <= len(_COLOURS)
     return [
         (runs[0], robot, _COLOURS[i] if few else "#9db4c8", robot if few else None)
@@ -103,10 +120,22 @@ def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
     ]
 
 
+def _band(axes: Any, seeds: list[Run], column: int, colour: str) -> None:
+    """The mean of the seeds' curves, and their range, as far as all of them go."""
+    curves = [_smooth(run.episodes[:, column], run.episodes[:, 2]) for run in seeds]
+    x = np.linspace(min(own[0] for own, _ in curves), min(own[-1] for own, _ in curves), 100)
+    y = np.array([np.interp(x, *curve) for curve in curves])
+    axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.2, lw=0)
+    axes.plot(x, y.mean(0), color=colour, lw=1.8, label=f"{seeds[0].name} and others: {len(seeds)} seeds")
+
+
 def _returns(axes: Any, runs: list[Run], column: int) -> None:
+    bands = [seeds for seeds in _experiments([run for run in runs if len(run.episodes)]) if len(seeds) > 1]
+    for seeds in bands:
+        _band(axes, seeds, column, _colour(seeds[0], runs))
     for run, robot, colour, label in _series(runs):
         episodes = run.episodes[run.episode_robots == robot] if robot and len(run.episodes) else run.episodes
-        if len(episodes):
+        if len(episodes) and not any(run in seeds for seeds in bands):
             # The few worst episodes would set the scale.
             dots = episodes[episodes[:, 2] >= np.percentile(run.episodes[:, 2], 2, method="lower")]
             axes.plot(dots[:, column], dots[:, 2], ".", color=colour, alpha=min(0.3, 60 / len(episodes)), ms=4, mew=0)
@@ -137,7 +166,7 @@ def _rates(axes: Any, runs: list[Run]) -> None:
         "assisted_success_rate": ("success with help", ":", 4),
         "intervention_rate": ("intervention rate", "--", 1),
     }
-    for i, run in enumerate(runs):
+    for run in runs:
         window = max(RECENT, len(run.outcomes) // 25)
         ends = np.unique(np.linspace(min(window, len(run.outcomes)), len(run.outcomes), 100).astype(int))
         points = {
@@ -151,7 +180,7 @@ def _rates(axes: Any, runs: list[Run]) -> None:
                     list(points),
                     100 * values,
                     line,
-                    color=_COLOURS[i % len(_COLOURS) if len(runs) > 1 else colour],
+                    color=_colour(run, runs) if len(runs) > 1 else _COLOURS[colour],
                     label=label,
                 )
     axes.set(title="Success, and the share of steps that a person chose, in %", xlabel="transitions", ylim=(-3, 103))
@@ -181,9 +210,9 @@ def _timeline(axes: Any, run: Run) -> None:
 
 
 def _ratio(axes: Any, runs: list[Run]) -> None:
-    for i, run in enumerate(runs):
+    for run in runs:
         _, _, transitions, updates = run.policies[run.policies[:, 2] > 0].T
-        axes.plot(transitions, updates / transitions, color=_COLOURS[i % len(_COLOURS)] if len(runs) > 1 else "#222222")
+        axes.plot(transitions, updates / transitions, color=_colour(run, runs) if len(runs) > 1 else "#222222")
     axes.set(title="Updates per transition, so far", xlabel="transitions")
     axes.set_ylim(bottom=0)
 

@@ -95,7 +95,7 @@ def test_commands_outside_the_bounds_are_skipped_and_counted(tmp_path):
 
 
 def test_episodes_end_by_their_settings_and_a_reset_after_a_stop_is_no_transition(tmp_path):
-    entries = every(50, 1, 3, "/odom", odom) + [(1.25, "/done", message("std_msgs/msg/Bool", data=True))]
+    entries = [*every(50, 1, 3, "/odom", odom), (1.25, "/done", message("std_msgs/msg/Bool", data=True))]
     entries += every(10, 1, 1.9, "/cmd_vel", lambda _: twist(0.1)) + every(
         10, 2.3, 2.6, "/cmd_vel", lambda _: twist(0.1)
     )

@@ -15,7 +15,7 @@ from ros_offpolicy.learner.policies.export import Exporter
 from support.data import small, training_for, update
 
 CASES = [
-    *((name, {"ent_coef": 0.01}) for name in ("sac", "droq", "tqc", "crossq")),
+    *((name, {"ent_coef": 0.01}) for name in ("sac", "droq", "tqc", "crossq", "xqc")),
     *((name, {}) for name in ("td3", "ddpg", "d4pg", "dqn")),
     ("sac", {"ent_coef": 0.01, "use_sde": True}),
     *((name, {"prioritized_replay": True, "n_steps": 2}) for name in ("dqn", "ddpg", "td3", "d4pg")),

@@ -16,7 +16,7 @@ from support.data import small, training_for, update, weights
 from support.tasks import Copy
 
 
-@pytest.mark.parametrize("algorithm", ["sac", "td3", "droq", "dqn", "crossq"])
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "droq", "dqn", "crossq", "xqc"])
 @pytest.mark.parametrize("tuned", [True, False])
 def test_a_checkpoint_continues_exactly_on_either_update(tmp_path, algorithm, tuned):
     given, network = {"normalize": True, "learning_rate": 3e-4}, {"dropout_rate": 0} if algorithm == "droq" else {}
@@ -53,12 +53,14 @@ def test_checkpoints_are_bounded_and_a_broken_one_is_passed_over(tmp_path):
     assert load_checkpoint(tmp_path)["updates"] == 2
 
 
-def test_starting_from_an_sb3_zip_reads_only_its_weights(tmp_path):
+def test_starting_from_an_sb3_zip_reads_only_its_weights(tmp_path, caplog):
+    (tmp_path / "model_vecnormalize.pkl").touch()
     theirs, whole = SAC("MlpPolicy", Copy(), policy_kwargs={"net_arch": [32, 32]}, seed=7, buffer_size=1), io.BytesIO()
     theirs.save(whole)
     with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
         archive.writestr("policy.pth", zipfile.ZipFile(whole).read("policy.pth"))
     ours = training_for(small("sac", initial_policy=str(tmp_path / "model.zip"))).sb3.model
     assert all(map(torch.equal, ours.policy.parameters(), theirs.policy.parameters()))
+    assert "model_vecnormalize.pkl looks like a VecNormalize file" in caplog.text
     with pytest.raises(SettingsError, match=r"policy_kwargs that .* was made with"):
         training_for(small("td3", initial_policy=str(tmp_path / "model.zip")))

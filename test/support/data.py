@@ -67,13 +67,14 @@ def random_transitions(agents, steps):
 
 def training_for(chosen, steps=300, updates=0, checkpoint=None):
     """Trained on the transitions of random actions."""
-    from ros_offpolicy.learner.training import Training, configure_torch
+    from ros_offpolicy.learner.policies.initial import start_training
+    from ros_offpolicy.learner.training import configure_torch
 
     chosen.threads = 1
     configure_torch(chosen)
     agents = agents_for(chosen)
     transitions = random_transitions(agents, steps)
-    training = Training(chosen, agents.spaces, checkpoint)
+    training = start_training(chosen, agents.spaces, checkpoint)
     training.absorb(Arrival("robot_0", 1, transitions, np.arange(len(transitions.rows)) + 1, None))
     if updates:
         update(training, updates)
@@ -89,7 +90,9 @@ def update(training, count):
 def weights(training):
     import torch
 
-    return torch.cat([value.flatten().float() for value in training.sb3.model.policy.state_dict().values()])
+    own = training.algorithm
+    networks = [own.model.policy] if training.sb3 else [own.actor, own.critics, own.targets]
+    return torch.cat([value.flatten().float() for network in networks for value in network.state_dict().values()])
 
 
 def policy_file(training, version=1):

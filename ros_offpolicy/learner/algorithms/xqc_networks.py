@@ -41,7 +41,8 @@ class Networks(nn.Module):
             if of_batch:
                 variance, mean = torch.var_mean(x, 2, correction=0, keepdim=True)
                 found.append(torch.stack([mean, variance]).detach().flatten(1))
-            x = torch.addcmul(shift, x - mean, gain * torch.rsqrt(variance + EPSILON))
+            # The next normalisation undoes a shift of the inputs, so Adam would only chase its rounding errors.
+            x = torch.addcmul(shift if i else shift.detach(), x - mean, gain * torch.rsqrt(variance + EPSILON))
             x = weight @ (x.relu() if i else x)
         if track:
             self.follow(torch.cat(found, 1))
@@ -77,7 +78,13 @@ class Actor(nn.Module):
         )
 
     def forward(self, observations: Any) -> tuple[Tensor, Tensor]:
-        mean, log_std = self.networks(self.vector(observations))[0].T.chunk(2, 1)
+        """What `networks` gives, in half as many operations: each robot loads this several times a second."""
+        own, x = self.networks, self.vector(observations)
+        scales = own.gain / (own.statistics[1] + EPSILON).sqrt()
+        offsets = (own.shift - own.statistics[0] * scales).split(own.widths)
+        for i, (weight, scale, offset) in enumerate(zip(own.weights, scales.split(own.widths), offsets, strict=True)):
+            x = nn.functional.linear((x * scale + offset).relu() if i else x * scale + offset, weight[0])
+        mean, log_std = (x + own.bias.flatten()).chunk(2, 1)
         return mean, log_std.clamp(*LOG_STD).exp()
 
 

@@ -1,5 +1,6 @@
 """The acting network as a policy file. It is traced once; later versions only refill its weights."""
 
+import io
 import json
 import logging
 import warnings
@@ -17,6 +18,7 @@ from ros_offpolicy.learner.replay.normalizer import Normalizer
 
 _OUTPUTS = ("action", "mean", "std", "latent")
 _PLACEHOLDER = "ros_offpolicy/"
+_WITHOUT_BRANCHES = ("ros_offpolicy.", "stable_baselines3.", "torch.nn.")
 
 
 class Acting(torch.nn.Module):
@@ -77,6 +79,41 @@ def _rename(graph: Any, ours: set[str]) -> None:
                 _rename(inner, ours)
 
 
+def _exported(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any) -> Any:
+    program: Any = torch.onnx.export(
+        acting,
+        inputs,
+        dynamic_shapes=(tuple({0: "batch"} for _ in inputs),),
+        dynamo=True,
+        optimize=False,  # keeps the weights under their own names
+        verbose=False,
+        **names,
+    )
+    return program.model_proto
+
+
+def _traced(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any) -> Any:
+    """Torch's older exporter starts a run 2 s sooner. It would freeze a user's branches, and may be removed."""
+    if not all(type(module).__module__.startswith(_WITHOUT_BRANCHES) for module in acting.modules()):
+        return None
+    try:
+        torch.onnx.export(
+            acting,
+            inputs,
+            file := io.BytesIO(),  # type: ignore[arg-type]
+            dynamic_axes={name: {0: "batch"} for name in names["input_names"]},
+            dynamo=False,
+            do_constant_folding=False,
+            keep_initializers_as_inputs=True,  # or weights that begin equal are merged
+            **names,
+        )
+    except Exception:
+        return None
+    proto = onnx.load_from_string(file.getvalue())
+    del proto.graph.input[len(inputs) :]
+    return proto
+
+
 class Exporter:
     def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
         self._acting = acting = Acting(actor, normalizer, spaces)
@@ -91,16 +128,11 @@ class Exporter:
                 raise ValueError(f"rename the observation key '{clash.pop()}', which is the name of an output")
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                program: Any = torch.onnx.export(
-                    acting,
-                    inputs,
-                    input_names=[_PLACEHOLDER + name for name in spaces.inputs],
-                    output_names=[_PLACEHOLDER + name for name in outputs],
-                    dynamic_shapes=(tuple({0: "batch"} for _ in inputs),),
-                    dynamo=True,
-                    optimize=False,  # keeps the weights under their own names
-                    verbose=False,
-                )
+                names = {
+                    "input_names": [_PLACEHOLDER + name for name in spaces.inputs],
+                    "output_names": [_PLACEHOLDER + name for name in outputs],
+                }
+                proto = _traced(acting, inputs, names) or _exported(acting, inputs, names)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error
@@ -108,7 +140,6 @@ class Exporter:
             raise SettingsError(f"the acting network cannot be exported: {blame(error)}") from error
         for module, mode in modes.items():
             module.training = mode
-        proto = program.model_proto
         _rename(proto.graph, {*spaces.inputs, *outputs})
         proto.ClearField("metadata_props")
         for graph in (proto.graph, *proto.functions):

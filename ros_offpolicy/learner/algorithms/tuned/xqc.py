@@ -60,6 +60,7 @@ class Passes:
             by_norms.append(own)
         for gradient, parts in zip((self._by_gain, self._by_shift), zip(*reversed(by_norms), strict=True), strict=True):
             torch.cat(parts, out=gradient)
+        self._by_shift[: self.networks.widths[0]] = 0
         self.flat.step(self._optimizer.param_groups[0]["lr"])
         for weight in self._weights:
             weight /= torch.linalg.vector_norm(weight, dim=2, keepdim=True)

@@ -1,0 +1,84 @@
+"""Starting from an earlier run, or from demonstrations."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import torch
+
+from ros_offpolicy import Policy, SettingsError, read_transitions, write_transitions
+from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.learner.run.replies import exploration
+from ros_offpolicy.learner.storage.checkpoints import save_checkpoint
+from ros_offpolicy.learner.storage.folder import RunFolder
+
+from support.data import policy_file, small, training_for, update, weights
+
+
+def stored_run(folder, algorithm):
+    training = training_for(small(algorithm, {"normalize": True}, run_dir=str(folder)), updates=20)
+    with contextlib.closing(RunFolder(training.settings).open()) as journal, journal.transaction():
+        journal.set("spaces", training.spaces.describe())
+    save_checkpoint(folder, training.state())
+    return training
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "dqn", "xqc"])
+def test_a_run_gives_its_networks_entropy_and_normaliser_and_the_warm_up_acts_on_them(tmp_path, algorithm):
+    first = stored_run(tmp_path, algorithm)
+    second = training_for(small(algorithm, {"normalize": True}, initial_policy=str(tmp_path), seed=1), 10)
+    assert torch.equal(weights(first), weights(second)) and second.updates == 0
+    assert first.state()["log_ent_coef"] == second.state()["log_ent_coef"]
+    assert all(own.count == pytest.approx(310) for own in (second.normalizer.returns, *second.normalizer.moments))
+    how = exploration(second.settings, 0, 0, False)
+    assert not how.warm_up and how.epsilon == pytest.approx(0.05) and exploration(first.settings, 0, 0, False).warm_up
+
+
+def test_a_run_that_does_not_fit_is_named_and_its_pin_holds(tmp_path):
+    first = stored_run(tmp_path, "sac")
+    for given, error in (
+        ({"hyperparameters.normalize": None}, "normalize.norm_obs was True and is now not set"),
+        ({"env": "Pendulum-v1"}, "observation space"),
+        ({"initial_policy": str(tmp_path / "none")}, "initial_policy: .* holds no run"),
+    ):
+        with pytest.raises(SettingsError, match=error):
+            training_for(with_overrides(first.settings.dump(), {"initial_policy": str(tmp_path)} | given), 1)
+    update(first, 20)
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies/3.onnx").write_bytes(policy_file(first))
+    (tmp_path / "config.yaml").write_text("pinned_policy: 3")
+    second = training_for(small("sac", {"normalize": True, "ent_coef": 0.1}, initial_policy=str(tmp_path)), 1)
+    assert all(map(torch.equal, first.algorithm.actor.parameters(), second.algorithm.actor.parameters()))
+
+
+def demonstrate(folder, discrete=False):
+    """Successes that answer with what they see, and twice as many failures. Nothing is rewarded."""
+    seen = np.tile([5, 6, 7] if discrete else [[-0.5], [0], [0.5]], (30, 1)).reshape((90,) if discrete else (90, 1))
+    success = np.arange(90) < 30
+    arrays = {"observation": seen, "next_observation": seen, "action": np.where(success, seen.T, seen.max()).T}
+    arrays |= {"reward": np.zeros(90), "terminated": np.ones(90), "truncated": np.zeros(90), "success": success}
+    write_transitions(folder, arrays, {"env": "support.tasks:Copy", "env_kwargs": {"discrete": discrete}})
+    return seen[:3]
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3", "dqn", "xqc"])
+def test_pretraining_imitates_the_successes_and_is_not_counted_or_repeated(tmp_path, algorithm):
+    seen = demonstrate(tmp_path / "shown", algorithm == "dqn")
+    given = {"demonstrations": {"runs": str(tmp_path / "shown"), "replay_share": 1}, "pretrain_updates": 302}
+    training = training_for(chosen := small(algorithm, {"learning_rate": 3e-4}, **given), 1)
+    training.load_demonstrations()
+    while training.pretrain():
+        pass
+    assert (training.pretrained, training.updates) == (302, 0)
+    assert np.array(list(map(Policy(policy_file(training)), seen))) == pytest.approx(seen, abs=0.15)
+    assert not training_for(chosen, 1, checkpoint=training.state()).pretrain()
+
+
+@pytest.mark.processes
+def test_robots_begin_on_the_pretrained_policy(fleet):
+    demonstrate(fleet.folder / "shown")
+    given = {"demonstrations.runs": "shown", "pretrain_updates": 600, "total_transitions": 120}
+    fleet.do("train", env="support.tasks:Copy", algorithm="xqc", **given)
+    data, summary = read_transitions(fleet.run_dir, stop=100), fleet.summary()
+    assert np.corrcoef(data["observation"][:, 0], data["action"][:, 0])[0, 1] > 0.6
+    assert summary["updates"] == summary["transitions"] - 100
