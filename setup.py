@@ -51,7 +51,7 @@ setup(
             "ros-rclpy[fastrtps]==9.1.2",
             *(f"ros-{name}=={version}" for version, names in MESSAGES.items() for name in names),
         ],
-        "sim": ["mujoco>=3.5"],
+        "sim": ["imageio", "mujoco>=3.5"],  # Gymnasium's MuJoCo tasks import imageio
         "test": [
             "hypothesis",
             "import-linter",

@@ -21,6 +21,7 @@ SECTIONS = [
     ("`robots.NAME`", settings.Group, settings.RobotOptions.model_fields),
     ("`evaluation`", settings.Evaluation, ()),
     ("`demonstrations`", settings.Demonstrations, ()),
+    ("`encoder`", settings.EncoderSpec, ()),
     ("`hyperparameters`", hyperparameters.Hyperparameters, ()),
     ("`hyperparameters.normalize`", hyperparameters.Normalize, ()),
     ("`hyperparameters.replay_buffer_kwargs`", hyperparameters.Hindsight, ()),
@@ -35,7 +36,7 @@ SECTIONS = [
 ]
 NOTES = {
     settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",
-    hyperparameters.Hyperparameters: "With no default here, the algorithm's own in SB3 holds.",
+    hyperparameters.Hyperparameters: "With no default here, the algorithm's own holds: SB3's, or [XQC's](algorithms.md#xqc).",
     topic_env.TopicOptions: "Keys up to `simulator` serve any `RosEnv`.",
 }
 
@@ -56,7 +57,7 @@ print("\n## Algorithms\n\n| `algorithm` | Is | Actions | Updates a transition | 
 for name, kind in ALGORITHMS.items():
     actions, no_dict = (
         "discrete" if kind.discrete else "continuous",
-        "" if kind.dict_observations else "; takes no Dict",
+        "; takes no Dict" * (not kind.dict_observations) + "; takes no raw images" * (not kind.images),
     )
     print(f"| `{name}` | {kind.about}{no_dict} | {actions} | {kind.ratio:g} | {'yes' if kind.tuned else 'no'} |")
 for title, model, left_out in SECTIONS:

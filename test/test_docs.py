@@ -20,15 +20,18 @@ from std_msgs.msg import Float64
 
 from ros_offpolicy import read_transitions
 from ros_offpolicy.cli.control import ACTIONS
+from ros_offpolicy.cli.data.target import Target
 from ros_offpolicy.cli.main import parser
 from ros_offpolicy.cli.plan import HANDOVER, make_plan
 from ros_offpolicy.core.loading import load_settings, parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.model import validate
+from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.commands import ActionSpec
 
+from support.importing import message, write_bag
 from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts
 from support.processes import wait_until
 from support.ros_robot import RosRobot
@@ -222,6 +225,23 @@ def test_the_first_releases_manual_still_runs(fleet):
         rehearse("train", {"config": path.name})
     assert training_for(load_settings({"config": "waypoints.yaml"}), 20, updates=1).updates == 1
     assert float(fleet.spawn(sys.executable, "reading.py").finish()) < 0
+
+
+@pytest.mark.processes
+def test_from_a_bag_to_a_pretrained_rover(fleet):
+    """Word for word up to the training, of which only the learner is made."""
+    page, scan = ROOT / "docs/data.md", message("sensor_msgs/msg/LaserScan", ranges=[2.0] * 360)
+    odom = message("nav_msgs/msg/Odometry", twist={"twist": {"linear": {"x": 0.2}}})
+    drive = message("geometry_msgs/msg/Twist", linear={"x": 0.2}, angular={"z": 1})
+    topics = {"/scan": scan, "/odom": odom, "/cmd_vel": drive}
+    write_bag(Path("my_bag"), [(i / 10, *entry) for i in range(21) for entry in topics.items()])
+    assert "kept 20 transitions" in fleet.do(*shlex.split(commands(page)[0])[1:])
+    exec(scripts(page)[0], {})
+    assert read_transitions("runs/calmer")["reward"] == pytest.approx([0.1] * 20)
+    overrides = parse_arguments(next(line for line in commands(page) if "pretrain" in line).split()[2:])
+    training = Training(load_settings(overrides), Target(load_settings(overrides)).spaces)
+    training.load_demonstrations()
+    assert len(training.replay) == 20 and training.pretrain()
 
 
 @pytest.mark.parametrize("folder", [Path(), RELEASED], ids=["now", "released"])

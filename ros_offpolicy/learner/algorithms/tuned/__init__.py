@@ -39,7 +39,7 @@ def _obstacle(settings: Settings, model: Any) -> str:
     extractor = model.actor.features_extractor
     reasons = {
         "the tuned one is for the CPU": model.device.type != "cpu",
-        "of use_expln": model.use_sde and (model.actor.use_expln or not model.actor.full_std),
+        "of use_expln or full_std": model.use_sde and (model.actor.use_expln or not model.actor.full_std),
         "of prioritized_replay": settings.hyperparameters.prioritized_replay,
         "the activation is not ReLU": policy.activation_fn is not nn.ReLU,
         "the optimiser is not plain Adam": policy.optimizer_class is not torch.optim.Adam or policy.optimizer_kwargs,
