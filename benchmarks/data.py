@@ -145,7 +145,7 @@ def cameras_learn(folder):
     run("encoder", "--output", encoder := folder / "resnet18.onnx")
     results = []
     for seed in SEEDS:
-        train(own := folder / str(seed), CAMERAS | {"encoder": encoder, "seed": seed, "total_transitions": 4000})
+        train(own := folder / str(seed), CAMERAS | {"encoder": encoder, "seed": seed, "total_transitions": 6000})
         results.append(successes(own) | {"final": evaluate(own, 100)["success_rate"]})
     return results
 

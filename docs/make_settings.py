@@ -36,7 +36,7 @@ SECTIONS = [
 ]
 NOTES = {
     settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",
-    hyperparameters.Hyperparameters: "With no default here, the algorithm's own holds: SB3's, or [XQC's](algorithms.md#xqc).",
+    hyperparameters.Hyperparameters: "With no default here, SB3's holds, or [XQC's](algorithms.md#xqc).",
     topic_env.TopicOptions: "Keys up to `simulator` serve any `RosEnv`.",
 }
 

@@ -62,8 +62,8 @@ class Graph:
         return self("Concat", *centres, axis=1)
 
 
-def resnet_encoder(weights: dict[str, np.ndarray], mean: list[float], std: list[float], stages: int = 3) -> bytes:
-    """`weights` have the names of torchvision and timm. The fourth stage sees too coarsely to locate an object."""
+def resnet_encoder(weights: dict[str, np.ndarray], mean: list[float], std: list[float], stages: int) -> bytes:
+    """`weights` have the names of torchvision and timm."""
     from onnx import TensorProto, helper
 
     graph = Graph(weights)
@@ -106,7 +106,7 @@ def main(arguments: argparse.Namespace) -> None:
         if not re.fullmatch(r"resnet(18|34|50|101|152)", str(config.get("architecture"))):
             raise ValueError(f"it is not one of timm's plain ResNets, such as {DEFAULT}")
         stated = config["pretrained_cfg"]
-        encoder = resnet_encoder(load_file(file("model.safetensors")), stated["mean"], stated["std"])
+        encoder = resnet_encoder(load_file(file("model.safetensors")), stated["mean"], stated["std"], arguments.stages)
     except Exception as error:  # the hub's and the format's errors share no narrower base
         raise SettingsError(f"cannot make an encoder from {model}: {' '.join(str(error).split())}") from error
     write_atomically(output, encoder)

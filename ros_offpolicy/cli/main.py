@@ -70,6 +70,8 @@ def parser() -> argparse.ArgumentParser:
     commands.choices["report"].add_argument("--output", default="report.png", help="the picture (default: report.png)")
     commands.choices["export"].add_argument("--output", default="model.zip", help="the zip (default: model.zip)")
     commands.choices["encoder"].add_argument("--output", default="resnet18.onnx", help="default: resnet18.onnx")
+    stages = "how many of the four to run; later ones know more, but locate less finely (default: 2)"
+    commands.choices["encoder"].add_argument("--stages", type=int, choices=range(1, 5), default=2, help=stages)
     importing = commands.choices["import"].add_argument
     importing("--column", action="append", default=[], metavar="KEY=NAME", help="a dataset's columns for a key")
     importing("--successful", action="store_true", help="each episode ends in success, which pays 1 if nothing did")

@@ -228,3 +228,43 @@ def test_bad_input_names_its_cause_and_leaves_nothing(tmp_path, settings, error)
     with pytest.raises(SettingsError, match=error):
         imported(bag, **settings)
     assert list(tmp_path.iterdir()) == [bag]
+
+
+def test_a_transform_follows_its_fastest_link(tmp_path):
+    def link(parent, child, x):
+        pose = {"translation": {"x": x}, "rotation": {"w": 1}}
+        return message(
+            "tf2_msgs/msg/TFMessage",
+            transforms=[{"header": {"frame_id": parent}, "child_frame_id": child, "transform": pose}],
+        )
+
+    entries = every(2.5, 0.8, 2, "/tf", lambda _: link("map", "odom", 0)) + every(
+        50, 1, 2, "/tf", lambda time: link("odom", "base", time)
+    )
+    options = robot(observations=[{"transform": "base", "frame": "map"}])
+    assert times(imported(write_bag(tmp_path / "bag", entries + drive(1, 2)), **options)[0])[:6] == ticks(1, 6)
+
+
+def test_zeros_that_keep_coming_slowly_are_actions(tmp_path):
+    entries = every(50, 1, 4, "/odom", odom) + every(5, 1, 4, "/cmd_vel", lambda time: twist(0.1 * (not 2 <= time < 3)))
+    assert times(imported(write_bag(tmp_path / "bag", entries), **robot())[0]) == ticks(1, 29)
+
+
+def test_a_folder_of_bags_gives_them_all_and_a_lost_success_is_reported(tmp_path):
+    (tmp_path / "all").mkdir()
+    write_bag(tmp_path / "all/a", drive(1, 2))
+    write_bag(tmp_path / "all/b", [*drive(1, 2), (1.84, "/cmd_vel", twist(9))])
+    data, output = imported(tmp_path / "all", "--successful", **robot())
+    assert times(data) == ticks(1, 9) + ticks(1, 8) and np.flatnonzero(data["success"]).tolist() == [8]
+    assert len(set(data["session"])) == 2 and "1 episodes ended before a skipped step, so not in success" in output
+
+
+def test_an_idl_definition_with_includes():
+    from ros_offpolicy.ros.bags.types import Types
+
+    def part(name, body, before=""):
+        before += "module lab { module msg {"
+        return f"{'=' * 80}\nIDL: lab/msg/{name}\n{before} struct {name} {{ {body} }}; }}; }};\n"
+
+    text = part("Outer", "lab::msg::Inner inner;", '#include "lab/msg/Inner.idl"\n') + part("Inner", "double x;")
+    assert Types({"lab/msg/Outer": text}).decoder("lab/msg/Outer")(b"\0\1\0\0" + np.float64(2).tobytes()).inner.x == 2

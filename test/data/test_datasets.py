@@ -7,9 +7,11 @@ from pathlib import Path
 import gymnasium
 import minari
 import numpy as np
+import pyarrow
 import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
+from pyarrow import parquet
 
 from ros_offpolicy import SettingsError
 
@@ -120,3 +122,15 @@ def test_lerobot_columns_by_hand_into_a_ros_robots_settings(lerobot, tmp_path):
     next(lerobot.glob("videos/*/*/*.mp4")).unlink()
     with pytest.raises(SettingsError, match=r"file-000\.mp4"):
         imported(lerobot, env=f"{__name__}:Arm")
+
+
+@pytest.mark.parametrize("done", [[3], [3, 7, 8]])
+def test_a_success_on_lerobots_last_frame_is_kept(lerobot, done):
+    path, info = next(lerobot.glob("data/*/*")), json.loads((lerobot / "meta/info.json").read_text())
+    table = parquet.read_table(path).drop_columns("next.done")
+    marks = {"next.done": np.isin(range(9), done), "next.success": np.arange(9) == 8}
+    parquet.write_table(pyarrow.table(dict(zip(table.column_names, table.columns, strict=True)) | marks), path)
+    info["features"]["next.success"] = info["features"].pop("next.reward")
+    (lerobot / "meta/info.json").write_text(json.dumps(info))
+    data, _ = imported(lerobot, env=f"{__name__}:Arm")
+    assert np.flatnonzero(data["terminated"]).tolist() == [3, 8] and np.flatnonzero(data["reward"]).tolist() == [8]

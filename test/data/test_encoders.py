@@ -19,7 +19,7 @@ from ros_offpolicy.core.settings import EncoderSpec
 from support.data import agents_for, policy_file, settings, small, training_for
 from support.importing import imported, write_encoder
 from support.network import joined
-from support.ros_robot import SPEED
+from support.ros_robot import DRIVE, SPEED
 
 PIXELS, MEAN = "ros_offpolicy/PixelReach-v0", 16 * 255 / 36**2
 
@@ -98,7 +98,7 @@ def test_the_command_keeps_where_things_are(tmp_path):
     save_file(weights, tmp_path / "model.safetensors")
     config = {"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.25] * 3}}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    arguments = parser().parse_args(["encoder", "--output", str(tmp_path / "e.onnx")])
+    arguments = parser().parse_args(["encoder", "--stages", "3", "--output", str(tmp_path / "e.onnx")])
     arguments.words, arguments.overrides = [str(tmp_path)], {}
     command.main(arguments)
     frame = np.full((64, 128, 3), 100, np.uint8)
@@ -107,3 +107,23 @@ def test_the_command_keeps_where_things_are(tmp_path):
     assert Encoder(EncoderSpec(file=str(tmp_path / "e.onnx")), space, False)(frame) == pytest.approx(
         [-0.25, 0.625], abs=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ({"env_kwargs.observations.0.size": [4, 4]}, r"\(8, 8, 3\), but its encoder takes \(4, 4, 3\)"),
+        ({"env_kwargs.rate": 50}, "rate is 50.0 for these settings but 10.0"),
+        ({"hyperparameters.frame_stack": 2}, "frame_stack"),
+    ],
+)
+def test_a_run_is_recoded_only_if_nothing_else_changes(tmp_path, change, error):
+    camera = {"topic": "eye", "type": "sensor_msgs/Image", "size": [8, 8], "encoder": write_encoder(tmp_path / "e")}
+    given = {
+        "env": "ros_offpolicy/Topics-v0",
+        "env_kwargs": {"observations": [camera | {"keep_frames": True}], "action": DRIVE},
+    }
+    arrays = dict.fromkeys(("observation", "next_observation"), np.ones((1, 8, 8, 3), np.uint8)) | {"action": [[0, 0]]}
+    write_transitions(tmp_path / "kept", arrays | dict.fromkeys(("reward", "terminated", "truncated"), (0,)), given)
+    with pytest.raises(SettingsError, match=error):
+        imported(tmp_path / "kept", **given, **change)

@@ -119,3 +119,11 @@ def test_a_stored_run_with_images_opens_and_goes_on(tmp_path, fixture):
     network = {"hyperparameters.policy": "MlpPolicy", "hyperparameters.policy_kwargs.net_arch": []}
     more = journaled(tmp_path, 5, resume=True, **network)
     assert stored(run).tobytes() == before.tobytes() + more.tobytes()
+
+
+def test_the_episodes_of_two_runs_stay_apart(tmp_path):
+    write_transitions(tmp_path / "one", LEAST, COPY)
+    one = read_transitions(tmp_path / "one")
+    both = {key: np.concatenate([own, own]) for key, own in one.items()} | {"discarded": np.arange(8) < 4}
+    write_transitions(tmp_path / "both", both, COPY)
+    assert read_transitions(tmp_path / "both")["discarded"].tolist() == [True] * 4 + [False] * 4

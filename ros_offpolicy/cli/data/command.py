@@ -3,6 +3,8 @@
 import argparse
 import contextlib
 import itertools
+import json
+import re
 import signal
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -22,7 +24,7 @@ from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.spaces import FRAMES, is_image
+from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.learner.intake.new_run import NewRun, new_run
 from ros_offpolicy.learner.storage.journal import Journal
 from ros_offpolicy.ros import fields
@@ -36,6 +38,7 @@ class Import:
         self._mapped = {key: names.split(",") for key, _, names in (word.partition("=") for word in arguments.column)}
         self._steps: list[Steps] = []
         self._notes: list[str] = []
+        self._angles: dict[str, list[float]] = {}
 
     def source(self, path: Path) -> None:
         if (path / "journal.db").is_file():
@@ -51,8 +54,10 @@ class Import:
             from ros_offpolicy.learner.storage.foreign.minari import Minari
 
             return self._dataset(Minari(folder))
-        if bag_files(path):
-            return self._bag(path)
+        if bags := [path] if bag_files(path) else [own for own in sorted(path.glob("*/")) if bag_files(own)]:
+            for bag in bags:
+                self._bag(bag)
+            return None
         raise SettingsError(
             f"{path} is no rosbag2 (.mcap or .db3), Minari dataset (data/metadata.json), LeRobot dataset "
             "(meta/info.json) or run (journal.db)"
@@ -69,7 +74,7 @@ class Import:
         lines += [f"skipped {count} steps: {why}" for why, count in skipped.most_common() if count] or [
             "skipped nothing"
         ]
-        if endings and not any(own.rewarded for own in self._steps):
+        if endings and not (self._successful or any(own.rewarded for own in self._steps)):
             lines.append("all rewards are 0; add --successful if each episode ends in success, or relabel them")
         return lines + list(dict.fromkeys(self._notes))
 
@@ -99,14 +104,14 @@ class Import:
         with contextlib.ExitStack() as cleanup:
             bag = Bag(path, self._run.scratch, cleanup)
             cleanup.enter_context(fields.taking_types(types := Types(bag.definitions)))
-            robots, taken, angles = [settings.robot] if settings.robot else list(settings.groups()), set[str](), {}  # type: ignore[var-annotated]
+            robots, taken = [settings.robot] if settings.robot else list(settings.groups()), set[str]()
             # Each robot in its own namespace first; and if none is there, the first wherever its topics are.
             for robot, anywhere in [*zip(robots, itertools.repeat(False)), (robots[0], True)]:
                 if not (anywhere and taken):
                     target = Target(settings, robot)
-                    target.spaces.angles.update(angles)
+                    target.spaces.angles.update(self._angles)
                     self._replay(bag, types, target, taken, anywhere)
-                    angles = target.spaces.angles
+                    self._angles = target.spaces.angles
             self._notes += bag.notes
 
     def _replay(self, bag: Any, types: Any, target: Target, taken: set[str], anywhere: bool) -> None:
@@ -141,9 +146,13 @@ class Import:
     def _earlier_run(self, path: Path) -> None:
         """For its frames, through this run's encoders."""
         target = Target(self._settings)
+        if self._mapped or self._successful:
+            raise SettingsError("--column and --successful are not for a run; change it with write_transitions")
         with contextlib.closing(Journal(path / "journal.db")) as journal:
-            if not (theirs := journal.spaces()) or theirs.action != target.spaces.action:
-                raise SettingsError(f"{path} holds no transitions with actions in {target.spaces.action}")
+            if not (theirs := journal.spaces()):
+                raise SettingsError(f"{path} holds no transitions yet")
+            if reason := _unencoded(target.spaces).mismatch(_unencoded(theirs), "these settings", str(path)):
+                raise SettingsError(reason)
             for key in getattr(target.agents, "encoders", {}):
                 if not any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES)):
                     raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
@@ -191,6 +200,12 @@ def main(arguments: argparse.Namespace) -> None:
     print(
         f"kept {run.summary['transitions']} transitions of {episodes} episodes in {run_dir}", *job.account(), sep="\n"
     )
+
+
+def _unencoded(spaces: Spaces) -> Spaces:
+    """What another encoder must leave as it is. The observations' shapes show when they are copied."""
+    interface = json.loads(re.sub(r":encoder \w+", "", json.dumps(spaces.interface | {"encoders": None})))
+    return Spaces(spaces.action, spaces.action, {key: own for key, own in interface.items() if own is not None})
 
 
 def _joined(lines: Iterable[str]) -> str:

@@ -53,7 +53,7 @@ class Conversion:
         steps.begin(observation := next(observations))
         for i in range(count):
             if (following := next(observations, None)) is None and not (terminated[i] or self._successful):
-                steps.skipped[_NO_RESULT] += 1
+                steps.skipped[_NO_RESULT + ", although it was rewarded" * bool(rewards[i])] += 1
                 break
             observation = observation if following is None else following  # nothing is learned from a terminal one
             ends, judged = (terminated[i], truncated[i]), None if success is None else bool(success[i])
@@ -66,7 +66,11 @@ class Conversion:
     def _endings(self, episode: Episode, count: int) -> tuple[np.ndarray, np.ndarray]:
         terminated, truncated, limit = episode.terminated.copy(), episode.truncated.copy(), self._target.limit
         succeeded = episode.success is not None and episode.success[-1]
-        if not (terminated.any() or truncated.any()):
+        terminated[:-1] &= ~np.logical_and.accumulate(terminated[::-1])[:0:-1]  # some mark the last few steps
+        if succeeded and not (terminated.any() or truncated.any()):
+            self.found["mark no ending but a success, and count as terminated"] += 1
+            terminated[-1] = True
+        elif not (terminated.any() or truncated.any()):
             self.found[f"mark no ending, and count as {'successes' if self._successful else 'timed out'}"] += 1
         elif terminated[-1] and count == limit and not (truncated[-1] or succeeded):
             self.found[f"are marked terminal at the limit of {limit} steps, and count as timed out"] += 1

@@ -1,5 +1,6 @@
 """Imported steps, on their way through a robot's own recorder into a new run."""
 
+import uuid
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,7 @@ class Steps:
         self.rewarded = False
         self._target, self._run, self._successful, self._advance = target, run, successful, advance
         self._recorder, self._tick = Recorder(target.spaces, 1), 1 / target.spaces.interface.get("rate", 1)
+        self._session = uuid.uuid4().hex[:16]
         self._held: Step | None = None
         self._records: list[bytes] = []
         self._time, self._paid = 0.0, False
@@ -44,12 +46,12 @@ class Steps:
                 reward, info = step.reward + (not self._paid), step.info | {"is_success": True}
                 step = step._replace(reward=reward, terminated=True, truncated=False, info=info)
             self._held, self._paid = step._replace(truncated=step.truncated or not step.terminated), False
-            self.endings[reason] += 1
+            self.endings[reason + ", so not in success" * (self._successful and not whole)] += 1
             self._release()
 
     def flush(self) -> None:
         if self._records:
-            self._run.add(self._target.robot, "imported", self._target.spaces, self._records)
+            self._run.add(self._target.robot, self._session, self._target.spaces, self._records)
         self._records = []
 
     def _release(self) -> None:

@@ -56,8 +56,14 @@ class Target:
         before, after = dict(before), dict(after)
         for key, encoder in getattr(self.agents, "encoders", {}).items():
             source = key + FRAMES if key + FRAMES in before else key
-            if np.shape(before.get(source, ()))[1:] != encoder.frame_space.shape:
+            if len(shape := np.shape(before.get(source, ()))[1:]) != 3:
                 continue
+            if shape != encoder.frame_space.shape:
+                raise SettingsError(
+                    f"the frames of '{key}' are {shape}, but its encoder takes {encoder.frame_space.shape}"
+                )
+            if self.spaces.inputs[key] != encoder.space:
+                raise SettingsError("frames cannot be encoded afterwards with a frame_stack")
             row = (
                 before[source].reshape(len(before[source]), -1).max(1).argmax()
             )  # black ones may look alike to any two

@@ -109,7 +109,9 @@ def _headers(columns: dict[str, Any], sessions: list[Any], before: Arrays, after
     headers["ended_at"] = columns.get("time", np.cumsum(headers["seconds"], dtype=float))
     headers["flags"] = sum(columns[name].astype(bool) * flag for name, flag in FLAGS.items() if name in columns)
     headers["flags"] |= np.uint32(t.JUDGED * bool((headers["flags"] & t.SUCCESS).any()))
-    numbered, latest = {"episode", "step"} <= columns.keys(), dict[Any, int]()
+    # Numbers repeat where the arrays of several runs were joined.
+    places = zip(sessions, headers[["agent", "episode", "step"]].tolist(), strict=True)
+    numbered, latest = {"episode", "step"} <= columns.keys() and len(set(places)) == len(headers), dict[Any, int]()
     episodes, steps, totals, given = (headers[name] for name in ("episode", "step", "episode_return", "episode"))
     given, totals[:] = given.copy(), headers["reward"]
     for i, stream in enumerate(zip(sessions, headers["agent"].tolist(), strict=True)):

@@ -1,7 +1,7 @@
 """One transition for each tick of a bag. docs/data.md gives the rules."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from functools import partial
 from typing import Any, Protocol
 
@@ -17,7 +17,7 @@ from ros_offpolicy.ros.env.scoring import Scorer, Step
 
 _ROUNDING = 1e-3
 """Of an action's range. A command is kept in fewer digits than the difference from a position needs."""
-_STOP_REPEATS, _LONE_TICKS = 0.25e9, 1.2
+_STOP_REPEATS, _LONE_PERIODS = 0.25e9, 1.2
 """A stop may be sent several times within so many nanoseconds. With silence after it, it is no action but an end."""
 
 
@@ -48,6 +48,7 @@ class Replay:
             self.wiring.take(spec.clock_topic, "rosgraph_msgs/msg/Clock", lambda *_: None)
         self._writers: dict[tuple[Actuator, type], Any] = {}
         self._commands: dict[Actuator, tuple[np.ndarray, float]] = {}
+        self._commanded_at: deque[float] = deque(maxlen=6)
         self._began: float | None = None
         """The tick under way, if there is one."""
         self._action: Any = None
@@ -110,6 +111,7 @@ class Replay:
         command = self._command(own, message)
         if not (self._is_stop(own, command) and self._stands_alone(own, now)):
             self._commands[own] = command, now
+            self._commanded_at.append(now)
             return
         if self._action is not None:
             self._finish(now)
@@ -129,7 +131,8 @@ class Replay:
         return len(self._layout.actuators) == 1 and not isinstance(stop, str) and np.allclose(command, stop, atol=0)
 
     def _stands_alone(self, own: Actuator, now: float) -> bool:
-        silence, last = _LONE_TICKS * self._period, now
+        usual = min(self._timeout, np.median(np.diff(self._commanded_at))) if len(self._commanded_at) > 1 else 0
+        silence, last = _LONE_PERIODS * max(self._period, usual), now
         for time, _, message in self._timeline.coming(own.name, now + _STOP_REPEATS + silence):
             if time - last > silence:
                 break

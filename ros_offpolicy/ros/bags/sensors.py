@@ -47,7 +47,7 @@ class Transform(Sensor):
             return
         up, down = up[: up.index(shared)], down[: down.index(shared)]
         oldest = min((self._links[frame][2] for frame in up + down), default=math.inf)
-        if oldest == self.heard_at:
+        if self.latest and {link.child_frame_id.lstrip("/") for link in message.transforms}.isdisjoint(up + down):
             return
         (origin, turn), (place, turned) = self._pose(up), self._pose(down)
         back = turn * [-1, -1, -1, 1]

@@ -48,7 +48,7 @@ class Types:
             idl = re.split(r"(?m)^=+\nIDL: .*\n", text)
             found = {} if idl[1:] else get_types_from_msg(text, name)
             for part in idl[1:]:
-                found |= get_types_from_idl(part)
+                found |= get_types_from_idl(re.sub(r"(?m)^#include.*", "", part))
             # rosbags writes these names into the code of its classes.
             names = [*found, *(entry[0] for parts in found.values() for part in parts for entry in part)]
             if not all(map(_NAME.fullmatch, names)):

@@ -9,10 +9,12 @@ from sensor_msgs.msg import Joy
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
+from ros_offpolicy.ros.distributions import no_qos_events
 from ros_offpolicy.ros.env.actuator import Actuator
 from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.subscriber import Subscriber
 from ros_offpolicy.ros.env.teleop import BUTTONS, TeleopSpec
+from ros_offpolicy.ros.qos import NEWEST
 
 _STUCK_SECONDS = 5.0
 
@@ -30,6 +32,8 @@ class Gamepad:
         self._latest: tuple[float, Any] = (-math.inf, None)
         self._fault, self._moved_at = "", 0.0
         ros.subscribers.append(Subscriber(ros.node, spec.topic, Joy, self._on_message, events=True))
+        if spec.stop_button is not None:  # on a reliable subscription, one lost packet holds up the next for a second
+            ros.node.create_subscription(Joy, spec.topic, self._hear_stop, NEWEST, event_callbacks=no_qos_events())
 
     def action(self) -> Any:
         heard_at, axes = self._latest
@@ -46,6 +50,10 @@ class Gamepad:
         if self._spec.enable_button is None and axes is not None and heard_at - self._moved_at > _STUCK_SECONDS:
             return [f"{self._spec.topic} overrides the policy, but no axis moves; set teleop.enable_button"]
         return [self._fault] * bool(self._fault)
+
+    def _hear_stop(self, joy: Any) -> None:
+        if any(joy.buttons[self._buttons["stop"] :][:1]):
+            self._safety.command("stop")
 
     def _on_message(self, joy: Any) -> None:
         spec = self._spec

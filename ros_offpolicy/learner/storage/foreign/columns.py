@@ -11,7 +11,7 @@ from ros_offpolicy.learner.storage.foreign import Dataset
 
 def match_columns(dataset: Dataset, inputs: dict[str, Any], mapped: dict[str, list[str]]) -> dict[str, list[str]]:
     """By hand, then by name, then by shape where that leaves no choice. Several columns follow each other."""
-    if unknown := [key for key in mapped if key not in (*inputs, *dataset.sources)]:
+    if unknown := [key for key in mapped if key not in inputs and dataset.sources.get(key) != ",".join(mapped[key])]:
         raise SettingsError(f"--column: '{unknown[0]}' is not one of {', '.join(inputs)}{suggest(unknown[0], inputs)}")
     found = {key: names for key, names in mapped.items() if key in inputs}
 
