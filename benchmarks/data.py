@@ -61,6 +61,10 @@ def live_bag(folder):
             )
         job = start("train", given | {"run_dir": folder / "live", "total_transitions": 600})
         remote.wait(lambda: job.poll() is not None, 600)
+    return compare(folder, given)
+
+
+def compare(folder, given):
     print(run("import", folder / "bag", *words(given | {"run_dir": folder / "imported"})))
     live, imported = (read_transitions(folder / name) for name in ("live", "imported"))
     kept = np.flatnonzero(~live["interrupted"])
@@ -76,7 +80,7 @@ def live_bag(folder):
         "of_those_rewards_equal": int(np.isclose(live["reward"][kept[ours]], imported["reward"][theirs])[equal].sum()),
         "endings_equal": int((live["terminated"][kept[ours]] == imported["terminated"][theirs]).sum()),
         "largest_gap_in_metres": max(float(gap[:, 24].max()) for gap in gaps.values()),
-        "a_sensor_period_in_metres": 0.1 * options["action"]["high"][0],
+        "a_sensor_period_in_metres": 0.1 * read_config(given["config"])["env_kwargs"]["action"]["high"][0],
     }
 
 

@@ -39,9 +39,8 @@ class _Adapted(gymnasium.Wrapper):
         if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None):
             return result[0], dict(result[1] or {})
         beside_others = isinstance(result, tuple) and isinstance(result[0], np.ndarray | Mapping)
-        return result[0] if beside_others and not isinstance(
-            self.observation_space, gymnasium.spaces.Tuple
-        ) else result, {}
+        one_of_them = beside_others and not isinstance(self.observation_space, gymnasium.spaces.Tuple)
+        return result[0] if one_of_them else result, {}
 
     def step(self, action: Any) -> Any:
         result: Any = self.env.step(action)

@@ -4,6 +4,7 @@ import array
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.duration import Duration
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -21,19 +22,34 @@ class Topic(NamedTuple):
     writing: QoSProfile
     reading: QoSProfile
 
-    def subscribe(self, node: Node, namespace: str, receive: Callable[[bytes], None]) -> None:
-        def take_all(message: Any) -> None:
+    def subscribe(
+        self, node: Node, namespace: str, receive: Callable[[bytes], None], group: Any = None
+    ) -> Callable[[], None]:
+        """Gives a function that takes what is queued, as the executor does while `group` lets it."""
+
+        def take_all(message: Any = None) -> None:
             """The executor would build its wait set anew for each message that is queued."""
-            receive(bytes(message.data))
-            for _ in range(self.reading.depth - 1):
+            if message is not None:
+                receive(bytes(message.data))
+            for _ in range(self.reading.depth):
                 with subscription.handle:
                     taken = subscription.handle.take_message(UInt8MultiArray, False)
                 if taken is None:
                     return
                 receive(bytes(taken[0].data))
 
-        name, events = f"/{namespace}/{self.name}", no_qos_events()
-        subscription = node.create_subscription(UInt8MultiArray, name, take_all, self.reading, event_callbacks=events)
+        name, options = f"/{namespace}/{self.name}", {"event_callbacks": no_qos_events(), "callback_group": group}
+        subscription = node.create_subscription(UInt8MultiArray, name, take_all, self.reading, **options)
+        return take_all
+
+
+class WhileIdle(ReentrantCallbackGroup):
+    """Its subscriptions wake the executor only while `idle`."""
+
+    idle = True
+
+    def can_execute(self, entity: Any) -> bool:
+        return self.idle
 
 
 class Sender:

@@ -268,3 +268,20 @@ def test_an_idl_definition_with_includes():
 
     text = part("Outer", "lab::msg::Inner inner;", '#include "lab/msg/Inner.idl"\n') + part("Inner", "double x;")
     assert Types({"lab/msg/Outer": text}).decoder("lab/msg/Outer")(b"\0\1\0\0" + np.float64(2).tobytes()).inner.x == 2
+
+
+def test_a_stop_after_an_ending_covers_the_reset_however_soon_commands_go_on(tmp_path):
+    commands = every(10, 1, 1.3, "/cmd_vel", lambda _: twist(0.1)) + every(
+        20, 1.3, 1.55, "/cmd_vel", lambda _: twist(0)
+    )
+    commands += [(time, "/cmd_vel", twist(0.1)) for time in (1.56, 1.66, 1.76)]
+    bag = write_bag(tmp_path / "bag", every(50, 1, 1.8, "/odom", odom) + commands)
+    assert times(imported(bag, **robot(max_episode_steps=3))[0]) == [1, 1.1, 1.2, 1.56, 1.66]
+
+
+def test_an_ending_that_a_stop_and_a_reset_follow_within_the_tick_is_kept(tmp_path):
+    commands = [(1.0, 0.1), (1.1, 0.1), (1.17, 0), (1.22, 0), (1.3, 0.1), (1.4, 0.1)]
+    entries = [(time, "/cmd_vel", twist(speed)) for time, speed in commands] + every(50, 1, 1.42, "/odom", odom)
+    bag = write_bag(tmp_path / "bag", [*entries, (1.16, "/done", message("std_msgs/msg/Bool", data=True))])
+    data, _ = imported(bag, **robot(terminated={"topic": "done"}))
+    assert times(data, "next_observation") == [1.1, 1.16, 1.4] and data["terminated"].tolist() == [0, 1, 0]

@@ -1,33 +1,24 @@
 """`ros-offpolicy import`."""
 
 import argparse
-import contextlib
-import itertools
-import json
-import re
 import signal
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich.console import Console
 from rich.progress import Progress
 
 from ros_offpolicy.cli.data.datasets import Conversion
+from ros_offpolicy.cli.data.recoding import recode
 from ros_offpolicy.cli.data.steps import Steps
-from ros_offpolicy.cli.data.target import TOPICS, Target
-from ros_offpolicy.cli.data.writing import fill_observations
-from ros_offpolicy.core import transition as t
+from ros_offpolicy.cli.data.target import Target
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.learner.intake.new_run import NewRun, new_run
-from ros_offpolicy.learner.storage.journal import Journal
-from ros_offpolicy.ros import fields
 
 
 class Import:
@@ -38,11 +29,12 @@ class Import:
         self._mapped = {key: names.split(",") for key, _, names in (word.partition("=") for word in arguments.column)}
         self._steps: list[Steps] = []
         self._notes: list[str] = []
-        self._angles: dict[str, list[float]] = {}
 
     def source(self, path: Path) -> None:
         if (path / "journal.db").is_file():
-            return self._earlier_run(path)
+            if self._mapped or self._successful:
+                raise SettingsError("--column and --successful are not for a run; change it with write_transitions")
+            return recode(path, Target(self._settings), self._run, self._show)
         require("data")
         from ros_offpolicy.ros.bags.files import bag_files
 
@@ -55,9 +47,7 @@ class Import:
 
             return self._dataset(Minari(folder))
         if bags := [path] if bag_files(path) else [own for own in sorted(path.glob("*/")) if bag_files(own)]:
-            for bag in bags:
-                self._bag(bag)
-            return None
+            return self._bags(bags)
         raise SettingsError(
             f"{path} is no rosbag2 (.mcap or .db3), Minari dataset (data/metadata.json), LeRobot dataset "
             "(meta/info.json) or run (journal.db)"
@@ -94,82 +84,15 @@ class Import:
         if dataset.rate and "rate" not in target.spaces.interface:
             self._notes.append(f"the dataset has {dataset.rate:g} steps a second; this environment states no rate")
 
-    def _bag(self, path: Path) -> None:
-        from ros_offpolicy.ros.bags.files import Bag
-        from ros_offpolicy.ros.bags.types import Types
+    def _bags(self, paths: list[Path]) -> None:
+        from ros_offpolicy.cli.data.bags import Bags
 
-        settings = self._settings
         if self._mapped:
             raise SettingsError("--column is for datasets; a bag's topics are those in env_kwargs")
-        with contextlib.ExitStack() as cleanup:
-            bag = Bag(path, self._run.scratch, cleanup)
-            cleanup.enter_context(fields.taking_types(types := Types(bag.definitions)))
-            robots, taken = [settings.robot] if settings.robot else list(settings.groups()), set[str]()
-            # Each robot in its own namespace first; and if none is there, the first wherever its topics are.
-            for robot, anywhere in [*zip(robots, itertools.repeat(False)), (robots[0], True)]:
-                if not (anywhere and taken):
-                    target = Target(settings, robot)
-                    target.spaces.angles.update(self._angles)
-                    self._replay(bag, types, target, taken, anywhere)
-                    self._angles = target.spaces.angles
-            self._notes += bag.notes
-
-    def _replay(self, bag: Any, types: Any, target: Target, taken: set[str], anywhere: bool) -> None:
-        from ros_offpolicy.ros.bags.replaying import Replay
-        from ros_offpolicy.ros.bags.timeline import Timeline, namespaces
-
-        if not (layout := target.layout):
-            raise SettingsError(f"a bag is read through the settings of {TOPICS}, without an env_wrapper")
-        replay = Replay(layout, steps := self._sink(target, lambda: bag.done))
-        given, found = layout.spec.topic_namespace, namespaces(bag, replay.wiring)
-        namespace = f"/{self._settings.namespace}/{target.robot}" if given is None else f"/{given}"
-        if anywhere and given is None:
-            if len(found) > 1 and "/" not in found:
-                raise SettingsError(f"the bag has these topics in {', '.join(found)}; choose with topic_namespace:=")
-            namespace = next(iter(found), "/")
-        elif not anywhere and (namespace not in found or namespace in taken):
-            return
-        taken.add(namespace)
-        timeline = Timeline(bag, types, replay.wiring, namespace, layout.spec)
-        print(f"{target.robot} <- the topics in {namespace}")
-        replay.run(timeline)
-        steps.flush()
-        self._notes += [
-            f"{count} messages on {topic} could not be decoded" for topic, count in timeline.undecoded.items()
-        ]
-        self._notes += [f"the bag never gave {name}" for name in replay.unheard()]
-        if replay.old_commands:
-            self._notes.append(
-                f"{replay.old_commands} steps took a command older than sensor_timeout, which a driver may have dropped"
-            )
-
-    def _earlier_run(self, path: Path) -> None:
-        """For its frames, through this run's encoders."""
-        target = Target(self._settings)
-        if self._mapped or self._successful:
-            raise SettingsError("--column and --successful are not for a run; change it with write_transitions")
-        with contextlib.closing(Journal(path / "journal.db")) as journal:
-            if not (theirs := journal.spaces()):
-                raise SettingsError(f"{path} holds no transitions yet")
-            if reason := _unencoded(target.spaces).mismatch(_unencoded(theirs), "these settings", str(path)):
-                raise SettingsError(reason)
-            for key in getattr(target.agents, "encoders", {}):
-                if not any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES)):
-                    raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
-            target.spaces.angles.update(theirs.angles)
-            for arrival in journal.read(last := journal.last_id()):
-                old = arrival.transitions.rows
-                rows = np.zeros(len(old), t.record_type(target.spaces))
-                for name in (*(t.HEADER_TYPE.names or ()), "action"):
-                    rows[name] = old[name]
-                rows["ended_at"] = arrival.times
-                sides = (
-                    {key: old[side][key] for key in theirs.recorded} for side in ("observation", "next_observation")
-                )
-                fill_observations(rows, target, *sides)
-                records = t.Transitions(rows, arrival.transitions.ticks).records()
-                self._run.add(arrival.robot, str(arrival.session), target.spaces, records)
-                self._show(arrival.ids[-1] / last)
+        bags = Bags(self._settings, self._run.scratch, self._sink)
+        for path in paths:
+            bags.read(path)
+        self._notes += bags.notes
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -200,12 +123,6 @@ def main(arguments: argparse.Namespace) -> None:
     print(
         f"kept {run.summary['transitions']} transitions of {episodes} episodes in {run_dir}", *job.account(), sep="\n"
     )
-
-
-def _unencoded(spaces: Spaces) -> Spaces:
-    """What another encoder must leave as it is. The observations' shapes show when they are copied."""
-    interface = json.loads(re.sub(r":encoder \w+", "", json.dumps(spaces.interface | {"encoders": None})))
-    return Spaces(spaces.action, spaces.action, {key: own for key, own in interface.items() if own is not None})
 
 
 def _joined(lines: Iterable[str]) -> str:

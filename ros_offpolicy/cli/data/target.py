@@ -25,7 +25,8 @@ class Playback(gymnasium.Env):
 
     def __init__(self, spaces: Spaces, encoders: dict[str, Any]) -> None:
         self.observation_space, self.action_space = spaces.observation, spaces.action
-        self.offpolicy_interface, self.offpolicy_angles, self.offpolicy_encoders = spaces.interface, {}, encoders  # type: ignore[var-annotated]
+        self.offpolicy_interface, self.offpolicy_encoders = spaces.interface, encoders
+        self.offpolicy_angles: dict[str, list[float]] = {}
         self.result: Any = None
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

@@ -162,9 +162,8 @@ class _Sqlite:
                 db.execute("SELECT topic_type, encoded_message_definition FROM message_definitions")
             )
         if not self.cut:
-            self.span = tuple(
-                db.execute(f"SELECT {end}(timestamp) FROM messages").fetchone()[0] or 0 for end in ("min", "max")
-            )  # type: ignore[assignment]
+            first, last = (db.execute(f"SELECT {end}(timestamp) FROM messages").fetchone() for end in ("min", "max"))
+            self.span = first[0] or 0, last[0] or 0
 
     def messages(self, topics: Collection[str]) -> Iterator[Raw]:
         wanted = [number for number, name in self._names.items() if name in topics]

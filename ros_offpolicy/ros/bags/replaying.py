@@ -23,7 +23,6 @@ _STOP_REPEATS, _LONE_PERIODS = 0.25e9, 1.2
 
 class Sink(Protocol):
     skipped: Counter[str]
-    endings: Counter[str]
 
     def begin(self, observation: Any) -> None: ...
 
@@ -53,7 +52,9 @@ class Replay:
         """The tick under way, if there is one."""
         self._action: Any = None
         """Known from the middle of the tick."""
-        self._steps, self._over = 0, False
+        self._steps, self._over, self._halted = 0, False, False
+        self._ended = False
+        """The last step ended its episode, with the robot in motion."""
 
     def run(self, timeline: Timeline) -> None:
         """A command follows the observation that it answers, so ticks count from one."""
@@ -79,12 +80,15 @@ class Replay:
     def _advance(self, now: float) -> None:
         while self._began is not None and now >= self._began + self._period // 2:
             if self._action is None:
+                if self._ended and all(self._is_stop(own, command) for own, (command, _) in self._commands.items()):
+                    return self._halt()
                 self._action = self._in_force()
             if now < self._began + self._period:
                 break
             self._finish(self._began + self._period)
         if any(sensor.latest is not None for sensor in self._silent(now)):
             self._break("at a gap")
+        return None
 
     def _silent(self, now: float) -> list[Sensor]:
         sensors = self.wiring.sensors
@@ -94,6 +98,7 @@ class Replay:
         self._sink.cut(reason)
         self._began, self._action, self._steps, self._over = None, None, 0, False
         self._commands.clear()
+        self._ended = self._halted = False
         for sensor in stale:
             sensor.heard_at = -math.inf
 
@@ -109,13 +114,20 @@ class Replay:
 
     def _on_command(self, own: Actuator, message: Any, now: float) -> None:
         command = self._command(own, message)
-        if not (self._is_stop(own, command) and self._stands_alone(own, now)):
-            self._commands[own] = command, now
+        if not self._is_stop(own, command) or not (
+            self._halted or self._stands_alone(own, now) or self._follows_an_end(own)
+        ):
+            self._commands[own], self._halted = (command, now), False
             self._commanded_at.append(now)
             return
         if self._action is not None:
             self._finish(now)
+        self._halt()
+
+    def _halt(self) -> None:
+        """The robot may be put back at a start now, which is no result of any action."""
         self._break("at a stop")
+        self._halted = True
 
     def _command(self, own: Actuator, message: Any) -> np.ndarray:
         if (key := (own, type(message))) not in self._writers:
@@ -140,6 +152,15 @@ class Replay:
                 return False
             last = time
         return True
+
+    def _follows_an_end(self, own: Actuator) -> bool:
+        """A live robot's tick may end a little before ours, and its reset would hide the ending."""
+        if self._action is None or self._is_stop(own, self._action):
+            return False
+        observation, messages = self._layout.observer(lambda: self._action)
+        events = dict.fromkeys(self._seen[1])
+        step = Step(observation, self._seen[0], events | messages, self._seen[1], self._action, 1.0, None, None)
+        return self._steps + 1 == self._layout.spec.max_episode_steps or self._scorer.would_end(step)
 
     def _in_force(self) -> np.ndarray:
         """NaN where it is not known."""
@@ -172,6 +193,7 @@ class Replay:
         reward, terminated, success = self._scorer(step, None)
         over, self._over, self._steps = self._over, terminated, self._steps + 1
         truncated = self._steps == self._layout.spec.max_episode_steps
+        self._ended = (terminated or truncated) and not self._is_stop(self._layout.actuators[0], action)
         if reason := "the episode before them had ended, and still was" if over and terminated else self._fault(action):
             self._sink.skipped[reason] += 1
             self._sink.cut("before a skipped step", whole=False)

@@ -81,6 +81,13 @@ class Scorer:
         terminated = "terminated" in self._values and bool(self._values["terminated"](step))
         return reward, terminated or mark is not None, step.success
 
+    def would_end(self, step: Step) -> bool:
+        """Without using up what has happened."""
+        happened = set(self._true)
+        terminated = self(step, None)[1]
+        self._true |= happened
+        return terminated
+
     def reward(self, step: Step) -> float:
         return float(self._values["reward"](step) if "reward" in self._values else bool(step.success))
 

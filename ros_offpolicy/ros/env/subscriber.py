@@ -90,17 +90,15 @@ def _make_room(node: Node) -> None:
     """A 640x480 frame is four times a socket's usual buffer. Under localhost discovery no Fast DDS profile can widen
     that, so this does, on the ports of our domain, as far as the sysctl net.core.rmem_max allows.
     """
+    if socket.getdefaulttimeout() is not None:
+        return  # wrapping a socket would then make it non-blocking for DDS too
     first = 7400 + 250 * node.context.get_domain_id()
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            # With a default time-out, wrapping a socket would make it non-blocking for DDS too.
-            if socket.getdefaulttimeout() is not None or not os.readlink(f"/proc/self/fd/{number}").startswith(
-                "socket:"
-            ):
+            if not os.readlink(f"/proc/self/fd/{number}").startswith("socket:"):
                 continue
             with socket.socket(fileno=os.dup(int(number))) as own:
-                ours = (own.family, own.type) == (socket.AF_INET, socket.SOCK_DGRAM) and 0 <= own.getsockname()[
-                    1
-                ] - first < 330
+                udp = (own.family, own.type) == (socket.AF_INET, socket.SOCK_DGRAM)
+                ours = udp and 0 <= own.getsockname()[1] - first < 330
                 if ours and own.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < _BUFFER_BYTES:
                     own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)

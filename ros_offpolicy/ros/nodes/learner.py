@@ -66,7 +66,8 @@ class LearnerNode:
         self._throttle = Throttle()
         self._error: BaseException | None = None
         self._serving, self._received = True, False
-        topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive)
+        self._reports = topics.WhileIdle()  # otherwise they wait for the next poll, since each waking holds up training
+        self._take_reports = topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive, self._reports)
         topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
         actions = {"pause": steering.pause, "resume": steering.resume, "checkpoint": steering.checkpoint}
         services.offer(node, f"/{settings.namespace}/learner", actions)
@@ -161,10 +162,13 @@ class LearnerNode:
             while self._serving:
                 busy = self._received or run.versions.offers or (run.pacing.owed() and not self._steering.paused)
                 gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(run.roster.members)))
+                gathering = _IDLE_SECONDS / 2 if run.pacing.behind() else gathering
                 wait = polled + (gathering if busy else _IDLE_SECONDS) - time.monotonic()
                 if wait > 0:
+                    self._reports.idle = not busy
                     executor.spin_once(timeout_sec=wait)
                     continue
+                self._take_reports()
                 # Before the poll: after one that a slow disk held up, every robot would look silent.
                 if time.monotonic() - shown >= _STATUS_SECONDS:
                     shown = time.monotonic()
