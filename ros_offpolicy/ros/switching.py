@@ -52,6 +52,7 @@ class Switching:
         matches = (self._pattern.fullmatch(path) for path, _ in self._remote.node.get_service_names_and_types())
         found = {_Service(*match.groups("")): match[0] for match in matches if match and (match[1] or match[2])}
         now = time.monotonic()
+        self._shared_names.clear()  # a node that was half discovered a moment ago looked like an old one
         for service, path in found.items():
             if (self._names and service.name not in self._names) or (service.guard and not service.process):
                 continue
