@@ -95,6 +95,14 @@ def sixteen():
     return {"one": one, "sixteen": rate(steps), "updates_per_second": facts["updates_per_second"], "ratio": ratio}
 
 
+def crowded():
+    """The update rate in that fleet when it is owed four times as many, against the update alone."""
+    from benchmarks.speed import our_updates
+
+    live = observe(16, 15, {"low": 0.05}, updates_per_transition=4, real_time=True)[1]["updates_per_second"]
+    return {"live": live, "of_alone": live / our_updates("sac", 64, 0, 3000, bfloat16=False)}
+
+
 def many():
     """Processes at 10 Hz, with a tenth of an update for each transition."""
     robots = int(os.environ.get("ROBOTS", 64))
@@ -144,6 +152,6 @@ def cpu_ticks(pids):
 
 
 if __name__ == "__main__":
-    CASES = {case.__name__: case for case in (pair, uneven, sixteen, many, jitter, intake)}
+    CASES = {case.__name__: case for case in (pair, uneven, sixteen, crowded, many, jitter, intake)}
     for case in choose(CASES):
         save(f"fleet_{case}", [CASES[case]() for _ in SEEDS])

@@ -17,6 +17,7 @@ def make(library, algorithm, width, seed, envs=1, **options):
     network = {"net_arch": [width, width]}
     if algorithm == "droq":
         network, options = network | {"dropout_rate": 0.01, "layer_norm": True}, options | {"policy_delay": 20}
+    options |= {"use_sde": True} if algorithm == "gsde" else {}
     kind = __import__("stable_baselines3" if library == "sb3" else "sbx").SAC
     model = kind("MlpPolicy", make_vec_env("Pendulum-v1", envs, seed), policy_kwargs=network, seed=seed, **options)
     model.set_logger(Logger(None, []))

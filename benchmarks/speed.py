@@ -62,8 +62,11 @@ def filled(robots=1, transitions=2000, reward=None, **values):
 
 
 def our_updates(algorithm, width, seed, count, bfloat16):
-    network = {"hyperparameters.policy_kwargs.net_arch": [width, width]}
-    training = filled(algorithm=algorithm, seed=seed, bfloat16=bfloat16, **network)
+    network = {"hyperparameters.policy_kwargs.net_arch": [width, width]} if width else {}
+    network |= (
+        {"algorithm": "sac", "hyperparameters.use_sde": True} if algorithm == "gsde" else {"algorithm": algorithm}
+    )
+    training = filled(seed=seed, bfloat16=bfloat16, **network)
     turns = TimedUpdates(training, Pacing(1, 0, 10**6))
     warm = time.perf_counter() + 1  # as the peers get a warm-up; it includes timing each way
     while time.perf_counter() < warm:
@@ -92,6 +95,18 @@ def updates():
     return results
 
 
+def more_updates():
+    """As `updates`: gSDE at 64x64 beside SB3's, and XQC's defaults beside SAC's in float32."""
+    os.sched_setaffinity(0, {max(CORES)})
+    rates = defaultdict(list)
+    for seed in SEEDS:
+        for name, width, count in (("gsde", 64, 1000), ("xqc", None, 600), ("sac", 256, 300)):
+            rates[name].append(our_updates(name, width, seed, count, bfloat16=False))
+        rates["sb3_gsde"].append(peer("updates", "sb3", "gsde", 64, seed, 400))
+    os.sched_setaffinity(0, CORES)
+    return rates
+
+
 def plot(results):
     from matplotlib.figure import Figure
 
@@ -117,7 +132,7 @@ class Predicting:
 
 
 def whole_run():
-    """From the command to its exit, on all cores. SB3 gets the thread count that a short trial finds better."""
+    """From the command to its exit, on all cores, in float32. SB3 gets the thread count that a short trial finds better."""
 
     def timed(library, seed, transitions, threads):
         started = time.perf_counter()
@@ -129,7 +144,10 @@ def whole_run():
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
-            train(Path(folder), {"env": "Pendulum-v1", "robots": 4, "total_transitions": 10_000, "seed": seed})
+            train(
+                Path(folder),
+                {"env": "Pendulum-v1", "robots": 4, "total_transitions": 10_000, "seed": seed, "bfloat16": False},
+            )
             seconds = time.perf_counter() - started
             results["ours"].append({"seconds": seconds, "mean_return": score(Predicting(f"{folder}/policy.onnx"))})
         for library in ("sb3", "sbx"):
@@ -199,6 +217,6 @@ def sampling():
 
 
 if __name__ == "__main__":
-    CASES = {case.__name__: case for case in (updates, decision, sampling, whole_run, beside_release)}
+    CASES = {case.__name__: case for case in (updates, more_updates, decision, sampling, whole_run, beside_release)}
     for name in choose(CASES):
         save(f"speed_{name}", CASES[name]())

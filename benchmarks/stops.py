@@ -1,8 +1,9 @@
-"""How surely and how soon a robot is stopped, and what the guard costs. `python -m benchmarks.stops [faults] [cost]`
+"""How surely and how soon a robot is stopped, and what the guard costs. `python -m benchmarks.stops [faults] [alone] [cost]`
 
 faults: FAULTS of them (1,020), at random moments, into a velocity, a position and a goal robot, and an arm with three
 entries, side by side. The last third has a busy loop on every core. A delay runs from the fault until the robot's
 own log shows that all its parts have stopped.
+alone: 140 emergency stops and deaths of the velocity robot, with nothing else on the host.
 cost: a 100 Hz robot, beside the release RELEASE (a git revision) on the same robot.
 """
 
@@ -28,13 +29,14 @@ KINDS = ("velocity", "position", "goal", "arm")
 QUIET_SECONDS = 0.3
 
 
-def inject(kind, count, seed):
+def inject(kind, count, seed, only=("",)):
     from benchmarks.stop_rig import FAULTS, GO, NOT_FOR, Rig, until
 
     with contextlib.suppress(PermissionError):
         os.nice(-15)  # a real robot does not share these cores; the policy node gets no such favour
     chance, trials = random.Random(f"{kind}{seed}"), []
-    names = list(itertools.islice(itertools.cycle(name for name in FAULTS if name not in NOT_FOR[kind]), count))
+    chosen = (name for name in FAULTS if name not in NOT_FOR[kind] and name.startswith(only))
+    names = list(itertools.islice(itertools.cycle(chosen), count))
     chance.shuffle(names)
     with tempfile.TemporaryDirectory() as folder, Rig(folder, kind) as rig:
         robot = rig.robot
@@ -97,6 +99,17 @@ def faults():
         sys.exit("a stop was missed, or motion followed one")
 
 
+def alone():
+    groups = {"emergency": ("emergency",), "death": ("SIGKILL", "SIGQUIT")}
+    trials = inject("velocity", 140, 0, sum(groups.values(), ()))[0]
+    assert not any(trial["moved_after"] for trial in trials)
+    delays = {name: [t["delay"] for t in trials if t["fault"].startswith(own)] for name, own in groups.items()}
+    save(
+        "stops_alone",
+        {name: (1e3 * np.percentile(own, [50, 99, 100])).round(1).tolist() for name, own in delays.items()},
+    )
+
+
 ACTING = """
 import sys, time, gymnasium, numpy as np
 from geometry_msgs.msg import Twist, Vector3
@@ -150,5 +163,5 @@ def cost():
 
 
 if __name__ == "__main__":
-    for part in choose(["faults", "cost"]):
-        {"faults": faults, "cost": cost}[part]()
+    for part in choose(["faults", "alone", "cost"]):
+        {"faults": faults, "alone": alone, "cost": cost}[part]()

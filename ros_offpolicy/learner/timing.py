@@ -49,6 +49,8 @@ class TimedUpdates:
 
     def take(self, owed: int, robots_can_wait: bool) -> None:
         """Do some of the owed updates. The robots' cores are used only while they would be waiting for the learner."""
+        # Adam's averages for dead units decay into denormals, which are slow. ONNX Runtime's first session resets this.
+        torch.set_flush_denormal(True)
         if self._clock() >= self._next_trials:
             self._next_trials, self._pause = self._clock() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
             self._seconds.clear()
@@ -66,7 +68,7 @@ class TimedUpdates:
         self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[way][-1])))
 
     def _ways(self, threads: int) -> list[Way]:
-        if not self._tuned or self._tuned.rounds:
+        if not self._tuned:
             return [Way(threads)]
         # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
         single = threads == 1 and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
@@ -84,5 +86,6 @@ class TimedUpdates:
         best = min(ways, key=costs.__getitem__)
         if best not in self._announced and len(self._seconds[best]) == _REMEMBERED:
             self._announced.add(best)
-            log.info(f"updates are fastest now with {best.blas}'s matrix products, on {best.threads} of the cores")
+            library = f", with {best.blas}'s matrix products" * (best.blas != "torch")
+            log.info(f"updates are fastest now on {best.threads} of the cores{library}")
         return best

@@ -22,7 +22,7 @@ class Machine:
         monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
         self.time, self.costs, self.used, self.pacing = 0.0, costs, [], Pacing(1, 0, 10**9)
         self.threads = set()
-        self.training = training_for(settings(**{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
+        self.training = training_for(settings(algorithm="td3", **{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
         self.training.settings.threads, self.training.update = threads, self.update
         torch.set_num_threads(spare)
         self.turns = TimedUpdates(self.training, self.pacing, lambda: self.time)
@@ -49,6 +49,7 @@ class Machine:
 def _one_thread_afterwards():
     yield
     torch.set_num_threads(1)
+    torch.set_flush_denormal(False)
 
 
 def test_the_fastest_way_is_kept_until_the_load_changes(monkeypatch):
@@ -58,6 +59,13 @@ def test_the_fastest_way_is_kept_until_the_load_changes(monkeypatch):
     assert machine.mostly() == 1
     machine.costs["numpy", 1] = 0.005
     assert machine.mostly() == ("numpy", 1)
+
+
+def test_tiny_numbers_are_flushed_though_onnx_runtime_has_turned_that_off(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.01})
+    torch.set_flush_denormal(False)  # as a process's first session does, which for the learner is the exporter's
+    machine.turns.take(1, robots_can_wait=False)
+    assert torch.tensor(1e-30) * 1e-10 == 0
 
 
 def test_another_library_is_tried_on_several_threads_too(monkeypatch):

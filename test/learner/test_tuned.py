@@ -27,14 +27,17 @@ from support.data import small, training_for, update, weights
         ("ddpg", {}, {}),
     ],
 )
-def test_the_tuned_update_matches_the_reference(algorithm, given, network):
+def test_the_tuned_update_matches_the_reference(monkeypatch, algorithm, given, network):
     given, results = {"gamma": 0.99, "learning_rate": 3e-4} | given, []
-    for blas in (None, *PRODUCTS):
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)  # so that only the graphs get more
+    graphed = algorithm == "sac" and "use_sde" not in given
+    for blas, threads in [(None, 1), *([("torch", 1), ("torch", 3)] if graphed else [(name, 1) for name in PRODUCTS])]:
         chosen = small(algorithm, given, network, env="ros_offpolicy/SparseReach-v0", tuned_update=bool(blas))
         training, losses = training_for(chosen), []
         assert ("with the tuned" in training.describe()) == bool(blas)
         if blas:
             training.sb3.tuned.use_blas(blas)
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         for _ in range(100):
             update(training, 1)
             losses += [training.sb3.model.logger.name_to_value[f"train/{name}_loss"] for name in ("critic", "actor")]

@@ -12,6 +12,7 @@ from torch import nn
 from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.learner.algorithms.tuned import updates
+from ros_offpolicy.learner.algorithms.tuned.graphed import GraphedSAC
 from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 
 
@@ -19,7 +20,8 @@ def tune(settings: Settings, model: Any) -> tuple[updates.TunedUpdate | None, st
     """The tuned update for this model, or why there is none."""
     if obstacle := _obstacle(settings, model) or _missing_operation():
         return None, obstacle
-    tuned = getattr(updates, kind_of(settings.algorithm).tuned)(model)
+    kind = getattr(updates, kind_of(settings.algorithm).tuned)
+    tuned = (GraphedSAC if kind is updates.TunedSAC and not model.use_sde else kind)(model)
     if settings.bfloat16 and has_bfloat16():
         tuned.allow_bfloat16(settings.hyperparameters.gamma)
     return tuned, ""

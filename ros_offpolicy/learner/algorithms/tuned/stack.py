@@ -13,7 +13,7 @@ from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 _ALL = slice(None)
 _NARROW = 32
 """BLAS is several times slower at a product with few columns than at its transpose."""
-_WIDE = 128
+WIDE = 128
 """From this width on, leaving out half of a product's rows saves more than picking them costs."""
 _WORTH_ROUNDING = 192
 """From this width on, a bfloat16 product saves more than converting its operands costs."""
@@ -43,25 +43,25 @@ class Stack:
         self._dropout = next((m.p for m in networks[0] if isinstance(m, nn.Dropout)), 0.0)
         groups = [[getattr(m, name) for m in modules] for modules in linears + norms for name in ("weight", "bias")]
         self.flat = Flat([parameter for group in groups for parameter in group], optimizer)
-        self._layers, self._gradients = [], []
+        self.layers, self.gradients = [], []
         for i, modules in enumerate(linears):
             parts = [self.flat.views(groups[2 * i], self.count, -1, modules[0].in_features)]
             rows = [2 * i + 1, *((2 * (len(linears) + i), 2 * (len(linears) + i) + 1) if i < len(norms) else ())]
             parts += [self.flat.views(groups[row], self.count, 1, -1) for row in rows]
-            self._layers.append(Layer(*(values for values, _ in parts)))
-            self._gradients.append(Layer(*(gradient for _, gradient in parts)))
-        self._first = [Layer(layer.weight[:1], layer.bias[:1]) for layer in self._layers]
+            self.layers.append(Layer(*(values for values, _ in parts)))
+            self.gradients.append(Layer(*(gradient for _, gradient in parts)))
+        self._first = [Layer(layer.weight[:1], layer.bias[:1]) for layer in self.layers]
         self._tape: list[tuple[Tensor, Tensor, Any]] = []
         self.rounded: list[int] = []
         """The layers whose products are in bfloat16."""
 
     def use_bfloat16(self, wanted: bool) -> None:
         """Only between wide hidden layers. Observations, values and the stored weights are never rounded."""
-        between = enumerate(self._layers[1:-1], 1)
+        between = enumerate(self.layers[1:-1], 1)
         self.rounded = [i for i, layer in between if wanted and min(layer.weight.shape[1:]) >= _WORTH_ROUNDING]
 
     def forward(self, inputs: Tensor, first_only: bool = False) -> Tensor:
-        *hidden, last = self._first if first_only else self._layers
+        *hidden, last = self._first if first_only else self.layers
         x, norm = inputs.expand(len(last.weight), -1, -1), None
         self._tape = []
         for i, layer in enumerate(hidden):
@@ -90,7 +90,7 @@ class Stack:
         `sparse` says that each row's gradient is 0 in all networks but one, as after a minimum.
         """
         weight = self._tape[0][0][:, :, -actions:].mT
-        if not sparse or weight.shape[2] < _WIDE:
+        if not sparse or weight.shape[2] < WIDE:
             return torch.bmm(weight, self._backward(gradient, _ALL, _ALL, False).mT).sum(0).T
         result = gradient.new_zeros(gradient.shape[1], actions)
         for i in range(self.count):
@@ -100,7 +100,7 @@ class Stack:
 
     def _backward(self, g: Tensor, networks: slice, rows: slice | Tensor, learning: bool, more: Any = None) -> Tensor:
         for i in reversed(range(len(self._tape))):
-            (weight, x, norm), out = self._tape[i], self._gradients[i]
+            (weight, x, norm), out = self._tape[i], self.gradients[i]
             x = x[networks, rows] if isinstance(rows, slice) else x[networks.start].index_select(0, rows)[None]
             if learning:
                 torch.sum(g, 1, keepdim=True, out=out.bias)
@@ -136,10 +136,10 @@ class Stack:
 
     def _through_norm(self, g: Tensor, norm: Any, index: int, learning: bool) -> Tensor:
         x, normal, mean, scale, dropped = norm
-        layer: Any = self._layers[index]
+        layer: Any = self.layers[index]
         if learning:
-            torch.sum(normal.mul_(g), 1, keepdim=True, out=self._gradients[index].gain)
-            torch.sum(g, 1, keepdim=True, out=self._gradients[index].shift)
+            torch.sum(normal.mul_(g), 1, keepdim=True, out=self.gradients[index].gain)
+            torch.sum(g, 1, keepdim=True, out=self.gradients[index].shift)
         backward = torch.ops.aten.native_layer_norm_backward.default
         g = backward(g.mul_(layer.gain), x, x.shape[2:], mean, scale, None, None, (True, False, False))[0]
         g.view(-1).index_fill_(0, dropped, 0)

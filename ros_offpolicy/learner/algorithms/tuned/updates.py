@@ -12,15 +12,13 @@ from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 from ros_offpolicy.learner.interface import Sampler
 
-_SQUASH_EPSILON = 1e-6
+SQUASH_EPSILON = 1e-6
 _FAR_SIGHTED = 0.992
 """Above this discount, nothing is rounded. The minimum of two critics turns rounding noise into a bias, and
 bootstrapping multiplies that by 1 / (1 - discount)."""
 
 
 class TunedUpdate:
-    products = tuple(PRODUCTS)
-
     def __init__(self, model: Any, actor: Stack) -> None:
         self.model, self.actor = model, actor
         self.critics = Stack(model.critic.q_networks, model.critic.optimizer)
@@ -81,6 +79,11 @@ class TunedUpdate:
     def rounds(self) -> bool:
         return any(stack.rounded for stack in self.stacks)
 
+    @property
+    def products(self) -> tuple[str, ...]:
+        """The libraries that are worth timing."""
+        return ("torch",) if self.rounds else tuple(PRODUCTS)
+
     def use_blas(self, name: str) -> None:
         for stack in self.stacks:
             stack.product = PRODUCTS[name]
@@ -110,7 +113,7 @@ class TunedSAC(TunedUpdate):
         raw, surprise = self._noise.sample(torch.cat([before, after]) if actors_turn else after, size)
         actions = raw.tanh_()
         slope = 1 - actions * actions
-        padded = slope + _SQUASH_EPSILON
+        padded = slope + SQUASH_EPSILON
         surprise = surprise.add_(padded.log()).sum(1, keepdim=True)  # minus the log-probability of each action
         surprise += 0.5 * width * math.log(2 * math.pi)
 
