@@ -132,7 +132,7 @@ class Predicting:
 
 
 def whole_run():
-    """From the command to its exit, on all cores, in float32. SB3 gets the thread count that a short trial finds better."""
+    """From the command to its exit, on all cores, in float32. SB3 gets the thread count that a short trial prefers."""
 
     def timed(library, seed, transitions, threads):
         started = time.perf_counter()

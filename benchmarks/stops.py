@@ -1,4 +1,4 @@
-"""How surely and how soon a robot is stopped, and what the guard costs. `python -m benchmarks.stops [faults] [alone] [cost]`
+"""How surely and how soon a robot is stopped, and what the guard costs. `python -m benchmarks.stops [NAME...]`
 
 faults: FAULTS of them (1,020), at random moments, into a velocity, a position and a goal robot, and an arm with three
 entries, side by side. The last third has a busy loop on every core. A delay runs from the fault until the robot's

@@ -43,11 +43,11 @@ class Graph:
         self._written[value.name] = into
 
     def finish(self) -> None:
-        ends = (
+        inputs, outputs = (
             [helper.make_tensor_value_info(name, TensorProto.FLOAT, tensor.shape) for name, tensor in tensors.items()]
             for tensors in (self._read, self._written)
         )
-        graph = helper.make_graph(self._nodes, "update", *ends, self._constants)
+        graph = helper.make_graph(self._nodes, "update", inputs, outputs, self._constants)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
