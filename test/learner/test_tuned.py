@@ -20,6 +20,8 @@ from support.data import small, training_for, update, weights
         ),
         ("sac", {"n_steps": 3, "normalize": True}, {"net_arch": []}),
         ("sac", {}, {"net_arch": [128, 130, 16]}),
+        ("sac", {"batch_size": 2}, {"n_critics": 1}),  # fewer rows than threads
+        ("sac", {"batch_size": 1}, {"net_arch": [128, 128]}),  # so one critic is never the lowest
         ("sac", {"use_sde": True}, {}),
         ("sac", {"use_sde": True, "ent_coef": 0.1}, {"clip_mean": 0.1, "log_std_init": -2}),
         ("droq", {}, {"dropout_rate": 0}),
