@@ -10,4 +10,6 @@ hyperparameters:
   batch_size: 256
   tau: 0.005
   policy_delay: 3
+  ent_coef: auto_0.01
+  target_entropy: -0.5  # minus half the action's size
   policy_kwargs: {net_arch: {pi: [256, 256, 256, 256], qf: [512, 512, 512, 512]}, n_atoms: 101}

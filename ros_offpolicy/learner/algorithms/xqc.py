@@ -28,7 +28,7 @@ class XQC(BuiltIn):
         device: torch.device,
         tuned_update: bool = True,
         learning_rate: float | str = 1e-3,
-        tau: float = 0.01,
+        tau: float = 0.03,
         policy_delay: int = 2,
         ent_coef: float | str = "auto",
         target_entropy: float | str = "auto",
@@ -45,9 +45,9 @@ class XQC(BuiltIn):
         bound = ALGORITHMS["xqc"].value_bound
         self.atoms = torch.linspace(-bound, bound, network["n_atoms"], device=device)
         self.learns_alpha = isinstance(ent_coef, str)
-        alpha = float(ent_coef.partition("_")[2] or 0.01) if isinstance(ent_coef, str) else ent_coef
+        alpha = float(ent_coef.partition("_")[2] or 0.003) if isinstance(ent_coef, str) else ent_coef
         self.log_alpha = torch.tensor([math.log(alpha) if alpha else -100.0], device=device, requires_grad=True)
-        self.target_entropy = -actions / 2 if target_entropy == "auto" else float(target_entropy)
+        self.target_entropy = -actions if target_entropy == "auto" else float(target_entropy)
         self.tau, self._delay, self._rate, self._may_tune = tau, policy_delay, learning_rate, tuned_update
         learned = {"actor": self._actor.parameters(), "critics": self.critics.parameters(), "alpha": [self.log_alpha]}
         self.optimizers = {name: torch.optim.Adam(parameters) for name, parameters in learned.items()}
