@@ -18,6 +18,7 @@ from ros_offpolicy.learner.algorithms.xqc_networks import Actor, Networks, sampl
 from ros_offpolicy.learner.interface import Progress, Sampler
 
 _NETWORK = {"net_arch": {"pi": [128, 128], "qf": [128, 128, 128]}, "n_critics": 2, "n_atoms": 51}
+_FIRST_RATE, _LAST_RATE, _SETTLING = 1e-2, 1e-3, 2000
 
 
 class XQC(BuiltIn):
@@ -27,7 +28,7 @@ class XQC(BuiltIn):
         action_space: Any,
         device: torch.device,
         tuned_update: bool = True,
-        learning_rate: float | str = 1e-3,
+        learning_rate: float | str | None = None,
         tau: float = 0.03,
         policy_delay: int = 2,
         ent_coef: float | str = "auto",
@@ -58,7 +59,7 @@ class XQC(BuiltIn):
         return self._actor
 
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
-        rate = float(self._rate[4:]) * progress.remaining if isinstance(self._rate, str) else self._rate
+        rate = self._learning_rate(progress)
         for optimizer in self.optimizers.values():
             optimizer.param_groups[0]["lr"] = rate
         batch, steps, metrics = replay.sample(batches=count), self.tuned or self, {}
@@ -118,6 +119,15 @@ class XQC(BuiltIn):
         if self.learns_alpha:
             self.log_alpha.data.copy_(state["log_ent_coef"])
         self._tune()  # the optimisers' tensors are new ones
+
+    def _learning_rate(self, progress: Progress) -> float:
+        """Weights of unit norm cannot outgrow their random start, so by default they are turned fast at first.
+
+        The critics' own count serves, since networks from an earlier run are past that stage.
+        """
+        if self._rate is None:
+            return _LAST_RATE + (_FIRST_RATE - _LAST_RATE) * math.exp(-self.critics.batches.item() / _SETTLING)
+        return float(self._rate[4:]) * progress.remaining if isinstance(self._rate, str) else self._rate
 
     def _parts(self) -> dict[str, Any]:
         optimizers = {f"{name}.optimizer": optimizer for name, optimizer in self.optimizers.items()}
