@@ -121,12 +121,12 @@ def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
 
 
 def _band(axes: Any, seeds: list[Run], column: int, colour: str) -> None:
-    """The mean of the seeds' curves, and their range, as far as all of them go."""
+    """The mean of the seeds' curves, and their range. Each counts as far as it goes."""
     curves = [_smooth(run.episodes[:, column], run.episodes[:, 2]) for run in seeds]
-    x = np.linspace(min(own[0] for own, _ in curves), min(own[-1] for own, _ in curves), 100)
-    y = np.array([np.interp(x, *curve) for curve in curves])
-    axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.2, lw=0)
-    axes.plot(x, y.mean(0), color=colour, lw=1.8, label=f"{seeds[0].name} and others: {len(seeds)} seeds")
+    x = np.linspace(min(own[0] for own, _ in curves), max(own[-1] for own, _ in curves), 100)
+    y = np.array([np.interp(x, *curve, right=np.nan) for curve in curves])
+    axes.fill_between(x, np.nanmin(y, 0), np.nanmax(y, 0), color=colour, alpha=0.2, lw=0)
+    axes.plot(x, np.nanmean(y, 0), color=colour, lw=1.8, label=f"{seeds[0].name} and others: {len(seeds)} seeds")
 
 
 def _returns(axes: Any, runs: list[Run], column: int) -> None:

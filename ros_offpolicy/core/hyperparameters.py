@@ -227,6 +227,13 @@ class Hyperparameters(Model):
                 raise ValueError(f"hyperparameters.{key} does not apply to {algorithm}, only to {', '.join(only)}")
         if algorithm == "d4pg" and (self.v_min is None or self.v_max is None or self.v_min >= self.v_max):
             raise ValueError("d4pg needs hyperparameters.v_min below v_max: the range of the task's discounted return")
+        if algorithm == "xqc" and (self.batch_size or 16) < 16:
+            raise ValueError("xqc normalises by each batch, so it needs a hyperparameters.batch_size of 16 or more")
+        if not own and not _are_widths(sizes := (self.policy_kwargs or {}).get("net_arch") or []):
+            raise ValueError(
+                "hyperparameters.policy_kwargs.net_arch must be widths, such as [64, 64], "
+                f"or {{pi: [64], qf: [64, 64]}} (got {sizes!r})"
+            )
         if self.exploration_spread and algorithm != "dqn" and not 0 < (self.noise_std or 0) < 1:
             raise ValueError("hyperparameters.exploration_spread needs a noise_std between 0 and 1")
 
@@ -239,6 +246,12 @@ class Hyperparameters(Model):
         if isinstance(self.train_freq, list):
             return None
         return self.train_freq or kind.train_freq
+
+
+def _are_widths(sizes: Any) -> bool:
+    if isinstance(sizes, dict):
+        return all(_are_widths(sizes.get(key)) for key in ("pi", "qf"))
+    return isinstance(sizes, list | tuple) and all(isinstance(size, int) and size > 0 for size in sizes)
 
 
 def traits(key: str) -> Any:

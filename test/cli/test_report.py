@@ -5,14 +5,15 @@ from ros_offpolicy import write_transitions
 from ros_offpolicy.cli import report
 
 
-def test_runs_that_differ_only_in_seed_are_one_band(tmp_path):
+def test_runs_that_differ_only_in_seed_are_one_band_as_long_as_the_longest(tmp_path):
     runs = []
     for seed, more in enumerate(({}, {}, {"algorithm": "td3"})):
-        arrays = dict.fromkeys(("observation", "action", "next_observation", "truncated"), np.zeros((3, 1)))
-        arrays |= {"reward": np.full(3, 2.0 * seed), "terminated": np.ones(3)}
+        count = 9 if seed else 3
+        arrays = dict.fromkeys(("observation", "action", "next_observation", "truncated"), np.zeros((count, 1)))
+        arrays |= {"reward": np.full(count, 2.0 * seed), "terminated": np.ones(count)}
         write_transitions(tmp_path / str(seed), arrays, {"env": "support.tasks:Copy", "seed": seed, **more})
         runs.append(report.Run(str(tmp_path / str(seed))))
     report._returns(axes := Figure().subplots(), runs, 0)
     (band,), (lines, labels) = axes.collections, axes.get_legend_handles_labels()
     assert set(band.get_paths()[0].vertices[:, 1]) == {0, 2} and "2 seeds" in labels[0]
-    assert [set(line.get_ydata()) for line in lines] == [{1}, {4}]
+    assert [set(line.get_ydata()) for line in lines] == [{1, 2}, {4}] and lines[0].get_xdata()[-1] == 9

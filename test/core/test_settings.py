@@ -50,6 +50,12 @@ def test_numbers_and_names_as_people_write_them(tmp_path):
         ({"hyperparameters.prioritized_replay": True}, "prioritized_replay does not apply to sac"),
         ({"hyperparameters.replay_buffer_class": "HerReplayBuffer", "real_time": True}, "reward_function"),
         ({"algorithm": "d4pg"}, "v_min"),
+        ({"algorithm": "xqc", "hyperparameters.batch_size": 2}, "batch_size of 16 or more"),
+        *(
+            ({"algorithm": algorithm, "hyperparameters.policy_kwargs.net_arch": sizes}, "net_arch must be")
+            for algorithm in ("sac", "xqc")
+            for sizes in (64, [8, 0], [8.5], {"pi": [8], "vf": [8]})
+        ),
         ({"updates_per_transition": 2, "hyperparameters.gradient_steps": 1}, "give one of them"),
         ({"hyperparameters.policy_kwargs": "dict(a=__import__('os').getpid())"}, "only dict"),
     ],

@@ -42,6 +42,16 @@ def test_the_first_policy_already_has_the_inputs_statistics():
     assert policy([30]) == pytest.approx([0.11 * (1 + unit)], abs=1e-5)
 
 
+def test_the_default_learning_rate_settles_and_stays_so_in_a_later_run():
+    training = training_for(small("xqc", {"learning_rate": None}), updates=1)
+    assert training.metrics["learning_rate"] == pytest.approx(1e-2)
+    training.algorithm.critics.batches += 30_000
+    later = training_for(small("xqc", {"learning_rate": None}))
+    later.take_networks(training.state())
+    update(later, 1)
+    assert later.metrics["learning_rate"] == pytest.approx(1e-3, rel=0.01)
+
+
 def scaled(arrivals, reward=1.0):
     normalizer = Normalizer(SPACES, None, 0.9, value_bound=5)
     for session, records in arrivals:
@@ -57,6 +67,8 @@ def test_rewards_fit_the_atoms_whatever_their_size_sparseness_or_order_of_arriva
     assert scaled([(1, episode(dense))]) == pytest.approx(scaled([(1, episode(1e4 * dense))], 1e4), rel=1e-3)
     assert scaled([(1, episode([0] * 999 + [1]))]) == pytest.approx(4)
     assert scaled([(1, episode([1] * 12, t.TRUNCATED))]) / (1 - 0.9) == pytest.approx(4)
+    cut = episode([0] * 99 + [1], t.TRUNCATED)
+    assert scaled([(1, cut[:-1]), (2, cut[-1:])]) == pytest.approx(4)  # as after a resume, its start is unknown
     a, b = episode(dense), episode([3] * 50)
     interleaved = [(session, [own[i]]) for i in range(50) for session, own in enumerate((a, b))]
     assert scaled(interleaved) == pytest.approx(scaled([(0, a), (1, b)]))

@@ -35,8 +35,9 @@ class XQC(BuiltIn):
         target_entropy: float | str = "auto",
         policy_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        network: Any = _NETWORK | (policy_kwargs or {})
-        if len(network) > len(_NETWORK) or network["n_atoms"] < 2 or network["n_critics"] < 1:
+        network: Any = _NETWORK | {key: value for key, value in (policy_kwargs or {}).items() if value is not None}
+        least = {"n_atoms": 2, "n_critics": 1}
+        if len(network) > len(_NETWORK) or any(network[key] not in range(low, 10**4) for key, low in least.items()):
             raise ValueError("its policy_kwargs are net_arch, n_critics, and n_atoms of 2 or more")
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}

@@ -122,7 +122,8 @@ class Normalizer(torch.nn.Module):
         for i, (agent, step, duration, flags) in enumerate(
             transitions.rows[["agent", "step", "duration", "flags"]].tolist()
         ):
-            before, ticks = self._running.get((session, agent), (0.0, 0.0)) if step else (0.0, 0.0)
+            # An episode whose start was not seen, as after a resume, counts as so long that nothing was cut off.
+            before, ticks = self._running.get((session, agent), (0.0, np.inf)) if step else (0.0, 0.0)
             returns[i] += self._gamma**duration * before
             self._running[session, agent] = returns[i], ticks + duration
             # Values look beyond a time limit, where rewards are taken to go on as they did.
