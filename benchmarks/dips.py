@@ -24,8 +24,7 @@ from ros_offpolicy.robot.recorder import Recorder
 TRANSITIONS = 8000
 CASES = {
     "lockstep": (1, 0, {}),
-    "bursts": (32, 0, {}),  # each robot takes 32 steps on one policy, as pacing lets it
-    "stale": (32, 2, {}),  # and that policy is 256 updates old
+    "stale": (32, 2, {}),  # each robot takes 32 steps on one policy, as pacing lets it, and that is 256 updates old
     "general": (1, 0, {"tuned_update": False}),
 }
 STARTS = np.random.default_rng(0).uniform([-np.pi, -1], [np.pi, 1], (20, 2)).T

@@ -121,12 +121,15 @@ def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
 
 
 def _band(axes: Any, seeds: list[Run], column: int, colour: str) -> None:
-    """The mean of the seeds' curves, and their range. Each counts as far as it goes."""
+    """The mean of the seeds' curves, and their range, as far as all of them go. Longer ones go on alone."""
     curves = [_smooth(run.episodes[:, column], run.episodes[:, 2]) for run in seeds]
-    x = np.linspace(min(own[0] for own, _ in curves), max(own[-1] for own, _ in curves), 100)
-    y = np.array([np.interp(x, *curve, right=np.nan) for curve in curves])
-    axes.fill_between(x, np.nanmin(y, 0), np.nanmax(y, 0), color=colour, alpha=0.2, lw=0)
-    axes.plot(x, np.nanmean(y, 0), color=colour, lw=1.8, label=f"{seeds[0].name} and others: {len(seeds)} seeds")
+    x = np.linspace(min(own[0] for own, _ in curves), min(own[-1] for own, _ in curves), 100)
+    y = np.array([np.interp(x, *curve) for curve in curves])
+    axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.2, lw=0)
+    axes.plot(x, y.mean(0), color=colour, lw=1.8, label=f"{seeds[0].name}: {len(seeds)} seeds")
+    for curve in curves:
+        rest = np.linspace(x[-1], curve[0][-1], 50)
+        axes.plot(rest, np.interp(rest, *curve), color=colour, lw=0.6)
 
 
 def _returns(axes: Any, runs: list[Run], column: int) -> None:
@@ -248,7 +251,7 @@ def main(arguments: argparse.Namespace) -> None:
         _returns(axes["A"], runs, 0)
         _returns(axes["B"], runs, 1)
         if axes["A"].get_legend_handles_labels()[0]:
-            axes["A"].legend(ncols=2)
+            axes["A"].legend(ncols=2 if len(runs) == 1 else 1)  # runs have long names
         _timeline(axes["T"], runs[0])
         _ratio(axes["R"], runs)
         _policy_age(axes["P"], runs)

@@ -5,7 +5,7 @@ from ros_offpolicy import write_transitions
 from ros_offpolicy.cli import report
 
 
-def test_runs_that_differ_only_in_seed_are_one_band_as_long_as_the_longest(tmp_path):
+def test_runs_that_differ_only_in_seed_are_one_band_and_the_longer_goes_on(tmp_path):
     runs = []
     for seed, more in enumerate(({}, {}, {"algorithm": "td3"})):
         count = 9 if seed else 3
@@ -16,4 +16,5 @@ def test_runs_that_differ_only_in_seed_are_one_band_as_long_as_the_longest(tmp_p
     report._returns(axes := Figure().subplots(), runs, 0)
     (band,), (lines, labels) = axes.collections, axes.get_legend_handles_labels()
     assert set(band.get_paths()[0].vertices[:, 1]) == {0, 2} and "2 seeds" in labels[0]
-    assert [set(line.get_ydata()) for line in lines] == [{1, 2}, {4}] and lines[0].get_xdata()[-1] == 9
+    assert [set(line.get_ydata()) for line in lines] == [{1}, {4}]
+    assert any(tuple(line.get_xydata()[-1]) == (9, 2) for line in axes.lines)
