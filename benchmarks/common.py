@@ -52,7 +52,7 @@ def evaluate(target, episodes, *settings):
 def released():
     """The tree of the last release, or of the git revision in RELEASE. Python started there imports it."""
     with tempfile.TemporaryDirectory() as folder:
-        tree = subprocess.check_output(["git", "archive", os.environ.get("RELEASE", "81c12f7")], cwd=ROOT)
+        tree = subprocess.check_output(["git", "archive", os.environ.get("RELEASE", "b1b806a")], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
         yield Path(folder)
 

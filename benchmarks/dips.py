@@ -15,8 +15,8 @@ import torch
 from benchmarks.common import SEEDS, choose, save
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.storage.journal import Arrival
 from ros_offpolicy.learner.training import Training, configure_torch
 from ros_offpolicy.robot.agents import ManyAgents
 from ros_offpolicy.robot.recorder import Recorder

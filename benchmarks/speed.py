@@ -20,9 +20,9 @@ from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
 from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.export import Exporter
-from ros_offpolicy.learner.storage.journal import Arrival
 from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training, configure_torch
 from ros_offpolicy.robot.agents import OneAgent

@@ -4,7 +4,10 @@ import json
 
 from ros_offpolicy.core import hyperparameters, settings
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
-from ros_offpolicy.ros.env import commands, observations, resetting, scoring, teleop, topic_env
+from ros_offpolicy.ros.env import resetting, teleop, topic_env
+from ros_offpolicy.task import scorer as scoring
+from ros_offpolicy.task.act import commands
+from ros_offpolicy.task.observe import reader as observations
 
 INTRODUCTION = """# Settings
 

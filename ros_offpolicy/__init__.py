@@ -22,11 +22,11 @@ import gymnasium
 from ros_offpolicy.core.errors import Failure, SettingsError
 
 if TYPE_CHECKING:
-    from ros_offpolicy.cli.data.writing import write_transitions
     from ros_offpolicy.cli.train import train
     from ros_offpolicy.core.policy import Policy
+    from ros_offpolicy.data.importing.arrays import write_transitions
+    from ros_offpolicy.data.reading import read_transitions
     from ros_offpolicy.envs.horizon import VariableHorizon
-    from ros_offpolicy.learner.storage.dataset import read_transitions
     from ros_offpolicy.ros.env.base import RosEnv
 
 __version__ = "0.1.0"
@@ -45,9 +45,9 @@ _MODULES = {
     "Policy": "core.policy",
     "RosEnv": "ros.env.base",
     "VariableHorizon": "envs.horizon",
-    "read_transitions": "learner.storage.dataset",
+    "read_transitions": "data.reading",
     "train": "cli.train",
-    "write_transitions": "cli.data.writing",
+    "write_transitions": "data.importing.arrays",
 }
 
 gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.env.topic_env:TopicEnv", disable_env_checker=True)

@@ -20,16 +20,16 @@ from std_msgs.msg import Float64
 
 from ros_offpolicy import read_transitions
 from ros_offpolicy.cli.control import ACTIONS
-from ros_offpolicy.cli.data.target import Target
 from ros_offpolicy.cli.main import parser
 from ros_offpolicy.cli.plan import HANDOVER, make_plan
 from ros_offpolicy.core.loading import load_settings, parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.model import validate
+from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.ros.env.commands import ActionSpec
+from ros_offpolicy.task.act.commands import ActionSpec
 
 from support.importing import message, write_bag
 from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts

@@ -12,7 +12,7 @@ from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.findings import Finding
-from ros_offpolicy.core.imports import for_good, installed, require
+from ros_offpolicy.core.imports import installed, loading_without_gc, require
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
@@ -51,7 +51,7 @@ class Checks:
             self._check("policy", partial(self._policy, self._spaces))
         elif self._spaces:
             self._check("replay", partial(self._replay, self._spaces))
-            with for_good():
+            with loading_without_gc():
                 self._check("learner", partial(self._learner, self._spaces))
 
     def _check(self, name: str, check: Callable[[], str]) -> None:
@@ -101,7 +101,7 @@ class Checks:
                     Policy.load(settings.policy or "").attach(agents.spaces)
             connection: Any
             for connection in place.safety.attached:
-                from ros_offpolicy.ros.env.preflight import preflight
+                from ros_offpolicy.ros.check.preflight import preflight
 
                 for finding in preflight(connection):
                     self._print(finding)

@@ -13,7 +13,7 @@ from ros_offpolicy.cli.plan import (
     policy_file,
     refuse_deployment_options,
 )
-from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.errors import Interrupted, SettingsError
 from ros_offpolicy.core.imports import installed
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.output import dropping_output
@@ -23,7 +23,7 @@ from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.evaluation import evaluate
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
-from ros_offpolicy.robot.safety import Interrupted, Safety
+from ros_offpolicy.robot.safety import Safety
 
 
 def main(arguments: argparse.Namespace) -> None:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.imports import for_good, require
+from ros_offpolicy.core.imports import loading_without_gc, require
 from ros_offpolicy.core.loading import load_settings
 
 
@@ -15,7 +15,7 @@ def main(arguments: argparse.Namespace) -> None:
     if not (run_dir / "config.yaml").is_file():
         raise SettingsError(f"{run_dir} holds no run: there is no config.yaml in it")
     require("learner")
-    with for_good():
+    with loading_without_gc():
         from ros_offpolicy.learner.sb3_zip import export_zip
 
     try:

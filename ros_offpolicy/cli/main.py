@@ -36,7 +36,7 @@ _COMMANDS = {
     "console": ("console", "", "watch and command a running fleet with single keys"),
     "report": ("report", "RUN...", "draw runs as a picture"),
     "export": ("export", "RUN", "write a zip that Stable-Baselines3 loads"),
-    "import": ("data.command", "SOURCE run_dir:=FOLDER", "turn a bag or a dataset into a run's transitions"),
+    "import": ("importing", "SOURCE run_dir:=FOLDER", "turn a bag or a dataset into a run's transitions"),
     "encoder": ("encoder", "MODEL", "make a camera's encoder from a ResNet (default: timm/resnet18.a1_in1k)"),
 }
 

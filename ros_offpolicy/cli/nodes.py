@@ -13,7 +13,7 @@ from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, rob
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.exiting import ends_surely
-from ros_offpolicy.core.imports import for_good, require, search_current_folder
+from ros_offpolicy.core.imports import loading_without_gc, require, search_current_folder
 from ros_offpolicy.core.loading import parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.settings import Settings
@@ -82,7 +82,7 @@ def _learner(start: Start) -> None:
 
 
 def _environment(start: Start) -> None:
-    with for_good():
+    with loading_without_gc():
         from ros_offpolicy.ros.nodes.environment import run_robot
 
     def on_node() -> None:
@@ -98,7 +98,7 @@ def _environment(start: Start) -> None:
 
 
 def _policy(start: Start) -> None:
-    with for_good():
+    with loading_without_gc():
         from ros_offpolicy.ros.nodes.policy import PolicyNode
 
     PolicyNode(start.settings("policy", deployment_settings)).run(start.signals)

@@ -13,7 +13,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, Settings, flatten
-from ros_offpolicy.learner.storage.folder import RunFolder
+from ros_offpolicy.data.folder import RunFolder
 
 HANDOVER = "ROS_OFFPOLICY_PLAN"
 """The environment variable in which a node gets its settings, so that all nodes agree even if the file changes."""

@@ -13,7 +13,7 @@ from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings, to_yaml
 from ros_offpolicy.core.outcomes import RECENT, Outcome, Outcomes, rates
 from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE, OVERRIDE
-from ros_offpolicy.learner.storage.journal import Journal
+from ros_offpolicy.data.journal import Journal
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
 _SAMPLES, _LANES, _ACTIONS_SHOWN = 20_000, 16, 12

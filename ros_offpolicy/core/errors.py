@@ -22,6 +22,10 @@ class SettingsError(Failure):
     status = 2
 
 
+class Interrupted(Exception):
+    """The robot may not, or no longer, do what it was doing. The message says why."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: its nearest known one, if any is near."""
     close = difflib.get_close_matches(word, list(choices), n=1)

@@ -34,7 +34,7 @@ def resolve(name: str, setting: str) -> Any:
 
 
 @contextlib.contextmanager
-def for_good() -> Iterator[None]:
+def loading_without_gc() -> Iterator[None]:
     """Around loading what lives until exit. Searching that for garbage costs seconds, and pauses a control loop.
 
     The garbage that is made meanwhile stays too: about 12 MB in a learner.

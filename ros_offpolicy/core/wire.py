@@ -125,6 +125,8 @@ class Status(Message):
 
     run: Id
     learner: Id
+    host_id: Id = ""
+    """See `core/hosts.py`."""
     uptime: float
     run_dir: str
     state: str
@@ -147,6 +149,7 @@ class PolicyNodeStatus(Message):
 
     id: Id
     host: str
+    host_id: Id = ""
     policy: str
     version: int
     steps: int

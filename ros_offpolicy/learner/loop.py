@@ -5,14 +5,14 @@ import time
 from pathlib import Path
 
 from ros_offpolicy.core.log import log
+from ros_offpolicy.learner.checkpoints import save_checkpoint
+from ros_offpolicy.learner.curves import Curves
 from ros_offpolicy.learner.intake.intake import Inbox
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.publishing import Publisher
 from ros_offpolicy.learner.run.ending import Ending
 from ros_offpolicy.learner.run.steering import Steering
-from ros_offpolicy.learner.storage.checkpoints import save_checkpoint
-from ros_offpolicy.learner.storage.curves import Curves
 from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training
 

@@ -13,11 +13,11 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Demonstrations, Settings
+from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.algorithms.sb3_models import SpacesOnly, build_model
+from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.policies.export import load_policy_file
 from ros_offpolicy.learner.replay.normalizer import Moments
-from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
-from ros_offpolicy.learner.storage.journal import Journal
 from ros_offpolicy.learner.training import Training
 
 

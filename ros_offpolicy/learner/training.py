@@ -14,6 +14,8 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import OVERRIDE, Transitions
+from ros_offpolicy.data.demonstrations import best_episodes, count_demonstrations, read_demonstrations
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
 from ros_offpolicy.learner.algorithms.imitation import Imitation, strength
@@ -25,8 +27,6 @@ from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
-from ros_offpolicy.learner.storage.demonstrations import best_episodes, count_demonstrations, read_demonstrations
-from ros_offpolicy.learner.storage.journal import Arrival
 
 MOST_THREADS = 4
 _IMITATION_TURN = 4

@@ -5,11 +5,12 @@ from typing import Any
 
 import gymnasium
 
+from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.make_env import layers
-from ros_offpolicy.robot.safety import Interrupted, Safety, unusable
+from ros_offpolicy.robot.safety import Safety, unusable
 
 
 class Deployment:

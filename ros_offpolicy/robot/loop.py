@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import same_angles
@@ -11,7 +12,7 @@ from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.exploration import Explorer
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.recorder import Recorder
-from ros_offpolicy.robot.safety import Interrupted, Safety, unusable
+from ros_offpolicy.robot.safety import Safety, unusable
 
 
 class ActingLoop:

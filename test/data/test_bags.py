@@ -260,7 +260,7 @@ def test_a_folder_of_bags_gives_them_all_and_a_lost_success_is_reported(tmp_path
 
 
 def test_an_idl_definition_with_includes():
-    from ros_offpolicy.ros.bags.types import Types
+    from ros_offpolicy.data.bags.types import Types
 
     def part(name, body, before=""):
         before += "module lab { module msg {"

@@ -10,7 +10,7 @@ import pytest
 
 from ros_offpolicy import SettingsError, read_transitions, write_transitions
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.learner.storage.journal import Journal
+from ros_offpolicy.data.journal import Journal
 
 from support.data import agents_for, random_transitions, record, settings, training_for
 from support.network import Network, joined

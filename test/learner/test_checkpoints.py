@@ -10,7 +10,7 @@ import torch
 from stable_baselines3 import SAC
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.learner.storage.checkpoints import load_checkpoint, save_checkpoint
+from ros_offpolicy.learner.checkpoints import load_checkpoint, save_checkpoint
 
 from support.data import small, training_for, update, weights
 from support.tasks import Copy

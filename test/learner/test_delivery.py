@@ -13,8 +13,8 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.learner.run.status import Watch
-from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.robot import link as link_module
 from ros_offpolicy.robot.outbox import Outbox
 
@@ -168,7 +168,7 @@ def test_reading_a_run(net):
 def test_files_of_a_later_release_are_refused_and_left_whole(net):
     import torch
 
-    from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
+    from ros_offpolicy.learner.checkpoints import load_checkpoint
 
     link, run_dir = joined(net), net.folder.path
     send(link, range(3))

@@ -8,8 +8,8 @@ import torch
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.replay.buffer import Replay
-from ros_offpolicy.learner.storage.journal import Arrival
 from ros_offpolicy.learner.training import Training
 
 from support.data import SPACES, agents_for, random_transitions, record, settings, training_for, unpack, walk

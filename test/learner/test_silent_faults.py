@@ -12,11 +12,11 @@ from ros_offpolicy import Policy, read_transitions
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.intake.roster import misfit
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.buffer import Replay
 from ros_offpolicy.learner.run.status import Watch
-from ros_offpolicy.learner.storage.journal import Arrival
 from ros_offpolicy.learner.training import Training
 
 from support.data import (

@@ -8,9 +8,9 @@ import torch
 
 from ros_offpolicy import Policy, SettingsError, read_transitions, write_transitions
 from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.data.folder import RunFolder
+from ros_offpolicy.learner.checkpoints import save_checkpoint
 from ros_offpolicy.learner.run.replies import exploration
-from ros_offpolicy.learner.storage.checkpoints import save_checkpoint
-from ros_offpolicy.learner.storage.folder import RunFolder
 
 from support.data import policy_file, small, training_for, update, weights
 

@@ -6,7 +6,9 @@ import gymnasium
 import numpy as np
 import pytest
 
-from ros_offpolicy.robot.safety import Interrupted, Safety, limit
+from ros_offpolicy.core.errors import Interrupted
+from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.task.act.limits import limit
 
 
 def test_limits():

@@ -11,10 +11,10 @@ from std_msgs.msg import Bool, Float64, Float64MultiArray
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.ros.env.cartesian import Cartesian
-from ros_offpolicy.ros.env.commands import ActionSpec
-from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
 from ros_offpolicy.ros.qos import LATCHED
+from ros_offpolicy.task.act.cartesian import Cartesian
+from ros_offpolicy.task.act.commands import ActionSpec
+from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 from support.processes import wait_until
 from support.ros_robot import DRIVE, PLAN

@@ -8,10 +8,10 @@ from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import Image, Imu, JointState, LaserScan
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.env.commands import ActionSpec, Writer
-from ros_offpolicy.ros.env.lidar import pool_ranges
-from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
+from ros_offpolicy.task import fields
+from ros_offpolicy.task.act.commands import ActionSpec, Writer
+from ros_offpolicy.task.observe.lidar import pool_ranges
+from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 
 def reader(kind, **options):

@@ -10,9 +10,9 @@ from geometry_msgs.msg import PoseStamped
 from sensor_msgs.msg import CompressedImage, Image, JointState, LaserScan
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.env.commands import ActionSpec, Writer
-from ros_offpolicy.ros.env.observations import ObservationSpec, Reader
+from ros_offpolicy.task import fields
+from ros_offpolicy.task.act.commands import ActionSpec, Writer
+from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 ORANGE, BLUE = [230, 120, 30], [20, 60, 200]
 SCENE = np.uint8([[ORANGE] * 8 + [BLUE] * 8] * 8)

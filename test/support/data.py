@@ -6,8 +6,8 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.storage.journal import Arrival
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.recorder import Recorder

@@ -11,7 +11,7 @@ from rosbags.rosbag2 import CompressionFormat, CompressionMode, StoragePlugin, W
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from ros_offpolicy import read_transitions
-from ros_offpolicy.cli.data import command
+from ros_offpolicy.cli import importing as command
 from ros_offpolicy.cli.main import parser
 
 STORE = get_typestore(Stores.ROS2_JAZZY)

@@ -2,10 +2,10 @@
 
 from benchmarks.tasks import constant_policy
 from ros_offpolicy.core import wire
+from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.policies.versions import Version
 from ros_offpolicy.learner.run.run import Run
-from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.robot.link import Link
 
 from support.data import SPACES, record, settings

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
+from ros_offpolicy.data.journal import Arrival, Journal
+from ros_offpolicy.data.storing import Store
 from ros_offpolicy.learner.intake.roster import Refusal, Roster
-from ros_offpolicy.learner.intake.storing import Store
-from ros_offpolicy.learner.storage.journal import Arrival, Journal
 
 _MOST_LIDARS = 256
 

@@ -9,11 +9,11 @@ from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.demonstrations import require_alike
+from ros_offpolicy.data.folder import other_networks
+from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.policies.export import load_policy_file
-from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
-from ros_offpolicy.learner.storage.demonstrations import require_alike
-from ros_offpolicy.learner.storage.folder import other_networks
-from ros_offpolicy.learner.storage.journal import Journal
 from ros_offpolicy.learner.training import Training
 
 

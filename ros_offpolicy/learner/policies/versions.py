@@ -12,8 +12,8 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.intake.roster import Member
-from ros_offpolicy.learner.storage.journal import Journal
 
 _KEPT = 20
 _SECONDS_PER_ROBOT = 0.05

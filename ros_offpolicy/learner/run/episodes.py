@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ros_offpolicy.core import transition as t
+from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.policies.versions import Versions
-from ros_offpolicy.learner.storage.journal import Arrival
 
 _WINDOW = 20
 

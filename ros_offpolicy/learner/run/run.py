@@ -5,9 +5,11 @@ from typing import Protocol
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.data.folder import RunFolder
+from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.data.storing import Store
 from ros_offpolicy.learner.intake.intake import Inbox, Intake
 from ros_offpolicy.learner.intake.roster import Roster
-from ros_offpolicy.learner.intake.storing import Store
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.versions import Versions
@@ -15,8 +17,6 @@ from ros_offpolicy.learner.run.ending import Ending
 from ros_offpolicy.learner.run.episodes import Episodes
 from ros_offpolicy.learner.run.replies import Replies
 from ros_offpolicy.learner.run.steering import Steering
-from ros_offpolicy.learner.storage.folder import RunFolder
-from ros_offpolicy.learner.storage.journal import Journal
 
 
 class Transport(Protocol):

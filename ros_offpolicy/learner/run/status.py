@@ -5,10 +5,11 @@ import uuid
 from collections import deque
 
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.outcomes import rates
+from ros_offpolicy.data.journal import totals
 from ros_offpolicy.learner.intake.roster import Member
 from ros_offpolicy.learner.run.run import Run
-from ros_offpolicy.learner.storage.journal import totals
 
 _RATE_SECONDS = 5.0
 _BEHIND_SECONDS = 5.0
@@ -47,6 +48,7 @@ class Watch:
         return wire.Status(
             run=run.id,
             learner=self.learner,
+            host_id=host_id(),
             uptime=self.uptime(),
             run_dir=str(run.journal.path.parent),
             state=state,

@@ -5,10 +5,10 @@ from typing import Any
 
 from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.core.settings import Settings, flatten
+from ros_offpolicy.data.folder import RunFolder
+from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.versions import Versions
-from ros_offpolicy.learner.storage.folder import RunFolder
-from ros_offpolicy.learner.storage.journal import Journal
 
 
 class Steering:

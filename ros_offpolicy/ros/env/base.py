@@ -7,15 +7,16 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.errors import Interrupted, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.model import validate
 from ros_offpolicy.robot.placement import Placement, placement
-from ros_offpolicy.robot.safety import Interrupted, Safety, limit
-from ros_offpolicy.ros.env.commander import Expired
+from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.connection import Connection, Silence
-from ros_offpolicy.ros.env.options import RosOptions
-from ros_offpolicy.ros.env.sensing import Sensor
+from ros_offpolicy.ros.env.sensors import Sensor
+from ros_offpolicy.ros.guard.commander import Expired
+from ros_offpolicy.task.act.limits import limit
+from ros_offpolicy.task.options import RosOptions
 
 _LISTENER_TICKS = 20
 

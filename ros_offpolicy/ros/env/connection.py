@@ -11,20 +11,20 @@ from typing import Any
 
 import rclpy
 
-from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.errors import Failure, Interrupted, SettingsError
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.robot.placement import Placement
-from ros_offpolicy.robot.safety import Interrupted
-from ros_offpolicy.ros import fields, services, stamps
+from ros_offpolicy.ros import services
 from ros_offpolicy.ros.distributions import start_ros
-from ros_offpolicy.ros.env.commander import Commander, Goal
-from ros_offpolicy.ros.env.options import RosOptions
-from ros_offpolicy.ros.env.sensing import RosTime, Sensor
+from ros_offpolicy.ros.env.sensors import RosTime, Sensor
 from ros_offpolicy.ros.env.simulator import Simulator
 from ros_offpolicy.ros.env.subscriber import Subscriber
 from ros_offpolicy.ros.guard.channel import Setup
+from ros_offpolicy.ros.guard.commander import Commander, Goal
 from ros_offpolicy.ros.guard.outlets import Hold
 from ros_offpolicy.ros.spinner import Spinner
+from ros_offpolicy.task import fields, stamps
+from ros_offpolicy.task.options import RosOptions
 
 _SLICE_SECONDS = 0.02
 _FOLLOW_SECONDS = 0.2

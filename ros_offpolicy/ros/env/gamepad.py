@@ -10,11 +10,11 @@ from sensor_msgs.msg import Joy
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.ros.distributions import no_qos_events
-from ros_offpolicy.ros.env.actuator import Actuator
 from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.subscriber import Subscriber
 from ros_offpolicy.ros.env.teleop import BUTTONS, TeleopSpec
 from ros_offpolicy.ros.qos import NEWEST
+from ros_offpolicy.task.act.actuator import Actuator
 
 _STUCK_SECONDS = 5.0
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ros_offpolicy.core.log import Throttle
-from ros_offpolicy.ros.env.commander import Goal
-from ros_offpolicy.ros.env.commands import ActionSpec
 from ros_offpolicy.ros.env.connection import Connection
+from ros_offpolicy.ros.guard.commander import Goal
+from ros_offpolicy.task.act.commands import ActionSpec
 
 _REFUSED_GOALS = 10
 

@@ -8,10 +8,10 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.model import Model
 from ros_offpolicy.core.settings import flatten
-from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.env.actuator import Actuator
 from ros_offpolicy.ros.env.connection import Connection
-from ros_offpolicy.ros.env.homing import Homing
+from ros_offpolicy.task import fields
+from ros_offpolicy.task.act.actuator import Actuator
+from ros_offpolicy.task.act.homing import Homing
 
 if TYPE_CHECKING:
     from ros_offpolicy.ros.env.base import RosEnv

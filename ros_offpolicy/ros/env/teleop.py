@@ -11,10 +11,10 @@ from rclpy.qos import qos_profile_sensor_data
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.model import Model
-from ros_offpolicy.ros import fields
-from ros_offpolicy.ros.env.actuator import Actuator
-from ros_offpolicy.ros.env.commands import Writer
 from ros_offpolicy.ros.env.connection import Connection
+from ros_offpolicy.task import fields
+from ros_offpolicy.task.act.actuator import Actuator
+from ros_offpolicy.task.act.commands import Writer
 
 _TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 _LOOK_SECONDS = 0.1

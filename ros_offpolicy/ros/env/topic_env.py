@@ -11,11 +11,11 @@ from ros_offpolicy.core.model import validate
 from ros_offpolicy.ros.env.base import RosEnv
 from ros_offpolicy.ros.env.connection import Silence
 from ros_offpolicy.ros.env.gamepad import Gamepad
-from ros_offpolicy.ros.env.layout import Layout, TaskOptions
-from ros_offpolicy.ros.env.options import RosOptions
 from ros_offpolicy.ros.env.resetting import Reset, ResetSpec
-from ros_offpolicy.ros.env.scoring import Scorer, Step
 from ros_offpolicy.ros.env.teleop import Teleop, TeleopSpec
+from ros_offpolicy.task.options import RosOptions
+from ros_offpolicy.task.scorer import Scorer, Step
+from ros_offpolicy.task.task import Task, TaskOptions
 
 
 class TopicOptions(TaskOptions):
@@ -37,17 +37,17 @@ class TopicOptions(TaskOptions):
 class TopicEnv(RosEnv):
     def __init__(self, **options: Any) -> None:
         self._spec = spec = validate(TopicOptions, options, "env_kwargs")
-        self._layout = layout = Layout(spec)
-        self._observer, self._actuators = layout.observer, layout.actuators
+        self._task = task = Task(spec)
+        self._observer, self._actuators = task.observer, task.actuators
         self._cuts = np.cumsum([actuator.space.shape[0] for actuator in self._actuators])[:-1]
-        self.observation_space, self.action_space = layout.observation_space, layout.action_space
+        self.observation_space, self.action_space = task.observation_space, task.action_space
         self._reset = spec.reset and Reset(
             spec.reset, self._actuators, np.array(spec.max_action_change or np.inf) * spec.rate
         )
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
         self.offpolicy_angles = self._observer.angles
         """Of each lidar's bins. Whoever runs the environment puts those of training here."""
-        self.offpolicy_interface, self.offpolicy_encoders = layout.interface, self._observer.encoders()
+        self.offpolicy_interface, self.offpolicy_encoders = task.interface, self._observer.encoders()
         self._seen: tuple[Any, dict[str, Any]] = (None, {})
         self._before = self._seen
         self._executed: Any = None
@@ -70,10 +70,10 @@ class TopicEnv(RosEnv):
         self._ros.halt()  # each command takes its stop along
 
     def resting_action(self) -> Any:
-        return self._layout.resting_action()
+        return self._task.resting_action()
 
     def observe(self) -> Any:
-        observation, messages = self._observer(lambda: self._layout.previous_action(self._executed))
+        observation, messages = self._observer(lambda: self._task.previous_action(self._executed))
         self._before, self._seen = (
             self._seen,
             (observation, messages | (self._scorer.take_events() if self._scorer else {})),

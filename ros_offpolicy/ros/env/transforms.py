@@ -9,9 +9,9 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.time import Time
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.ros import stamps
-from ros_offpolicy.ros.env.observations import ObservationSpec
-from ros_offpolicy.ros.env.sensing import RosTime, Sensor
+from ros_offpolicy.ros.env.sensors import RosTime, Sensor
+from ros_offpolicy.task import stamps
+from ros_offpolicy.task.observe.reader import ObservationSpec
 
 try:
     import tf2_ros

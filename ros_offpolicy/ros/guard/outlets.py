@@ -10,7 +10,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message
 
-from ros_offpolicy.ros import fields, stamps
+from ros_offpolicy.task import fields, stamps
 
 _REPEATS, _REPEAT_SECONDS = 4, 0.05
 """Nothing repairs a stop that is lost on its way to a best-effort subscriber, so there it is sent again."""

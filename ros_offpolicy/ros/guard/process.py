@@ -19,12 +19,13 @@ from rclpy.signals import SignalHandlerOptions
 
 from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.signals import Signals
-from ros_offpolicy.ros import fields, services
+from ros_offpolicy.ros import services
 from ros_offpolicy.ros.guard.channel import DYING, EMERGENCY, FROZEN, HUNG, Process, Setup, Shared
 from ros_offpolicy.ros.guard.claims import Claims
 from ros_offpolicy.ros.guard.goals import Server
 from ros_offpolicy.ros.guard.outlets import Clock, Hold, Outlet
 from ros_offpolicy.ros.spinner import Spinner
+from ros_offpolicy.task import fields
 
 _MOVING_SECONDS, _RESTING_SECONDS = 0.02, 0.05
 _NICENESS = -15

@@ -13,14 +13,14 @@ from rclpy.node import Node
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.imports import for_good
+from ros_offpolicy.core.imports import loading_without_gc
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.signals import Signals
+from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.run.run import Run
 from ros_offpolicy.learner.run.status import Watch
-from ros_offpolicy.learner.storage.folder import RunFolder
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import stays_on_this_host
 
@@ -100,11 +100,11 @@ class LearnerNode:
             raise self._error
 
     def _learn(self) -> None:
-        with for_good():  # torch takes seconds; robots join meanwhile
+        with loading_without_gc():  # torch takes seconds; robots join meanwhile
+            from ros_offpolicy.learner.checkpoints import load_checkpoint
             from ros_offpolicy.learner.loop import LearningLoop
             from ros_offpolicy.learner.policies.initial import start_training
             from ros_offpolicy.learner.policies.publishing import Publisher
-            from ros_offpolicy.learner.storage.checkpoints import load_checkpoint
             from ros_offpolicy.learner.training import configure_torch
 
         run, folder = self._run, self._folder.path
@@ -112,7 +112,7 @@ class LearnerNode:
         while not (spaces := run.roster.spaces) and not (self._steering.stopping or run.ending.reason):
             time.sleep(_IDLE_SECONDS)
         if spaces and not self._steering.stopping:
-            with for_good():
+            with loading_without_gc():
                 configure_torch(self._settings)
                 training = start_training(self._settings, spaces, load_checkpoint(folder))
                 publisher = Publisher(folder, training, run.versions)

@@ -1,1 +1,0 @@
-"""Runs that no learner collected: `ros-offpolicy import` and `write_transitions`."""

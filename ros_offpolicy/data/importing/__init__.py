@@ -1,0 +1,1 @@
+"""Making a run from transitions that no learner collected."""

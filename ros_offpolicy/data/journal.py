@@ -1,0 +1,209 @@
+"""`journal.db`: every transition, episode, policy and evaluation of a run."""
+
+import contextlib
+import itertools
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.files import refuse_newer
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.transition import HEADER_TYPE, Transitions, record_type
+from ros_offpolicy.data.pictures import Pictures
+
+FORMAT = 2
+"""A journal is of format 1 until it stores an image."""
+_SCHEMA = """
+BEGIN;
+CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
+CREATE TABLE sessions (id INTEGER PRIMARY KEY, robot TEXT, key TEXT, clock_offset REAL, next_sequence INTEGER,
+                       transitions INTEGER, episodes INTEGER, dropped INTEGER, lost INTEGER, rejected INTEGER);
+CREATE TABLE transitions (id INTEGER PRIMARY KEY, session INTEGER, sequence INTEGER, time REAL, record BLOB,
+                          UNIQUE (session, sequence));
+CREATE TABLE episodes (session INTEGER, agent INTEGER, episode INTEGER, time REAL, transitions INTEGER, steps INTEGER,
+                       total_reward REAL, success INTEGER, policy INTEGER, evaluation INTEGER);
+CREATE TABLE policies (version INTEGER PRIMARY KEY, time REAL, transitions INTEGER, updates INTEGER);
+CREATE TABLE evaluations (policy INTEGER, time REAL, transitions INTEGER, mean_return REAL, passed INTEGER);
+PRAGMA user_version = 1;
+COMMIT;
+"""
+_CHUNK_BYTES = 8 * 2**20
+
+
+@dataclass
+class Session:
+    """One process start of one robot. The robot counts `dropped`; `lost` is what it no longer had when asked."""
+
+    id: int
+    robot: str
+    key: str
+    clock_offset: float = 0.0
+    next_sequence: int = 0
+    transitions: int = 0
+    episodes: int = 0
+    dropped: int = 0
+    lost: int = 0
+    rejected: int = 0
+
+
+def totals(sessions: Iterable[Session], expected: Iterable[str]) -> dict[str, dict[str, int]]:
+    """Each robot's counts over all its starts, with zeros for an expected one that has not started."""
+    robots: dict[str, list[Session]] = {name: [] for name in expected}
+    for session in sessions:
+        robots.setdefault(session.robot, []).append(session)
+    return {
+        name: {
+            "transitions": sum(session.transitions for session in own),
+            "episodes": sum(session.episodes for session in own),
+            "dropped": sum(session.dropped + session.lost for session in own),
+            "rejected": sum(session.rejected for session in own),
+        }
+        for name, own in robots.items()
+    }
+
+
+class Arrival(NamedTuple):
+    """Stored transitions of one session, in order, with their row ids and the run's time at which each ended."""
+
+    robot: str
+    session: int
+    transitions: Transitions
+    ids: np.ndarray
+    times: np.ndarray
+
+
+class Journal:
+    """A connection to a journal, for one thread at a time."""
+
+    def __init__(self, path: Path, writable: bool = False, limit_bytes: float | None = None) -> None:
+        self.path, self._writable, self._limited = path, writable, limit_bytes is not None
+        if not writable and not path.is_file():
+            raise SettingsError(f"{path.parent} holds no run: there is no {path.name} in it")
+        with self._errors():
+            uri = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+            self._db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            refuse_newer(path, version, FORMAT)
+            if writable:
+                self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+                if version == 0:
+                    self._db.executescript(_SCHEMA)
+                if limit_bytes is not None:
+                    page = self._db.execute("PRAGMA page_size").fetchone()[0]
+                    self._db.execute(f"PRAGMA max_page_count = {int(limit_bytes // page) + 1}")
+        self._blank = version == 0 and not writable
+        self._pictures: Pictures | None = None
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """What is written inside is on disk afterwards, or none of it is."""
+        with self._errors(), self._db:
+            yield
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        with self._errors():
+            return [] if self._blank else self._db.execute(sql, values).fetchall()
+
+    def insert(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        if rows := list(rows):
+            self._db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        rows = self.query("SELECT value FROM meta WHERE key = ?", key)
+        return json.loads(rows[0][0]) if rows else default
+
+    def set(self, key: str, value: Any) -> None:
+        self._db.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
+
+    def spaces(self) -> Spaces | None:
+        description = self.get("spaces")
+        return Spaces.parse(description) if description else None
+
+    def sessions(self) -> list[Session]:
+        return [Session(*row) for row in self.query("SELECT * FROM sessions ORDER BY id")]
+
+    def save_sessions(self, sessions: Iterable[Session]) -> None:
+        self._db.executemany("REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", map(astuple, sessions))
+
+    def last_id(self) -> int:
+        return self._largest("SELECT max(id) FROM transitions")
+
+    def last_policy(self) -> int:
+        return self._largest("SELECT max(version) FROM policies")
+
+    def pack(self, spaces: Spaces, transitions: Transitions) -> list[bytes] | None:
+        """Store the images of the next transitions, and give their records. None if they have no images."""
+        if self._pictures is None:
+            stack = self.get("fixed_settings", {}).get("hyperparameters.frame_stack", 1)
+            self._pictures = Pictures(spaces, stack)
+            if self._pictures.counts and not self.get("frames"):
+                self.set("frames", {"after": self.last_id(), "stack": stack})  # earlier records stay as they are
+                self.query("CREATE TABLE IF NOT EXISTS frames (id INTEGER PRIMARY KEY, pixels BLOB)")
+                self.query(f"PRAGMA user_version = {FORMAT}")
+        return self._pictures.pack(transitions, self._store_frame) if self._pictures.counts else None
+
+    def read(self, until: int | None = None, after: int = 0) -> Iterator[Arrival]:
+        """The stored transitions with ids above `after` and up to `until`, in the order in which they were stored."""
+        spaces = self.spaces()
+        if spaces is None:
+            return
+        dtype, until = record_type(spaces), self.last_id() if until is None else until
+        robots = {session.id: session.robot for session in self.sessions()}
+        frames = self.get("frames", {"after": until, "stack": 1})
+        step, pictures = _CHUNK_BYTES // dtype.itemsize + 1, Pictures(spaces, frames["stack"])
+        for start in range(after, until, step):
+            sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
+            if not (rows := self.query(sql, start, min(start + step, until))):
+                continue
+            ids, sessions, times, records = zip(*rows, strict=True)
+            packed = np.array(ids) > frames["after"]
+            edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
+            for a, b in itertools.pairwise(edges):
+                own = records[a:b]
+                transitions = self._unpack(pictures, own) if packed[a] else Transitions.unpack(own, dtype)
+                yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
+
+    def headers(self) -> tuple[np.ndarray, ...]:
+        """Each transition's id, session, time and header."""
+        kinds = np.dtype([("id", int), ("session", int), ("time", float), ("header", f"V{HEADER_TYPE.itemsize}")])
+        sql = f"SELECT id, session, time, substr(record, 1, {HEADER_TYPE.itemsize}) FROM transitions ORDER BY id"
+        with self._errors():
+            rows = np.fromiter(() if self._blank else self._db.execute(sql), kinds)
+        return rows["id"], rows["session"], rows["time"], rows["header"].view(HEADER_TYPE)
+
+    def close(self) -> None:
+        if self._writable:
+            # Back to a single file, which opens in a read-only folder too. A reader or a full disk may prevent that.
+            with contextlib.suppress(sqlite3.Error):
+                self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+        self._db.close()
+
+    def _store_frame(self, pixels: bytes) -> int:
+        return self._db.execute("INSERT INTO frames VALUES (NULL, ?)", (pixels,)).lastrowid or 0
+
+    def _unpack(self, pictures: Pictures, records: Sequence[bytes]) -> Transitions:
+        try:
+            return pictures.unpack(records, lambda n: self.query("SELECT pixels FROM frames WHERE id = ?", n)[0][0])
+        except (IndexError, ValueError, zlib.error) as error:
+            raise Failure(f"cannot read {self.path}: one of its frames is missing or damaged ({error})") from error
+
+    def _largest(self, sql: str) -> int:
+        return next((row[0] for row in self.query(sql)), 0) or 0
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            remedy = ""
+            if self._writable and isinstance(error, sqlite3.OperationalError):
+                room = "Raise journal_limit_mb or free some space" if self._limited else "Free some space"
+                remedy = f". Robots keep what was not stored. {room}, then go on with resume:=true"
+            raise Failure(f"cannot {'write' if self._writable else 'read'} {self.path}: {error}{remedy}") from error

@@ -1,0 +1,1 @@
+"""What `check` measures of a robot's topics."""

@@ -1,0 +1,1 @@
+"""From an action to commands within all limits, and back."""

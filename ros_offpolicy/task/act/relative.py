@@ -1,0 +1,56 @@
+"""`relative_to`: an action as a step from what is measured now, within the command's `limits`."""
+
+from typing import Any
+
+import numpy as np
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.task.act.commands import ActionSpec
+from ros_offpolicy.task.observe.reader import Reader, box
+
+
+class Offsets:
+    """For joints, and for another controller's command. A position is one number for each of the action's."""
+
+    def __init__(self, spec: ActionSpec, base: Reader) -> None:
+        self.base, size = base, base.space.shape[0]
+        if base.image or (spec.joints and base.spec.joints and spec.joints != base.spec.joints):
+            raise SettingsError(f"its joints are {spec.joints}, but those of '{base.name}' are {base.spec.joints}")
+        if (own := len(spec.joints or ()) or max(np.size(spec.low), np.size(spec.high))) not in (1, size):
+            raise SettingsError(f"it has {own} numbers, but the observation '{base.name}' has {size}")
+        self._bound(spec, size)
+        self.for_writer = spec.model_copy(
+            update={
+                "joints": spec.joints or base.spec.joints,
+                "low": self.space.low.tolist(),
+                "high": self.space.high.tolist(),
+            }
+        )
+
+    def position(self, message: Any) -> np.ndarray:
+        return self.base.values(message).astype(float)
+
+    def step(self, message: Any, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The command, and the part of the action that is in it."""
+        at = self.position(message)
+        command = self._within(at + action, at)
+        return command, np.where(command == at + action, action, command - at)
+
+    def towards(self, message: Any, command: np.ndarray) -> np.ndarray:
+        """The action that would give a command."""
+        return command - self.position(message)
+
+    def _within(self, wanted: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """Outside the limits, only inward moves pass."""
+        return np.clip(wanted, np.minimum(self.limits.low, at), np.maximum(self.limits.high, at))
+
+    def _bound(self, spec: ActionSpec, size: int) -> None:
+        assert spec.limits
+        self.space, self.limits = (
+            box(spec.low, spec.high, size, "bounds"),
+            box(spec.limits.low, spec.limits.high, size, "limits"),
+        )
+        if (self.space.low > 0).any() or (self.space.high < 0).any():
+            raise SettingsError(
+                "`low` and `high` bound the step, so 0 must lie between them; `limits` bound the command"
+            )

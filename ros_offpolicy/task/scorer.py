@@ -1,0 +1,120 @@
+"""`reward`, `terminated`, `success` and `signals`: what a step was worth."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.model import Model
+from ros_offpolicy.task import fields
+from ros_offpolicy.task.observe.observer import Observer, Source
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """What a `function` of `reward`, `terminated` or `success` is given. Messages are keyed by topic, as written."""
+
+    observation: Any
+    previous_observation: Any
+    messages: dict[str, Any]
+    previous_messages: dict[str, Any]
+    action: np.ndarray
+    duration: float
+    outcome: str | None
+    result: Any
+    success: bool | None = None
+    """A person's mark, else the value of `success`."""
+
+
+class SignalSpec(Model):
+    topic: str | None = Field(None, description="A topic that holds the value.")
+    type: str | None = Field(None, description="Its type. By default Float64 for `reward`, else Bool.")
+    field: str = Field("data", description="The dotted path of the value.")
+    function: str | None = Field(
+        None, description="In place of `topic`: `module:function`, from the step to the value."
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "SignalSpec":
+        if (self.topic is None) == (self.function is None):
+            raise ValueError("give either `topic` or `function`")
+        return self
+
+
+class MessageSpec(Model):
+    topic: str = Field(description="Its newest message is in `step.messages`. The policy does not see it.")
+    type: str = Field(description="The message type.")
+    event: bool = Field(False, description="It may stay silent, and is None in a step in which it did.")
+    latched: bool = Field(False, description="It is published rarely, and the last message is kept.")
+
+
+class Scorer:
+    def __init__(self, ros: Source, observer: Observer, given: dict[str, Any], signals: list[MessageSpec]) -> None:
+        """`given` holds the blocks of `reward`, `terminated` and `success`."""
+        self._ros, self._observer = ros, observer
+        self._true: set[str] = set()
+        self._heard: dict[str, Any] = {}
+        self._events = [spec.topic for spec in signals if spec.event]
+        self._values = {name: self._signal(name, spec) for name, spec in given.items() if spec}
+        for spec in signals:
+            if spec.event:
+                ros.listen(spec.topic, fields.interface_type(spec.type), partial(self._hear, spec.topic))
+            else:
+                observer.watch(ros, spec.topic, fields.interface_type(spec.type), spec.latched)
+
+    def forget(self) -> None:
+        self._true.clear()
+        self._heard.clear()
+
+    def take_events(self) -> dict[str, Any]:
+        return {topic: self._heard.pop(topic, None) for topic in self._events}
+
+    def __call__(self, step: Step, mark: bool | None) -> tuple[float, bool, bool | None]:
+        """The reward, whether the episode has terminated, and whether it succeeded."""
+        found = bool(self._values["success"](step)) if "success" in self._values else None
+        step = dataclasses.replace(step, success=found if mark is None else mark)
+        reward = self.reward(step)
+        terminated = "terminated" in self._values and bool(self._values["terminated"](step))
+        return reward, terminated or mark is not None, step.success
+
+    def would_end(self, step: Step) -> bool:
+        """Without using up what has happened."""
+        happened = set(self._true)
+        terminated = self(step, None)[1]
+        self._true |= happened
+        return terminated
+
+    def reward(self, step: Step) -> float:
+        return float(self._values["reward"](step) if "reward" in self._values else bool(step.success))
+
+    def _signal(self, name: str, spec: Any) -> Callable[[Step], Any]:
+        if spec == "manual":
+            return lambda step: False
+        if spec.topic is None:
+            return resolve(spec.function or "", f"{name}.function")
+        kind = fields.interface_type(spec.type or ("std_msgs/Float64" if name == "reward" else "std_msgs/Bool"))
+        if name == "reward":
+            self._observer.watch(self._ros, spec.topic, kind)
+            return lambda step: fields.read(step.messages[spec.topic], spec.field)
+
+        # These may be published only when they happen, so one true since the last step is enough.
+        def note(message: Any) -> None:
+            if fields.read(message, spec.field):
+                self._true.add(name)
+
+        def take(step: Step) -> bool:
+            if happened := name in self._true:
+                self._true.discard(name)
+            return happened
+
+        self._ros.listen(spec.topic, kind, note)
+        return take
+
+    def _hear(self, topic: str, message: Any) -> None:
+        """A bumper that is let go within the step has still been hit."""
+        if getattr(self._heard.get(topic), "data", None) is not True:
+            self._heard[topic] = message
