@@ -16,7 +16,9 @@ for name in (
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
 if os.environ.get("ROS_DISTRO") == "humble":
     os.environ["ROS_LOCALHOST_ONLY"] = "1"
-os.environ["ROS_DOMAIN_ID"] = str(60 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]))
+os.environ["ROS_DOMAIN_ID"] = str(
+    int(os.environ.get("TEST_DOMAIN_ID", 60)) + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of processes would each compile the package
 # The workers share few cores, where a library's threads would spend their time spinning for each other.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
