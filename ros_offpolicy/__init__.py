@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ros_offpolicy.envs.horizon import VariableHorizon
     from ros_offpolicy.ros.env.base import RosEnv
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Failure",
     "Policy",

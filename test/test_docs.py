@@ -7,7 +7,6 @@ import pty
 import re
 import runpy
 import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -35,8 +34,6 @@ from support.importing import message, write_bag
 from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts
 from support.processes import wait_until
 from support.ros_robot import RosRobot
-
-RELEASED = ROOT / "test/fixtures/manual_1"
 
 
 @pytest.fixture(autouse=True)
@@ -216,17 +213,6 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     desk.finish()
 
 
-def test_the_first_releases_manual_still_runs(fleet):
-    from support.data import training_for
-
-    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
-    shutil.copytree(ROOT / "test/fixtures/format_1/run", "runs/cart")
-    for path in RELEASED.glob("*.yaml"):
-        rehearse("train", {"config": path.name})
-    assert training_for(load_settings({"config": "waypoints.yaml"}), 20, updates=1).updates == 1
-    assert float(fleet.spawn(sys.executable, "reading.py").finish()) < 0
-
-
 @pytest.mark.processes
 def test_from_a_bag_to_a_pretrained_rover(fleet):
     """Word for word up to the training, of which only the learner is made."""
@@ -244,9 +230,8 @@ def test_from_a_bag_to_a_pretrained_rover(fleet):
     assert len(training.replay) == 20 and training.pretrain()
 
 
-@pytest.mark.parametrize("folder", [Path(), RELEASED], ids=["now", "released"])
-def test_the_heater(robot, folder):
-    Heater = runpy.run_path(str(folder / "heater.py"))["Heater"]
+def test_the_heater(robot):
+    Heater = runpy.run_path("heater.py")["Heater"]
     robot.publish("temperature", Float64, lambda: Float64(data=40.0))
     power = robot.listen("power", Float64)
     with Heater(topic_namespace=robot.namespace, autostart=True, sensor_timeout=30) as env:
