@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.imports import installed
 from ros_offpolicy.core.loading import load_settings, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, Settings, flatten
@@ -80,6 +81,8 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
         settings.require_env(robot)
     _refuse_shared_topics(settings, robots)
     _refuse_closed_gate(settings)
+    if installed("learner"):  # `check` on a robot's own host has no demonstrations
+        folder.provenance.check_demonstrations()
     run = folder.stored_run or uuid.uuid4().hex
     return Plan(settings, [LEARNER, *(Process("environment_node", robot) for robot in robots)], run)
 

@@ -17,6 +17,7 @@ from ros_offpolicy.core.zoo import settle_collection
 
 MAX_ROBOTS = 1000
 DEMONSTRATIONS = "demonstrations"
+TOPICS = "ros_offpolicy/Topics-v0"
 FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
 _RESERVED = ("learner", "policy", DEMONSTRATIONS)
@@ -142,6 +143,11 @@ class Settings(RobotOptions):
     seed: Count = Field(0, ge=0, lt=2**32, description="Seeds the learner and, with its name, each robot.")
     run_dir: str | None = Field(None, description="The run's folder. By default, a new one under `runs/`.")
     resume: bool = Field(False, description="Go on with the run in `run_dir`.")
+    same_task_despite: list[str] = Field(
+        default_factory=list,
+        description="Keys, such as `env_kwargs.serial`, that change nothing about a transition. "
+        "Robots, resumes and demonstrations may then differ in them.",
+    )
     namespace: Namespace = Field("offpolicy", description="The ROS namespace of this run's nodes and topics.")
     device: str = Field("auto", description="The learner's torch device.")
     threads: Count | None = Field(
@@ -216,7 +222,7 @@ class Settings(RobotOptions):
         own = ":" in str(values.get("algorithm")) and "hyperparameters" in values
         return values | {"hyperparameters": gather_unknown(values["hyperparameters"])} if own else values
 
-    @field_validator("observers", mode="before")
+    @field_validator("observers", "same_task_despite", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -295,7 +301,7 @@ class Settings(RobotOptions):
         if not hindsight or hindsight.reward_function:
             return None
         robots = [self.options(name) for name in self.groups()]
-        if may_be_real or any(robot.real_time or robot.env == "ros_offpolicy/Topics-v0" for robot in robots):
+        if may_be_real or any(robot.real_time or robot.env == TOPICS for robot in robots):
             cause = "the learner never opens an environment that is real-time or uses ROS"
         elif PLACEHOLDER.search(str(robots[0].env_kwargs)):
             cause = "an environment in the learner would take the first robot's {index} or {robot}"
@@ -360,9 +366,6 @@ class Settings(RobotOptions):
         """Plain values that validate to these settings again."""
         values = self.model_dump(exclude_none=True)
         values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
-        for key in ("observers", "pretrain_updates", "keep_frames"):
-            if not values[key]:
-                del values[key]  # so that a robot of the first release can still read the run's config.yaml
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:

@@ -39,6 +39,8 @@ class Hello(Message):
     real_time: bool = False
     role: Role = "collector"
     gated: bool = False
+    task: Annotated[dict[str, str], Field(max_length=4096)] | None = None
+    """See `core/identity.py`. A robot that is written in another language may have none."""
 
 
 class Batch(Message):
@@ -68,6 +70,11 @@ class Report(Message):
     hello: Hello | None = None
     batch: Batch | None = None
 
+    def is_outdated(self) -> bool:
+        """Whether a node of release 0.1 sent it. Those spell out a nil `batch`, and say nothing of their task."""
+        nil_batch = self.batch is None and "batch" in self.model_fields_set
+        return nil_batch and self.hello is not None and "task" not in self.hello.model_fields_set
+
 
 class Exploration(Message):
     warm_up: bool = False
@@ -88,8 +95,12 @@ class Reply(Message):
     starts: Number = 0
     finished: bool = False
     exploration: Exploration = Exploration()
-    angles: Angles | None = None
-    """None from the first release, which keeps none and takes no amendments."""
+    angles: Angles = Field(default_factory=dict)
+    checks_task: bool = True
+
+    def is_outdated(self) -> bool:
+        """Whether a learner of release 0.1 sent it."""
+        return "checks_task" not in self.model_fields_set
 
 
 class PolicyMessage(Message):

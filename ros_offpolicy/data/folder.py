@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import json
 import os
-import re
 import time
 import uuid
 from pathlib import Path
@@ -12,10 +11,10 @@ from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
-from ros_offpolicy.core.loading import load_settings, to_yaml
-from ros_offpolicy.core.log import log
+from ros_offpolicy.core.loading import to_yaml
 from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.data.journal import Journal, totals
+from ros_offpolicy.data.provenance import Provenance
 
 FORMAT = 1
 # The stored networks and values mean something else once one of these changes.
@@ -27,7 +26,6 @@ _FIXED = (
         for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
     ),
 )
-_TASK = re.compile(r"(robots\.\w+\.)?env(_kwargs\..*)?|encoder\..*|hyperparameters\.(env_wrapper|.*\.reward_function)")
 
 
 class RunFolder:
@@ -43,7 +41,7 @@ class RunFolder:
         self.stored_run = ""
         self.live_changes: dict[str, Any] = {}
         """The settings that were changed while the stored run was running, by dotted name."""
-        self._settings = settings
+        self._settings, self.provenance = settings, Provenance(settings)
         if self.path.exists() and not self.path.is_dir():
             raise SettingsError(f"run_dir: {self.path} is a file, not a folder")
         if settings.resume or self._journal_path.exists():
@@ -75,9 +73,8 @@ class RunFolder:
                 journal.query("DELETE FROM sessions")
                 journal.set("run", run or uuid.uuid4().hex)
             journal.set("fixed_settings", _fixed(self._settings))
-        if self.stored_run:  # it keeps its settings until the new ones have proved to work
-            self._warn_of_changes(journal)
-        else:
+            self.provenance.record(journal)
+        if not self.stored_run:  # a stored one keeps its settings until the new ones have proved to work
             self.write_config(journal)
         return journal
 
@@ -85,8 +82,6 @@ class RunFolder:
         os.close(self._lock)
 
     def write_config(self, journal: Journal) -> None:
-        with journal.transaction():
-            journal.set("task_settings", _task(self._settings))  # config.yaml may be edited before a resume
         stored = self._settings.model_copy(update={"resume": False})
         write_atomically(
             self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored)}".encode()
@@ -106,13 +101,6 @@ class RunFolder:
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
         return summary
 
-    def _warn_of_changes(self, journal: Journal) -> None:
-        stored = journal.get("task_settings")
-        with contextlib.suppress(SettingsError):  # a run of the first release has only its config.yaml
-            stored = stored or _task(load_settings({"config": str(self.path / "config.yaml")}))
-        for change in _changes(stored or {}, _task(self._settings)) if stored else ():
-            log.warning(f"{change}; replay still holds what was collected and rewarded before this change")
-
     def _check_resume(self, journal: Journal) -> None:
         if not self._settings.resume:
             raise SettingsError(
@@ -123,6 +111,7 @@ class RunFolder:
                 f"cannot resume {self.path}: {'; '.join(changes)}. "
                 "Leave it as it was, or start a new run with this one under demonstrations.runs"
             )
+        self.provenance.check_resume(journal)
 
 
 def other_networks(journal: Journal, settings: Settings) -> list[str]:
@@ -139,12 +128,6 @@ def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
         for key in sorted({*stored, *now})
         if stored.get(key) != now.get(key)
     ]
-
-
-def _task(settings: Settings) -> dict[str, Any]:
-    """What decides the observations and rewards, yet may change for a good reason."""
-    flat = flatten(settings.model_dump(mode="json", exclude_none=True))
-    return {key: value for key, value in flat.items() if _TASK.fullmatch(key)}
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -100,6 +101,11 @@ class Journal:
                     self._db.execute(f"PRAGMA max_page_count = {int(limit_bytes // page) + 1}")
         self._blank = version == 0 and not writable
         self._pictures: Pictures | None = None
+
+    @classmethod
+    def of_run(cls, run_dir: str | os.PathLike[str]) -> contextlib.closing["Journal"]:
+        """For reading, in a `with`."""
+        return contextlib.closing(cls(Path(run_dir).expanduser() / "journal.db"))
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:

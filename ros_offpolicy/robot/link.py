@@ -13,6 +13,7 @@ from typing import Literal
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.identity import task_of, with_code
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
@@ -35,7 +36,8 @@ class Link:
         clock: Callable[[], float],
         run: str = "",
     ) -> None:
-        self.name, self.hello, self.run, self.clock = name, hello, run, clock
+        self.name, self.run, self.clock = name, run, clock
+        self.hello = hello.model_copy(update={"task": with_code(task_of(settings, name, filled=True))})
         self.channel: wire.Channel = "candidate" if hello.role == "evaluator" else "passed" if hello.gated else "newest"
         self.session = uuid.uuid4().hex[:16]
         self.reply: wire.Reply | None = None
@@ -144,11 +146,11 @@ class Link:
                 "run", "the learner in this namespace belongs to another run; waiting for this robot's own"
             )
             return
-        if reply.refusal:
-            self.refusal = reply.refusal + "; upgrade the learner" * ("unsupported space" in reply.refusal)
+        if reply.is_outdated():
+            self.refusal = "it is of an older release; upgrade the learner, resume its run, and start this robot again"
             return
-        if self._spaces.frames and reply.angles is None:
-            self.refusal = "it is of a release without keep_frames; upgrade the learner"
+        if reply.refusal:
+            self.refusal = reply.refusal
             return
         if self.outbox is None:
             self.run = reply.run

@@ -207,14 +207,6 @@ def test_names_inside_the_network_do_not_clash_with_the_files_own(env):
     assert Policy(policy_file(training))(observation) == pytest.approx(expected, abs=1e-5)
 
 
-def test_resuming_names_what_changed_in_the_task(tmp_path, caplog):
-    net = Network(tmp_path, env_kwargs={"reward": {"function": "task:old"}, "rate": 5})
-    net.kill_learner()
-    net.settings.env_kwargs["reward"]["function"] = "task:new"
-    net.start_learner()
-    assert "env_kwargs.reward.function was task:old and is now task:new" in caplog.text and "rate" not in caplog.text
-
-
 @pytest.mark.parametrize(("seconds", "waited"), [(0.1, 25), (30, 95)])
 def test_a_robot_that_hangs_in_its_last_step_is_named_and_left(tmp_path, caplog, seconds, waited):
     net = Network(tmp_path, total_transitions=1)

@@ -2,6 +2,7 @@
 
 from benchmarks.tasks import constant_policy
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.loading import with_overrides
 from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.policies.versions import Version
@@ -35,14 +36,16 @@ class Network:
         self.folder.release()
         self.learner, self.latched = None, {}
 
-    def start_robot(self, name, spaces=SPACES, run="", **hello):
+    def start_robot(self, name, spaces=SPACES, run="", given=None, **hello):
+        """`given` are settings in which it differs from the learner."""
+        chosen = with_overrides(self.settings.dump(), given) if given else self.settings
         hello = wire.Hello(spaces=spaces.describe(), **hello)
         offset = 1000.0 * len(self.links)  # no two clocks agree
 
         def send(payload):
             self.in_transit.append((LEARNER, payload))
 
-        link = Link(self.settings, name, hello, send, lambda: self.time + offset, run)
+        link = Link(chosen, name, hello, send, lambda: self.time + offset, run)
         self.links.append(link)
         if payload := self.latched.get(link.channel):
             link.receive_policy(payload)

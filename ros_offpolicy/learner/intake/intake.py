@@ -39,7 +39,7 @@ class Intake:
         self._run: str = journal.get("run")
         self._to_answer: dict[str, set[str]] = {}
         self._starts: dict[str, int] = {}
-        self._kept_angles: int | None = None
+        self._kept: tuple[int, int] | None = None
         self._throttle = Throttle()
 
     def receive(self, payload: bytes, now: float) -> None:
@@ -61,7 +61,7 @@ class Intake:
             return
         if member is None:
             return
-        self._keep_spaces(report)
+        self._keep_task(report)
         if member is not before:
             # Only the difference between the two clocks is used, so they need not agree.
             store.change(store.session(report.robot, report.session)).clock_offset = now - report.clock
@@ -88,17 +88,18 @@ class Intake:
     def acknowledge(self, also: list[str]) -> Iterator[tuple[str, wire.Reply]]:
         """A reply for each robot that has reported since the last time, and those in `also`. Call it after `commit`."""
         for name in {*self._to_answer, *also}:
-            own = self._roster.members[name].report.session
-            below = {key: self._store.sessions[name, key].next_sequence for key in self._to_answer.pop(name, {own})}
+            session = self._roster.members[name].report.session
+            below = {key: self._store.sessions[name, key].next_sequence for key in self._to_answer.pop(name, {session})}
             angles, starts = dict(self._roster.spaces.angles if self._roster.spaces else {}), self._starts[name]
-            yield name, wire.Reply(run=self._run, session=own, acknowledged=below, starts=starts, angles=angles)
+            yield name, wire.Reply(run=self._run, session=session, acknowledged=below, starts=starts, angles=angles)
 
-    def _keep_spaces(self, report: wire.Report) -> None:
+    def _keep_task(self, report: wire.Report) -> None:
         spaces = self._roster.spaces
         assert spaces
         for name in list(report.angles)[: max(0, _MOST_LIDARS - len(spaces.angles))]:
             spaces.angles.setdefault(name, report.angles[name])
-        if self._kept_angles != len(spaces.angles):
-            self._kept_angles = len(spaces.angles)
+        if self._kept != (sizes := (len(spaces.angles), len(self._roster.code))):
+            self._kept = sizes
             with self._journal.transaction():
                 self._journal.set("spaces", spaces.describe())
+                self._journal.set("code", self._roster.code)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.algorithms import misfit_of
+from ros_offpolicy.core.identity import Identity, code_in, describe, differences, how_to_allow, task_of
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.outcomes import Outcomes
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
@@ -67,8 +68,9 @@ def misfit(settings: Settings, spaces: Spaces) -> str | None:
 
 
 class Roster:
-    def __init__(self, settings: Settings, run: str, spaces: Spaces | None) -> None:
-        self.spaces = spaces
+    def __init__(self, settings: Settings, run: str, spaces: Spaces | None, code: Identity) -> None:
+        self.spaces, self.code = spaces, code
+        """Where the learner lacks the source of a function, the first robot that has it decides."""
         self.members: dict[str, Member] = {}
         self.all_can_wait = True
         """No robot has been real-time, or had a ROS world that moves on while it decides."""
@@ -81,6 +83,8 @@ class Roster:
         """The member who sent this report, or None while that is undecided. Raises Refusal."""
         if report.run not in ("", self._run):
             raise Refusal("it belongs to another run; restart it to join this one")
+        if report.is_outdated():
+            raise Refusal("it is of an older release; upgrade ros_offpolicy on its host. Its outbox is delivered then")
         member = self.members.get(report.robot)
         if member and member.report.session == report.session:
             member.heard_at = now
@@ -107,6 +111,8 @@ class Roster:
         if reason := self._settings.needs_goal_reward(may_be_real=report.hello.real_time):
             raise Refusal(reason)
         spaces = self._check_spaces(report.hello)
+        self._check_task(report.robot, report.hello.task)
+        self.spaces = self.spaces or spaces
         log.info(f"{report.robot} {'returned' if member else 'joined'}")
         self.all_can_wait &= not (report.hello.real_time or spaces.may_be_real)
         member = self.members[report.robot] = Member(report.hello, report, now, active_at=now)
@@ -122,5 +128,16 @@ class Roster:
             raise Refusal(reason)
         if known and list(known.frames.items()) != list(spaces.frames.items()):
             raise Refusal(f"keep_frames is set for {list(known.frames)} in the run, but for {list(spaces.frames)} here")
-        self.spaces = known or spaces
         return spaces
+
+    def _check_task(self, robot: str, task: Identity | None) -> None:
+        if task is None:
+            return
+        settings = self._settings
+        if found := differences(task_of(settings, robot, filled=True) | self.code, task, settings.same_task_despite):
+            raise Refusal(
+                f"its task is not the one that the run's settings give it: {describe(found)}. "
+                f"Start it with the learner's config and code, or give it its own env_kwargs under `robots` there. "
+                f"{how_to_allow(found, settings)} on the learner"
+            )
+        self.code = code_in(task) | self.code

@@ -36,7 +36,7 @@ class Run:
         clock: Callable[[], float],
     ) -> None:
         self.settings, self.journal, self.id = settings, journal, journal.get("run")
-        self.roster, self.store = Roster(settings, self.id, journal.spaces()), Store(journal)
+        self.roster, self.store = Roster(settings, self.id, journal.spaces(), journal.get("code")), Store(journal)
         self.intake, self.inbox = Intake(journal, self.roster, self.store, transport.reply), Inbox(journal)
         self.versions = Versions(settings, folder.path, journal, transport.publish_policy, observers.tell)
         self.pacing = pacing = Pacing(
