@@ -34,7 +34,7 @@ setup(
     ],
     extras_require={
         "arms": ["scipy>=1.13"],
-        "data": ["av>=14", "minari[arrow,hdf5]>=0.5.3", "pillow", "rosbags>=0.11.9"],
+        "data": ["av>=14", "mcap>=1.6", "minari[arrow,hdf5]>=0.5.3", "pillow", "rosbags>=0.11.9", "scipy>=1.13"],
         "encoders": ["huggingface-hub", "onnx", "safetensors"],
         "images": ["opencv-python-headless>=4.10"],
         "learner": [

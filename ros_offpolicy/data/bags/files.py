@@ -5,32 +5,35 @@ import io
 import re
 import sqlite3
 import struct
-import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import IO, Any
 
 import lz4.frame
-from rosbags.rosbag2.storage_mcap import McapReader
+import zstandard
+from mcap.data_stream import ReadDataStream
+from mcap.exceptions import McapError
+from mcap.opcode import Opcode
+from mcap.reader import SeekingReader
+from mcap.records import Channel, Chunk, Footer, Message, MessageIndex, Schema
+from mcap.stream_reader import StreamReader
 
 from ros_offpolicy.core.errors import SettingsError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 Raw = tuple[str, int, bytes]
 """A topic, the nanoseconds at which it was received, and the message."""
 _NAME = re.compile(r"[^.].*\.(mcap|db3)(\.zstd)?")
 _MAGIC, _ZSTD_MAGIC = b"\x89MCAP0\r\n", b"\x28\xb5\x2f\xfd"
-_RECORD, _CHUNK, _DATA_END = struct.Struct("<BQ"), 0x06, 0x0F
-_FOOTER = _RECORD.pack(0x02, 20) + bytes(20) + _MAGIC
+_RECORD_HEADER = 9
+_UNREADABLE = McapError, struct.error, UnicodeDecodeError, RuntimeError, zstandard.ZstdError
+_REWIND = 10**8
+"""Where a topic's times go back by more nanoseconds, they are those of a simulator that was reset. Sorting such a
+file by time would shuffle its episodes together."""
 
 
 def bag_files(path: Path) -> list[Path]:
-    found = [file for file in (path.iterdir() if path.is_dir() else [path]) if _NAME.fullmatch(file.name)]
+    inside = path.iterdir() if path.is_dir() else [path]
+    found = [file for file in inside if _NAME.fullmatch(file.name) and not file.is_dir()]
     found = [file for file in found if file.suffix != ".zstd" or file.with_suffix("") not in found]
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.name))
 
@@ -41,19 +44,23 @@ class Bag:
     def __init__(self, path: Path, scratch: Path, cleanup: contextlib.ExitStack) -> None:
         self.notes: list[str] = []
         self._files: list[tuple[str, _Mcap | _Sqlite]] = []
+        self.whole = False
+        """Whether it ends where its recorder was stopped, and not at a cut or at damage."""
         for file in bag_files(path):
+            self.whole = False
             try:
-                plain = self._unpacked(file, scratch) if file.suffix == ".zstd" else file
-                opened = (_Mcap if plain.suffix == ".mcap" else _Sqlite)(plain)
+                plain = _unpacked(file, scratch) if file.suffix == ".zstd" else file
+                opened = (_Mcap if plain.suffix == ".mcap" else _Sqlite)(plain, cleanup)
             except Exception as error:  # each library has its own for a damaged file
                 self.notes.append(f"{file.name} cannot be read: {error}")
                 continue
-            cleanup.callback(opened.close)
             self._files.append((file.name, opened))
-            self.notes += [f"{file.name} was cut off; what is readable is used"] * opened.cut
+            self.whole = not opened.cut
+            if opened.cut:
+                self.notes.append(f"{file.name} was cut off; what is readable is used")
         if not self._files:
-            raise SettingsError(f"{path}: {'; '.join(self.notes)}")
-        self.topics = {topic: kind for _, file in self._files for topic, kind in file.topics.items()}
+            raise SettingsError("; ".join(self.notes))
+        self.topics = {_absolute(topic): kind for _, file in self._files for topic, kind in file.topics.items()}
         self.definitions = {kind: text for _, file in self._files for kind, text in file.definitions.items() if text}
         self.done = 0.0
         """The share of it that `messages` has gone through."""
@@ -61,102 +68,111 @@ class Bag:
     def messages(self, topics: Collection[str]) -> Iterator[Raw]:
         for number, (name, file) in enumerate(self._files):
             first, last = file.span
+            wanted = {topic: _absolute(topic) for topic in file.topics if _absolute(topic) in topics}
             try:
-                for topic, time, data in file.messages(topics):
+                for topic, time, data in file.messages(wanted):
                     self.done = (number + min(1, max(0, time - first) / max(1, last - first))) / len(self._files)
-                    yield topic, time, zstd.decompress(data) if data[:4] == _ZSTD_MAGIC else data
+                    yield wanted[topic], time, _unzstd(data) if data[:4] == _ZSTD_MAGIC else data
             except Exception as error:
                 self.notes.append(f"{name} is damaged ({error}); what came before that is used")
+                self.whole &= number + 1 < len(self._files)
 
-    def _unpacked(self, file: Path, scratch: Path) -> Path:
-        with zstd.open(file) as packed, (scratch / file.stem).open("wb") as plain, contextlib.suppress(EOFError):
-            while block := packed.read1(2**20):
-                plain.write(block)
-        return scratch / file.stem
+
+def _absolute(topic: str) -> str:
+    return f"/{topic.lstrip('/')}"
+
+
+def _unzstd(data: bytes) -> bytes:
+    return zstandard.ZstdDecompressor().decompressobj().decompress(data)
+
+
+def _unpacked(file: Path, scratch: Path) -> Path:
+    with file.open("rb") as packed, (scratch / file.stem).open("wb") as plain:
+        zstandard.ZstdDecompressor().copy_stream(packed, plain)
+    return scratch / file.stem
 
 
 class _Mcap:
-    def __init__(self, path: Path) -> None:
-        with path.open("rb") as file:
-            if file.read(8) != _MAGIC:
-                raise ValueError("it is no MCAP file")
-            file.seek(-8, io.SEEK_END)
-            self.cut = file.read() != _MAGIC
-        mended: Any = SimpleNamespace(open=lambda mode: io.BufferedReader(_Mended(path)))
-        self._reader = reader = McapReader(mended if self.cut else path)
-        reader.open()
-        self.topics = {own.topic: own.msgtype for own in reader.connections}
-        self.definitions = {own.msgtype: own.msgdef.data for own in reader.connections}
-        self.span, self.close = (reader.metadata.start_time, reader.metadata.end_time), reader.close
+    def __init__(self, path: Path, cleanup: contextlib.ExitStack) -> None:
+        self._file = file = cleanup.enter_context(path.open("rb"))
+        if file.read(len(_MAGIC)) != _MAGIC:
+            raise ValueError("it is no MCAP file")
+        file.seek(-len(_MAGIC), io.SEEK_END)
+        self.cut = file.read() != _MAGIC
+        file.seek(0)
+        self._reader = SeekingReader(file, validate_crcs=True)
+        summary = None if self.cut else self._reader.get_summary()
+        self._chunks = summary.chunk_indexes if summary and summary.channels else []
+        if summary and self._chunks:
+            schemas, self._channels = summary.schemas, summary.channels
+        else:
+            listed = [record for record in self._scan() if isinstance(record, Schema | Channel | Footer)]
+            self.cut |= not any(isinstance(record, Footer) for record in listed)
+            schemas = {record.id: record for record in listed if isinstance(record, Schema)}
+            self._channels = {record.id: record for record in listed if isinstance(record, Channel)}
+        self.topics = {c.topic: schemas[c.schema_id].name for c in self._channels.values() if c.schema_id in schemas}
+        known = [schema for schema in schemas.values() if schema.encoding in ("ros2msg", "ros2idl")]
+        self.definitions = {schema.name: schema.data.decode(errors="replace") for schema in known}
+        times = [time for chunk in self._chunks for time in (chunk.message_start_time, chunk.message_end_time)]
+        self.span = min(times, default=0), max(times, default=0)
 
     def messages(self, topics: Collection[str]) -> Iterator[Raw]:
-        reader = self._reader
-        wanted = [own for own in reader.connections if own.topic in topics]
-        for connection, time, data in (reader.messages if reader.chunks else reader.messages_scan)(wanted):
-            yield connection.topic, time, data
+        wanted = {number: channel.topic for number, channel in self._channels.items() if channel.topic in topics}
+        records = self._scan()
+        if self._chunks:
+            by_time = not any(map(self._rewinds, wanted))
+            records = (message for _, _, message in self._reader.iter_messages(topics, log_time_order=by_time))
+        for record in records:
+            if isinstance(record, Message) and record.channel_id in wanted:
+                yield wanted[record.channel_id], record.log_time, record.data
+
+    def _rewinds(self, channel: int) -> bool:
+        latest = 0
+        for offset in filter(None, (chunk.message_index_offsets.get(channel) for chunk in self._chunks)):
+            self._file.seek(offset + _RECORD_HEADER)
+            for time, _ in sorted(MessageIndex.read(ReadDataStream(self._file)).records, key=lambda entry: entry[1]):
+                if time < latest - _REWIND:
+                    return True
+                latest = time
+        return False
+
+    def _scan(self) -> Iterator[Any]:
+        """All whole records, in the file's order."""
+        self._file.seek(start := len(_MAGIC))
+        for record in _whole_records(self._file):
+            start = self._file.tell()
+            yield record
+        # The library drops a chunk that is cut off, which may be all of a short recording.
+        self._file.seek(start)
+        with contextlib.suppress(*_UNREADABLE):
+            if self._file.read(_RECORD_HEADER)[:1] == bytes([Opcode.CHUNK]):
+                chunk = Chunk.read(ReadDataStream(self._file))
+                unpack = {"zstd": _unzstd, "lz4": lz4.frame.LZ4FrameDecompressor().decompress}
+                yield from _whole_records(io.BytesIO(unpack.get(chunk.compression, bytes)(chunk.data)))
 
 
-class _Mended(io.RawIOBase):
-    """An MCAP file's whole records, then those of its last chunk that are whole, then a footer."""
-
-    def __init__(self, path: Path) -> None:
-        self._file, self._at = path.open("rb"), 0
-        self._whole, tail = _whole_records(self._file, len(_MAGIC)), io.BytesIO()
-        self._file.seek(self._whole)
-        if self._file.read(1) == bytes([_CHUNK]):
-            with contextlib.suppress(struct.error, KeyError, RuntimeError, zstd.ZstdError):
-                how = self._file.read(struct.unpack("<36xI", self._file.read(40))[0])
-                unpackers = {b"zstd": zstd.ZstdDecompressor(), b"lz4": lz4.frame.LZ4FrameDecompressor()}
-                packed = self._file.read()[8:]
-                tail = io.BytesIO(unpackers[how].decompress(packed) if how else packed)
-        self._tail = tail.getvalue()[: _whole_records(tail, 0)] + _FOOTER
-
-    def readable(self) -> bool:
-        return True
-
-    seekable = readable
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._whole + len(self._tail))[whence]
-        return self._at
-
-    def readinto(self, buffer: Any) -> int:
-        self._file.seek(self._at)
-        left = self._whole - self._at
-        data = self._file.read(min(len(buffer), left)) if left > 0 else self._tail[-left : len(buffer) - left]
-        buffer[: len(data)], self._at = data, self._at + len(data)
-        return len(data)
-
-    def close(self) -> None:
-        self._file.close()
-
-
-def _whole_records(file: Any, start: int) -> int:
-    """Where they end."""
-    size = file.seek(0, io.SEEK_END)
-    while file.seek(start) + _RECORD.size <= size:
-        kind, length = _RECORD.unpack(file.read(_RECORD.size))
-        if kind in (0, _DATA_END) or start + _RECORD.size + length > size:
-            break
-        start += _RECORD.size + length
-    return start
+def _whole_records(file: IO[bytes]) -> Iterator[Any]:
+    with contextlib.suppress(*_UNREADABLE):
+        yield from StreamReader(file, skip_magic=True).records
 
 
 class _Sqlite:
     """rosbags opens these so that a killed recorder's write-ahead log is missed, and a short file is refused."""
 
-    def __init__(self, path: Path) -> None:
-        logged = path.with_name(f"{path.name}-wal").exists()
-        self._db = db = sqlite3.connect(f"{path.resolve().as_uri()}?{'mode=ro' if logged else 'immutable=1'}", uri=True)
+    def __init__(self, path: Path, cleanup: contextlib.ExitStack) -> None:
+        log = path.with_name(f"{path.name}-wal")
+        self.cut = log.exists() and log.stat().st_size > 0
+        uri = f"{path.resolve().as_uri()}?{'mode=ro' if self.cut else 'immutable=1'}"
+        self._db = db = cleanup.enter_context(contextlib.closing(sqlite3.connect(uri, uri=True)))
         try:
-            self.cut = not db.execute("SELECT 1 FROM sqlite_master").fetchall()
+            db.execute("SELECT 1 FROM sqlite_master").fetchall()
         except sqlite3.DatabaseError:
             self.cut = True
             db.execute("PRAGMA writable_schema = ON")  # which also lets a file be shorter than its header says
         rows = db.execute("SELECT id, name, type FROM topics").fetchall()
         self._names, self.topics = {number: name for number, name, _ in rows}, {name: kind for _, name, kind in rows}
         self.definitions: dict[str, str] = {}
-        self.span, self.close = (0, 0), db.close
+        self.span = 0, 0
         with contextlib.suppress(sqlite3.DatabaseError):  # Humble stores none
             self.definitions = dict(
                 db.execute("SELECT topic_type, encoded_message_definition FROM message_definitions")
@@ -166,7 +182,12 @@ class _Sqlite:
             self.span = first[0] or 0, last[0] or 0
 
     def messages(self, topics: Collection[str]) -> Iterator[Raw]:
-        wanted = [number for number, name in self._names.items() if name in topics]
-        sql = f"SELECT topic_id, timestamp, data FROM messages WHERE +topic_id IN ({', '.join('?' * len(wanted))})"
-        for number, time, data in self._db.execute(f"{sql} ORDER BY {'id' if self.cut else 'timestamp'}", wanted):
+        wanted = ", ".join(str(int(number)) for number, name in self._names.items() if name in topics)
+        rows = f"FROM messages WHERE +topic_id IN ({wanted})"
+        steps = f"SELECT timestamp - lag(timestamp) OVER (PARTITION BY topic_id ORDER BY id) AS step {rows}"
+        order = "id"
+        with contextlib.suppress(sqlite3.DatabaseError):  # damage is reported where the messages reach it
+            if not (self.cut or self._db.execute(f"SELECT 1 FROM ({steps}) WHERE step < {-_REWIND}").fetchone()):
+                order = "timestamp"
+        for number, time, data in self._db.execute(f"SELECT topic_id, timestamp, data {rows} ORDER BY {order}"):
             yield self._names[number], time, data

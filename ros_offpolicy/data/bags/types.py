@@ -14,6 +14,7 @@ from ros_offpolicy.task import fields
 
 _NAME = re.compile(r"[A-Za-z]\w*(/\w+)*", re.ASCII)
 _IN_RCLPY = {"float64": "double", "float32": "float", "bool": "boolean"}
+_IN_MSG = {rclpy: msg for msg, rclpy in _IN_RCLPY.items()} | {"octet": "byte"}
 _BLANK = {"float64": 0.0, "float32": 0.0, "bool": False, "string": "", "wstring": ""}
 
 
@@ -35,12 +36,26 @@ class Types:
 
     def decoder(self, name: str) -> Callable[[bytes], Any]:
         if self(name) is None:
-            from rclpy.serialization import deserialize_message
-
-            kind = fields.interface_type(name)
-            return lambda data: deserialize_message(data, kind)
+            self._adopt(name)
         store = self._stores.get(name, self._standard)
-        return lambda data: self._converted(store.deserialize_cdr(data, name))
+        layout = store.get_msgdef(name)
+        readers = {b"\0\0": layout.deserialize_cdr_be, b"\0\1": layout.deserialize_cdr_le}
+        # The store's own `deserialize_cdr` refuses spare bytes at the end, which Fast DDS leaves and ROS ignores.
+        return lambda data: self._converted(readers[data[:2]](memoryview(data)[4:], 0, layout.cls, store)[0])
+
+    def _adopt(self, name: str) -> None:
+        """Takes the definition of an installed type from its class."""
+        with fields.taking_types(lambda _: None):
+            installed = _with_inner_types(name)
+        parts = [
+            f"MSG: {inner}\n" + "\n".join(map(_msg_line, kind.get_fields_and_field_types().items()))
+            for inner, kind in installed.items()
+        ]
+        self._definitions[name] = f"\n{'=' * 80}\n".join(parts).partition("\n")[2]
+        self(name)
+        for inner, kind in installed.items():
+            for constant in filter(str.isupper, dir(kind)):
+                setattr(self._classes[inner], constant, getattr(kind, constant))
 
     def _parse(self, name: str) -> Any:
         text, store = self._definitions[name], get_typestore(Stores.EMPTY)
@@ -109,3 +124,17 @@ def _declared(kind: Any) -> str:
         return _IN_RCLPY.get(kind[1][0], kind[1][0])
     inner = _declared(kind[1][0])
     return f"{inner}[{kind[1][1]}]" if kind[0] == Nodetype.ARRAY else f"sequence<{inner}>"
+
+
+def _with_inner_types(name: str) -> dict[str, Any]:
+    found = {name: (kind := fields.interface_type(name))}
+    for package, inner in re.findall(r"(\w+)/(\w+)", " ".join(kind.get_fields_and_field_types().values())):
+        found |= _with_inner_types(f"{package}/msg/{inner}")
+    return found
+
+
+def _msg_line(field: tuple[str, str]) -> str:
+    """From rclpy's `sequence<double, 3>` to `float64[]`. Bounds do not change how a message is stored."""
+    name, declared = field
+    sequence, base, length = re.findall(r"(sequence<)?([\w/]+)[^\[]*(\[\d+])?", declared)[0]
+    return f"{_IN_MSG.get(base, base)}{'[]' if sequence else length} {name}"
