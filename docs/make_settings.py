@@ -4,10 +4,9 @@ import json
 
 from ros_offpolicy.core import hyperparameters, settings
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
-from ros_offpolicy.ros.env import resetting, teleop, topic_env
-from ros_offpolicy.task import scorer as scoring
-from ros_offpolicy.task.act import commands
-from ros_offpolicy.task.observe import reader as observations
+from ros_offpolicy.task import options, scorer
+from ros_offpolicy.task.act import options as motion
+from ros_offpolicy.task.observe import reader
 
 INTRODUCTION = """# Settings
 
@@ -28,19 +27,19 @@ SECTIONS = [
     ("`hyperparameters`", hyperparameters.Hyperparameters, ()),
     ("`hyperparameters.normalize`", hyperparameters.Normalize, ()),
     ("`hyperparameters.replay_buffer_kwargs`", hyperparameters.Hindsight, ()),
-    ("`env_kwargs` of `ros_offpolicy/Topics-v0`", topic_env.TopicOptions, ()),
-    ("An entry of `observations`", observations.ObservationSpec, ()),
-    ("An entry of `action`", commands.ActionSpec, ()),
-    ("Its `limits`", commands.Limits, ()),
-    ("`reward`, `terminated` and `success`", scoring.SignalSpec, ()),
-    ("An entry of `signals`", scoring.MessageSpec, ()),
-    ("`reset`", resetting.ResetSpec, ()),
-    ("`teleop`", teleop.TeleopSpec, ()),
+    ("`env_kwargs` of `ros_offpolicy/Topics-v0`", options.TaskOptions, ()),
+    ("An entry of `observations`", reader.ObservationSpec, ()),
+    ("An entry of `action`", motion.ActionSpec, ()),
+    ("Its `limits`", motion.Limits, ()),
+    ("`reward`, `terminated` and `success`", scorer.SignalSpec, ()),
+    ("An entry of `signals`", scorer.MessageSpec, ()),
+    ("`reset`", motion.ResetSpec, ()),
+    ("`teleop`", motion.TeleopSpec, ()),
 ]
 NOTES = {
     settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",
     hyperparameters.Hyperparameters: "With no default here, SB3's holds, or [XQC's](algorithms.md#xqc).",
-    topic_env.TopicOptions: "Keys up to `simulator` serve any `RosEnv`.",
+    options.TaskOptions: "Keys up to `simulator` serve any `RosEnv`.",
 }
 
 

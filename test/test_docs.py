@@ -28,7 +28,7 @@ from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.task.act.commands import ActionSpec
+from ros_offpolicy.task.act.options import ActionSpec
 
 from support.importing import message, write_bag
 from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts

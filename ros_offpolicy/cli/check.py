@@ -86,7 +86,11 @@ class Checks:
     def _robot(self, robot: str | None) -> str:
         settings, deploying = self._settings, bool(self._settings.policy)
         place = Placement(
-            Safety(), "/" if deploying else f"/{settings.namespace}/{robot}", deploying=deploying, dry_run=True
+            Safety(),
+            "/" if deploying else f"/{settings.namespace}/{robot}",
+            deploying=deploying,
+            dry_run=True,
+            checking=True,
         )
         if installed("ros"):
             from ros_offpolicy.ros.sharing import share_ros

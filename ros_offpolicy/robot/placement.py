@@ -20,6 +20,8 @@ class Placement:
     """Without a node, the environment offers those services itself."""
     deploying: bool = False
     dry_run: bool = False
+    checking: bool = False
+    """A dry run for `check`, which reports some wrong settings with what it has measured."""
     demonstrating: bool = False
 
 

@@ -5,11 +5,12 @@ import math
 import threading
 import time
 import uuid
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 
+from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.marks import Marks
 
@@ -138,6 +139,15 @@ class Safety:
         self._turn(stop_reason=self.stop_reason or reason, stops=self.stops + 1)
         if first:
             log.warning(f"stopped by {reason}")
+
+    @contextlib.contextmanager
+    def latching(self) -> Iterator[None]:
+        """Around a limit. What it refuses needs a person to look, so it is a stop that waits for a release."""
+        try:
+            yield
+        except Interrupted as cause:
+            self.stop(str(cause))
+            raise
 
     def button(self, topic: str, pressed: bool, sender: Hashable = None, there: Callable[[], bool] = bool) -> None:
         """An emergency stop topic's message. A release needs its sender to say false, or not to be `there`."""

@@ -66,9 +66,18 @@ def discovery_variables() -> dict[str, str]:
 
 
 def stays_on_this_host() -> bool:
+    """Only if that is known. Zenoh ignores the discovery range, and a user's own profile may name peers."""
     given = discovery_variables()
-    local = given.get(_RANGE) == "LOCALHOST" and not _HUMBLE  # which ignores that variable
-    return (local or given.get(_HUMBLES_RANGE) == "1") and given.keys().isdisjoint(_PEERS)
+    middleware = os.environ.get("RMW_IMPLEMENTATION") or rclpy.get_rmw_implementation_identifier()
+    local = (given.get(_RANGE) == "LOCALHOST" and not _HUMBLE) or given.get(_HUMBLES_RANGE) == "1"
+    obeys = middleware.startswith(("rmw_fastrtps", "rmw_cyclonedds")) and not _users_profile()
+    return local and obeys and given.keys().isdisjoint(_PEERS)
+
+
+def _users_profile() -> bool:
+    ours = str(ros_home() / "fastdds_")
+    given = (os.environ.get(name) for name in _PROFILES)
+    return any(path and not path.startswith(ours) for path in given) or os.path.exists("DEFAULT_FASTDDS_PROFILES.xml")
 
 
 def reset_profile() -> None:

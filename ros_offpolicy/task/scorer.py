@@ -3,15 +3,20 @@
 import dataclasses
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.model import Model
+from ros_offpolicy.core.truth import truth
 from ros_offpolicy.task import fields
+from ros_offpolicy.task.calls import timed
 from ros_offpolicy.task.observe.observer import Observer, Source
+
+if TYPE_CHECKING:
+    from ros_offpolicy.task.options import TaskOptions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,18 +58,19 @@ class MessageSpec(Model):
 
 
 class Scorer:
-    def __init__(self, ros: Source, observer: Observer, given: dict[str, Any], signals: list[MessageSpec]) -> None:
-        """`given` holds the blocks of `reward`, `terminated` and `success`."""
-        self._ros, self._observer = ros, observer
+    def __init__(self, spec: "TaskOptions", observer: Observer, source: Source) -> None:
+        self._source, self._observer = source, observer
         self._true: set[str] = set()
         self._heard: dict[str, Any] = {}
-        self._events = [spec.topic for spec in signals if spec.event]
-        self._values = {name: self._signal(name, spec) for name, spec in given.items() if spec}
-        for spec in signals:
-            if spec.event:
-                ros.listen(spec.topic, fields.interface_type(spec.type), partial(self._hear, spec.topic))
+        self._events = [signal.topic for signal in spec.signals if signal.event]
+        given = {name: getattr(spec, name) for name in ("reward", "terminated", "success")}
+        self._values = {name: self._signal(name, block) for name, block in given.items() if block}
+        for signal in spec.signals:
+            kind = fields.interface_type(signal.type)
+            if signal.event:
+                source.listen(signal.topic, kind, partial(self._hear, signal.topic))
             else:
-                observer.watch(ros, spec.topic, fields.interface_type(spec.type), spec.latched)
+                observer.watch(source, signal.topic, kind, signal.latched)
 
     def forget(self) -> None:
         self._true.clear()
@@ -74,12 +80,13 @@ class Scorer:
         return {topic: self._heard.pop(topic, None) for topic in self._events}
 
     def __call__(self, step: Step, mark: bool | None) -> tuple[float, bool, bool | None]:
-        """The reward, whether the episode has terminated, and whether it succeeded."""
-        found = bool(self._values["success"](step)) if "success" in self._values else None
+        """The reward, whether the episode has terminated, and whether it succeeded. `mark` is a person's."""
+        found = self._values["success"](step) if "success" in self._values else None
         step = dataclasses.replace(step, success=found if mark is None else mark)
         reward = self.reward(step)
-        terminated = "terminated" in self._values and bool(self._values["terminated"](step))
-        return reward, terminated or mark is not None, step.success
+        terminated = "terminated" in self._values and self._values["terminated"](step)
+        paid_for_success = bool(step.success) and "reward" not in self._values  # which must happen only once
+        return reward, terminated or paid_for_success or mark is not None, step.success
 
     def would_end(self, step: Step) -> bool:
         """Without using up what has happened."""
@@ -95,15 +102,16 @@ class Scorer:
         if spec == "manual":
             return lambda step: False
         if spec.topic is None:
-            return resolve(spec.function or "", f"{name}.function")
+            function = timed(resolve(spec.function, f"{name}.function"))
+            return function if name == "reward" else lambda step: truth(function(step), f"{name}: {spec.function}")
         kind = fields.interface_type(spec.type or ("std_msgs/Float64" if name == "reward" else "std_msgs/Bool"))
         if name == "reward":
-            self._observer.watch(self._ros, spec.topic, kind)
+            self._observer.watch(self._source, spec.topic, kind)
             return lambda step: fields.read(step.messages[spec.topic], spec.field)
 
         # These may be published only when they happen, so one true since the last step is enough.
         def note(message: Any) -> None:
-            if fields.read(message, spec.field):
+            if truth(fields.read(message, spec.field), f"{name}: the topic {spec.topic}"):
                 self._true.add(name)
 
         def take(step: Step) -> bool:
@@ -111,7 +119,7 @@ class Scorer:
                 self._true.discard(name)
             return happened
 
-        self._ros.listen(spec.topic, kind, note)
+        self._source.listen(spec.topic, kind, note)
         return take
 
     def _hear(self, topic: str, message: Any) -> None:

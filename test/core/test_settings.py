@@ -133,12 +133,12 @@ def test_paths_on_the_command_line_stay_text():
 
 def resolved(chosen):
     """The settings, with a topic environment's arguments as that environment reads them."""
-    from ros_offpolicy.ros.env.topic_env import TopicOptions
+    from ros_offpolicy.task.options import TaskOptions
 
     values = chosen.dump()
     if "observations" in chosen.env_kwargs:
         steps = int(values["env_kwargs"].pop("max_episode_steps"))
-        values["env_kwargs"] = TopicOptions.model_validate(values["env_kwargs"]), steps
+        values["env_kwargs"] = TaskOptions.model_validate(values["env_kwargs"]), steps
     return values
 
 

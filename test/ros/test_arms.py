@@ -13,7 +13,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.ros.qos import LATCHED
 from ros_offpolicy.task.act.cartesian import Cartesian
-from ros_offpolicy.task.act.commands import ActionSpec
+from ros_offpolicy.task.act.options import ActionSpec
 from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 from support.processes import wait_until

@@ -9,7 +9,8 @@ from sensor_msgs.msg import Image, Imu, JointState, LaserScan
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.task import fields
-from ros_offpolicy.task.act.commands import ActionSpec, Writer
+from ros_offpolicy.task.act.options import ActionSpec
+from ros_offpolicy.task.act.writer import Writer
 from ros_offpolicy.task.observe.lidar import pool_ranges
 from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 

@@ -11,7 +11,8 @@ from sensor_msgs.msg import CompressedImage, Image, JointState, LaserScan
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.task import fields
-from ros_offpolicy.task.act.commands import ActionSpec, Writer
+from ros_offpolicy.task.act.options import ActionSpec
+from ros_offpolicy.task.act.writer import Writer
 from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 ORANGE, BLUE = [230, 120, 30], [20, 60, 200]

@@ -11,7 +11,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.data.bags.sensors import Sensor, Wiring
 from ros_offpolicy.data.bags.timeline import JUMP, Timeline
 from ros_offpolicy.task import fields
-from ros_offpolicy.task.act.actuator import Actuator
+from ros_offpolicy.task.act.entry import Entry
 from ros_offpolicy.task.scorer import Scorer, Step
 from ros_offpolicy.task.task import Task
 
@@ -37,16 +37,15 @@ class Replay:
         self._task, self._sink, spec = task, sink, task.spec
         self._period, self._timeout = round(1e9 / spec.rate), 1e9 * spec.sensor_timeout
         task.observer.connect(self.wiring)
-        self._scorer = Scorer(self.wiring, task.observer, spec.scoring(), spec.signals)
-        for own in task.actuators:
+        self._scorer = Scorer(spec, task.observer, self.wiring)
+        for own in task.actuator.entries:
             if own.spec.server:
                 raise SettingsError(f"a bag does not hold the goals of {own.name}; only a `topic` can be imported")
             self.wiring.take(own.name, fields.type_name(own.kind), partial(self._on_command, own))
             self.wiring.commands.add(own.name)
         if spec.use_sim_time:
             self.wiring.take(spec.clock_topic, "rosgraph_msgs/msg/Clock", lambda *_: None)
-        self._writers: dict[tuple[Actuator, type], Any] = {}
-        self._commands: dict[Actuator, tuple[np.ndarray, float]] = {}
+        self._commands: dict[Entry, tuple[np.ndarray, float]] = {}
         self._commanded_at: deque[float] = deque(maxlen=6)
         self._began: float | None = None
         """The tick under way, if there is one."""
@@ -103,16 +102,14 @@ class Replay:
             sensor.heard_at = -math.inf
 
     def _begin(self) -> None:
-        for own in self._task.actuators:
-            own.position()  # as on a live robot, the first pose becomes the reference of rotations
         self._observe(None)
         self._sink.begin(self._seen[0])
 
     def _observe(self, action: Any) -> None:
-        observation, messages = self._task.observer(lambda: self._task.previous_action(action))
+        observation, messages = self._task.observe(action)
         self._seen = observation, messages | self._scorer.take_events()
 
-    def _on_command(self, own: Actuator, message: Any, now: float) -> None:
+    def _on_command(self, own: Entry, message: Any, now: float) -> None:
         command = self._command(own, message)
         if not self._is_stop(own, command) or not (
             self._halted or self._stands_alone(own, now) or self._follows_an_end(own)
@@ -129,20 +126,17 @@ class Replay:
         self._break("at a stop")
         self._halted = True
 
-    def _command(self, own: Actuator, message: Any) -> np.ndarray:
-        if (key := (own, type(message))) not in self._writers:
-            self._writers[key] = own.writer.of(type(message))
-        try:
-            return self._writers[key].action(message)
-        except SettingsError:
-            return np.full(own.writer.space.shape, math.nan)
+    def _command(self, own: Entry, message: Any) -> np.ndarray:
+        return own.command(message, 0).values
 
-    def _is_stop(self, own: Actuator, command: np.ndarray) -> bool:
+    def _is_stop(self, own: Entry, command: np.ndarray) -> bool:
         """Held positions look like any other, and one entry of a list may rest while the others move."""
         stop = 0 if own.stop == "zero" else own.stop
-        return len(self._task.actuators) == 1 and not isinstance(stop, str) and np.allclose(command, stop, atol=0)
+        return (
+            len(self._task.actuator.entries) == 1 and not isinstance(stop, str) and np.allclose(command, stop, atol=0)
+        )
 
-    def _stands_alone(self, own: Actuator, now: float) -> bool:
+    def _stands_alone(self, own: Entry, now: float) -> bool:
         usual = min(self._timeout, np.median(np.diff(self._commanded_at))) if len(self._commanded_at) > 1 else 0
         silence, last = _LONE_PERIODS * max(self._period, usual), now
         for time, _, message in self._timeline.coming(own.name, now + _STOP_REPEATS + silence):
@@ -153,7 +147,7 @@ class Replay:
             last = time
         return True
 
-    def _follows_an_end(self, own: Actuator) -> bool:
+    def _follows_an_end(self, own: Entry) -> bool:
         """A live robot's tick may end a little before ours, and its reset would hide the ending."""
         if self._action is None or self._is_stop(own, self._action):
             return False
@@ -165,7 +159,7 @@ class Replay:
     def _in_force(self) -> np.ndarray:
         """NaN where it is not known."""
         parts = []
-        for own in self._task.actuators:
+        for own in self._task.actuator.entries:
             if own not in self._commands:
                 parts.append(np.full(own.space.shape, math.nan) if (rest := own.rest()) is None else rest)
                 continue
@@ -193,7 +187,7 @@ class Replay:
         reward, terminated, success = self._scorer(step, None)
         over, self._over, self._steps = self._over, terminated, self._steps + 1
         truncated = self._steps == self._task.spec.max_episode_steps
-        self._ended = (terminated or truncated) and not self._is_stop(self._task.actuators[0], action)
+        self._ended = (terminated or truncated) and not self._is_stop(self._task.actuator.entries[0], action)
         if reason := "the episode before them had ended, and still was" if over and terminated else self._fault(action):
             self._sink.skipped[reason] += 1
             self._sink.cut("before a skipped step", whole=False)

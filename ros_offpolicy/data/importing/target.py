@@ -15,7 +15,8 @@ from ros_offpolicy.robot.make_env import as_agents, layers, make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.task import fields
-from ros_offpolicy.task.task import Task, TaskOptions
+from ros_offpolicy.task.options import TaskOptions
+from ros_offpolicy.task.task import Task
 
 TOPICS = "ros_offpolicy/Topics-v0"
 

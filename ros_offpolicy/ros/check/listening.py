@@ -9,7 +9,7 @@ from rclpy.qos import QoSProfile
 
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.ros.distributions import count_lost
-from ros_offpolicy.ros.env.sensors import RosTime, Sensor
+from ros_offpolicy.ros.env.sensors import LiveSensor, RosTime
 from ros_offpolicy.task import fields, stamps
 
 _SAMPLES = 5
@@ -18,7 +18,7 @@ _SAMPLES = 5
 class Listening:
     """It has a deep queue of its own: the sensor's keeps only the newest message, and what that skips is not lost."""
 
-    def __init__(self, node: Node, sensor: Sensor, clock: RosTime) -> None:
+    def __init__(self, node: Node, sensor: LiveSensor, clock: RosTime) -> None:
         self.count = self._lost = 0
         self._sensor, self._clock, self._stopped = sensor, clock, False
         self._shared = bool(sensor.joints) or not isinstance(sensor.latest, sensor.kind)

@@ -11,8 +11,9 @@ from rclpy.qos import DurabilityPolicy
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.ros.check.listening import Listening
+from ros_offpolicy.ros.check.task import references, teleoperation
 from ros_offpolicy.ros.env.connection import Connection
-from ros_offpolicy.ros.env.sensors import Sensor
+from ros_offpolicy.ros.env.sensors import LiveSensor
 from ros_offpolicy.task.fields import type_name
 
 _APPEAR_SECONDS = 8.0
@@ -27,8 +28,9 @@ def preflight(ros: Connection) -> Iterator[Finding]:
     """For a dry run."""
     end, rate, sensor_timeout = time.monotonic() + _APPEAR_SECONDS, ros.options.rate, ros.options.sensor_timeout
 
-    def appears(there: Callable[..., object], *arguments: object) -> bool:
-        while not there(*arguments) and time.monotonic() < end:
+    def appears(there: Callable[..., object], *arguments: object, seconds: float | None = None) -> bool:
+        until = end if seconds is None else time.monotonic() + seconds
+        while not there(*arguments) and time.monotonic() < until:
             time.sleep(0.05)
         return bool(there(*arguments))
 
@@ -52,11 +54,15 @@ def preflight(ros: Connection) -> Iterator[Finding]:
         name = service.removesuffix("/_action/send_goal")
         found = appears(ros.service_types, service)
         yield Finding(True, name, "is served") if found else _unseen(name, "nobody serves it")
+    if ros.task:
+        yield from references(ros.task)
+    if ros.teleop:
+        yield from teleoperation(ros, ros.teleop, appears)
     for warning in ros.advice():
         yield Finding(None, "settings", *warning.split("; ", 1))
 
 
-def _listen(ros: Connection, sensors: list[Sensor], sensor_timeout: float) -> dict[Sensor, Listening]:
+def _listen(ros: Connection, sensors: list[LiveSensor], sensor_timeout: float) -> dict[LiveSensor, Listening]:
     """Until each has shown its rate, and a gap beyond `sensor_timeout` could have been seen."""
     time.sleep(_SETTLE_SECONDS * bool(sensors))
     listening = {sensor: Listening(ros.node, sensor, ros.time) for sensor in sensors}
@@ -72,7 +78,7 @@ def _listen(ros: Connection, sensors: list[Sensor], sensor_timeout: float) -> di
     return listening
 
 
-def _sensor(node: Any, sensor: Sensor, heard: Listening | None, rate: float, timeout: float) -> Iterator[Finding]:
+def _sensor(node: Any, sensor: LiveSensor, heard: Listening | None, rate: float, timeout: float) -> Iterator[Finding]:
     topic, infos = sensor.topic, node.get_publishers_info_by_topic(sensor.topic)
     kinds = {f"{i.topic_type}, {i.qos_profile.reliability.name}, {i.qos_profile.durability.name}" for i in infos}
     offered = "; ".join(sorted(kinds))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -10,15 +10,52 @@ import numpy as np
 from ros_offpolicy.core.errors import Interrupted, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.model import validate
+from ros_offpolicy.core.truth import truth
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.connection import Connection, Silence
-from ros_offpolicy.ros.env.sensors import Sensor
+from ros_offpolicy.ros.env.sensors import LiveSensor
 from ros_offpolicy.ros.guard.commander import Expired
 from ros_offpolicy.task.act.limits import limit
+from ros_offpolicy.task.calls import timed
 from ros_offpolicy.task.options import RosOptions
 
 _LISTENER_TICKS = 20
+
+
+class Motion(Protocol):
+    """How a step's action reaches the robot."""
+
+    def ready(self) -> None:
+        """Wait until a command can be chosen."""
+
+    def limit(self, action: Any, by_person: bool) -> Any:
+        """What will be executed of the action."""
+
+    def send(self, executed: Any) -> None: ...
+
+
+class _SubclassMotion:
+    def __init__(self, env: "RosEnv", ros: Connection) -> None:
+        self._env, self._ros = env, ros
+
+    def ready(self) -> None:
+        pass
+
+    def limit(self, action: Any, by_person: bool) -> Any:
+        env, space = self._env, self._env.action_space
+        if not isinstance(space, gymnasium.spaces.Box):
+            return action
+        change, previous, joints = self._ros.options.max_action_change, self._ros.previous_action, None
+        if change and previous is None:
+            previous = env.resting_action()
+            if type(env).resting_action is not RosEnv.resting_action:  # so it says where the robot is
+                joints = [f"entry {i} of the action" for i in range(math.prod(space.shape))]
+        return limit(action, space, previous, change and np.array(change), joints)
+
+    def send(self, executed: Any) -> None:
+        with self._ros.unguarded():
+            self._env.act(executed)
 
 
 class RosEnv(gymnasium.Env):
@@ -32,21 +69,23 @@ class RosEnv(gymnasium.Env):
         if type(self).stop is RosEnv.stop:
             raise SettingsError(f"{type(self).__name__} needs a stop() method; it may be empty if it only sends goals")
         self._place = place = placement.get() or Placement(Safety(), "/", has_node=False)
-        self._options = own = validate(RosOptions, options | place.overrides)
+        self._options = given = validate(RosOptions, options | place.overrides)
         self._safety = place.safety
-        if place.deploying or not own.autostart:
+        if place.deploying or not given.autostart:
             place.safety.disarm()
-        self.rate = own.rate
-        self.offpolicy_interface: dict[str, Any] = {"rate": own.rate}
+        self.rate = given.rate
+        self.offpolicy_interface: dict[str, Any] = {"rate": given.rate}
         """What the entries of observations and actions mean. A policy fits only where this is equal."""
-        self._ros = Connection(place, own, self.stop, self.observe)
+        self._ros = Connection(place, given, self.stop, self.observe)
         self.node = self._ros.node
+        self._motion: Motion = _SubclassMotion(self, self._ros)
+        self.__observe, self.__score = timed(self.observe), timed(self.score)
         self._observation: Any = None
         self._observed_at = self._tick_ends = 0.0
         self._steps, self._idle = 0, False
         self.__steps_left = math.inf
-        if own.simulator:
-            self._ros.start_simulator(own.simulator)
+        if given.simulator:
+            self._ros.start_simulator(given.simulator)
 
     # What a subclass writes.
 
@@ -79,7 +118,7 @@ class RosEnv(gymnasium.Env):
 
     # What a subclass calls. Every wait ends if the robot is stopped.
 
-    def sensor(self, topic: str, kind: Any, latched: bool = False) -> Sensor:
+    def sensor(self, topic: str, kind: Any, latched: bool = False) -> LiveSensor:
         """Observe a topic, under the watchdog. A `latched` one need only have been published once."""
         return self._ros.sensor(topic, kind, latched)
 
@@ -91,7 +130,7 @@ class RosEnv(gymnasium.Env):
         """
         return self._ros.publisher(topic, kind, stop if stop is None or callable(stop) else lambda: stop)
 
-    def fresh(self, sensor: Sensor, timeout: float = 10.0) -> Any:
+    def fresh(self, sensor: LiveSensor, timeout: float = 10.0) -> Any:
         """The sensor's next message."""
         count = sensor.mark()
         if not self._ros.wait(lambda: sensor.count > count, timeout):
@@ -159,11 +198,12 @@ class RosEnv(gymnasium.Env):
         try:
             with self._ros.acting():
                 executed = self._execute(action, info)
-            self._observation, self._idle = self.observe(), "interrupted" in info
+            self._observation, self._idle = self.__observe(), "interrupted" in info
             info["duration"] = self._take_duration()
             if self._place.deploying:
                 return self._observation, 0.0, False, False, info
-            reward, terminated, more = self.score(self._observation, executed, info["duration"])
+            reward, terminated, more = self.__score(self._observation, executed, info["duration"])
+            terminated = truth(terminated, f"`terminated` from {type(self).__name__}.score()")
             self.__steps_left -= 1
             if terminated or self.__steps_left <= 0:
                 self._ros.halt()
@@ -208,16 +248,19 @@ class RosEnv(gymnasium.Env):
                 info["interrupted"] = str(cause)
 
     def _wait_for_old_sensors(self, max_age: float) -> None:
-        counts = [
-            n if sensor.age() > max_age else 0 for sensor, n in zip(self._ros.sensors, self._counts(), strict=True)
-        ]
-        self._ros.wait(lambda: not self._unheard(counts))
+        ros = self._ros
+        counts = [n if sensor.age() > max_age else 0 for sensor, n in zip(ros.sensors, ros.counts(), strict=True)]
+        ros.wait(lambda: not ros.unheard(counts))
 
     def _decide_and_act(self, action: Any, info: dict[str, Any]) -> Any:
+        self._motion.ready()
         if (human := self.human_action()) is not None:
             action, info["override"] = human, True
+            if self._ros.teleop and self._ros.teleop.person.streams_zeros():
+                info["interrupted"] = "idle teleoperation"
         self._safety.control = "policy" if human is None else "person"
-        executed = self._limited(action)
+        with self._safety.latching():
+            executed = self._motion.limit(action, by_person=human is not None)
         if not np.array_equal(executed, action) or human is not None:
             info["executed_action"] = executed
         if self._place.demonstrating and human is None:
@@ -225,78 +268,32 @@ class RosEnv(gymnasium.Env):
             info["interrupted"] = "no teleoperation"
         else:
             self._ros.previous_action = executed
-            self._run_act(executed)
+            self._motion.send(executed)
         return executed
-
-    def _run_act(self, action: Any) -> None:
-        with self._ros.unguarded():
-            self.act(action)
 
     def _finish_tick(self, period: float) -> None:
         ros = self._ros
         # A message from early in the tick may have been measured before the command took effect.
         ros.wait_until(self._tick_ends - period / 2)
-        counts = self._counts()
+        counts = ros.counts()
         self._steps += 1
         if self._steps % _LISTENER_TICKS == 0:
             ros.check_listeners()
         ros.wait_until(self._tick_ends)
-        ros.wait(lambda: not self._unheard(counts))
-
-    def _limited(self, action: Any) -> Any:
-        try:
-            return self._limit(action)
-        except Interrupted as cause:
-            self._safety.stop(str(cause))
-            raise
-
-    def _limit(self, action: Any) -> Any:
-        if not isinstance(self.action_space, gymnasium.spaces.Box):
-            return action
-        change, previous, joints = self._options.max_action_change, self._ros.previous_action, None
-        if change and previous is None:
-            previous = self.resting_action()
-            if type(self).resting_action is not RosEnv.resting_action:  # so it says where the robot is
-                joints = [f"entry {i} of the action" for i in range(math.prod(self.action_space.shape))]
-        return limit(action, self.action_space, previous, change and np.array(change), joints)
+        ros.wait(lambda: not ros.unheard(counts))
 
     def _prepare_episode(self) -> None:
         ros = self._ros
         if not self._place.deploying:
             with ros.commander.resetting():
                 self.start_episode()
-        self._wait_for_robot(self._place.demonstrating)
-
-    def _wait_for_robot(self, and_person: bool = False) -> None:
-        ros = self._ros
-        self._wait_naming(lambda: ros.time.stalled_for() > 1.0 and f"the clock on {ros.time.topic}")
-        self.sleep(1 / self.rate)  # what was on its way before the reset has arrived by then
-        if and_person:
-            self._wait_for_sensors()  # a person's command may be relative to them
-            self._wait_naming(lambda: self.human_action() is None and "teleoperation")
-        self._wait_for_sensors()
-        ros.wait_until_heard()
-        ros.check_listeners()
-        self._safety.wait_for("")
-
-    def _wait_for_sensors(self) -> None:
-        counts = self._counts()
-        self._wait_naming(lambda: (unheard := self._unheard(counts)) and f"a message on {unheard[0].describe()}")
-
-    def _wait_naming(self, missing: Callable[[], Any]) -> None:
-        """Wait for as long as it takes, but not in silence."""
-        while not self._ros.wait(lambda: not missing(), 1.0):
-            self._safety.wait_for(missing() or "")
-
-    def _counts(self) -> list[int]:
-        return [0 if sensor.latched else sensor.mark() for sensor in self._ros.sensors]
-
-    def _unheard(self, counts: list[int]) -> list[Sensor]:
-        return [
-            sensor
-            for sensor, count in zip(self._ros.sensors, counts, strict=True)
-            if sensor.count <= count * (not sensor.latched)
-        ]
+        if ros.teleop:
+            ros.teleop.person.forget()
+        ros.wait_for_robot()
+        if self._place.demonstrating:
+            ros.wait_naming(lambda: self.human_action() is None and "teleoperation")
+            ros.wait_for_sensors()
+            self._safety.wait_for("")
 
     def _take_duration(self) -> float:
         before, self._observed_at = self._observed_at, self._ros.time.now()

@@ -16,10 +16,10 @@ from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.ros import services
 from ros_offpolicy.ros.distributions import start_ros
-from ros_offpolicy.ros.env.sensors import RosTime, Sensor
+from ros_offpolicy.ros.env.sensors import LiveSensor, RosTime
 from ros_offpolicy.ros.env.simulator import Simulator
-from ros_offpolicy.ros.env.subscriber import Subscriber
-from ros_offpolicy.ros.guard.channel import Setup
+from ros_offpolicy.ros.env.subscriber import DEEP, Subscriber
+from ros_offpolicy.ros.guard.channel import DISARM, PAUSE, STOP, Setup
 from ros_offpolicy.ros.guard.commander import Commander, Goal
 from ros_offpolicy.ros.guard.outlets import Hold
 from ros_offpolicy.ros.spinner import Spinner
@@ -56,11 +56,16 @@ class Connection:
         self.options = options
         self.dry_run, self.autostart, self.observe = place.dry_run, options.autostart, observe
         self.time = RosTime(node, options.clock_topic if options.use_sim_time else None, safety.lock)
-        self.sensors: list[Sensor] = []
+        self.sensors: list[LiveSensor] = []
         self.subscribers: list[Subscriber] = []
         self.commanded: dict[str, Any] = {}
         self.needed_services: list[str] = []
         self.advisers: list[Callable[[], list[str]]] = []
+        self.absent: Callable[[], str] = str
+        """What must hear the commands and is not there."""
+        self.task: Any = None
+        self.teleop: Any = None
+        """These two are a topic environment's."""
         self.watching = False
         """Whether a silent sensor interrupts a wait."""
         self.holds = safety.holds
@@ -91,6 +96,7 @@ class Connection:
             sorted(buttons),
             self.time.topic,
             options.command_timeout,
+            [STOP, DISARM] if place.deploying or not place.has_node else [STOP, DISARM, PAUSE],
         )
         self.commander = Commander(node, safety, setup, self._run_stop, self.time.stamp, latching=place.deploying)
         node.create_timer(_FOLLOW_SECONDS, self._follow_publishers)
@@ -141,18 +147,18 @@ class Connection:
 
     # What the environment asks of it.
 
-    def sensor(self, topic: str, kind: Any, latched: bool) -> Sensor:
-        return self._watch(Sensor(self.node, topic, kind, latched, self.time, self.safety.lock))
+    def sensor(self, topic: str, kind: Any, latched: bool) -> LiveSensor:
+        return self._watch(LiveSensor(self.node, topic, kind, latched, self.time, self.safety.lock))
 
-    def transform(self, spec: Any) -> Sensor:
+    def transform(self, spec: Any) -> LiveSensor:
         from ros_offpolicy.ros.env.transforms import Transform
 
         return self._watch(Transform(self.node, spec, self.time, self.safety.lock))
 
     def listen(self, topic: str, kind: Any, callback: Callable[[Any], None]) -> None:
-        self.subscribers.append(Subscriber(self.node, topic, kind, callback, events=True))
+        self.subscribers.append(Subscriber(self.node, topic, kind, callback, depth=DEEP, events=True))
 
-    def _watch(self, sensor: Sensor) -> Sensor:
+    def _watch(self, sensor: LiveSensor) -> LiveSensor:
         self.sensors.append(sensor)
         self.subscribers.append(sensor.subscriber)
         return sensor
@@ -190,13 +196,38 @@ class Connection:
     def unguarded(self) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.dry_run else self.commander.unguarded(self._permit)
 
-    def wait_until_heard(self) -> None:
-        """A new guard may not have found the robot yet, and its first commands would be lost."""
+    def wait_for_robot(self) -> None:
+        """Until the clock runs, each sensor has published anew, and the commands will be heard."""
+        self.wait_naming(lambda: self.time.stalled_for() > 1.0 and f"the clock on {self.time.topic}")
+        self.wait_until(self.time.now() + 1 / self.options.rate)  # what was on its way before a reset has arrived
+        self.wait_for_sensors()
         if self._matched_guard is not self.commander.pulse.shared:
             self.wait(lambda: self.dry_run or all(map(self.subscriber_types, self.commanded)), _MATCH_SECONDS)
-            if not self.wait(self.commander.matched, 2 * _MATCH_SECONDS):
-                log.warning(f"the guard has not yet discovered all that it needs for {', '.join(self.commanded)}")
             self._matched_guard = self.commander.pulse.shared
+        self.wait_naming(lambda: self.check_listeners() or self._unmatched())
+        self.safety.wait_for("")
+
+    def wait_for_sensors(self) -> None:
+        counts = self.counts()
+        self.wait_naming(lambda: (unheard := self.unheard(counts)) and f"a message on {unheard[0].describe()}")
+
+    def wait_naming(self, missing: Callable[[], Any]) -> None:
+        """Wait for as long as it takes, but not in silence."""
+        while not self.wait(lambda: not missing(), 1.0):
+            self.safety.wait_for(missing() or "")
+
+    def counts(self) -> list[int]:
+        return [0 if sensor.latched else sensor.mark() for sensor in self.sensors]
+
+    def unheard(self, counts: list[int]) -> list[LiveSensor]:
+        """The sensors that have not published since `counts` was taken."""
+        pairs = zip(self.sensors, counts, strict=True)
+        return [sensor for sensor, count in pairs if sensor.count <= (0 if sensor.latched else count)]
+
+    def require_receivers(self) -> None:
+        """One part of a robot must not move while another has gone, and an action that nobody hears is no data."""
+        if absent := self.absent():
+            raise Silence(f"the absence of {absent}")
 
     def subscriber_types(self, topic: str) -> set[str]:
         return {info.topic_type for info in self.node.get_subscriptions_info_by_topic(topic)}
@@ -227,11 +258,10 @@ class Connection:
             ours, theirs = fields.type_name(kind), self.subscriber_types(topic)
             if theirs and ours not in theirs:
                 raise SettingsError(f"{topic} is commanded as {ours}, but its subscriber takes {theirs.pop()}")
-            if theirs != {ours}:
-                text = (
-                    f"also has subscribers of the type {(theirs - {ours}).pop()}" if theirs else "has no subscriber yet"
-                )
-                self._throttle.warn(topic, f"{topic}, commanded as {ours}, {text}")
+            if others := theirs - {ours}:
+                self._throttle.warn(topic, f"{topic}, commanded as {ours}, also has subscribers of {others.pop()}")
+            elif not (theirs or self.task):  # a topic environment waits for one
+                self._throttle.warn(topic, f"{topic}, commanded as {ours}, has no subscriber yet")
         for warning in self.warnings():
             self._throttle.warn(warning[:40], warning)
 
@@ -340,7 +370,14 @@ class Connection:
         if not self._claimed():
             with self.commander.pulse.excused():
                 self.claim()
-            self.wait(self.commander.matched, 2 * _MATCH_SECONDS)
+            self.wait_naming(self._unmatched)
+            self.safety.wait_for("")
+
+    def _unmatched(self) -> str:
+        """The first commands of a guard that the robot has not yet discovered would be lost."""
+        if absent := self.absent():
+            return absent
+        return "" if self.dry_run or self.commander.matched() else f"its guard to find {', '.join(self.commanded)}"
 
     def _run_stop(self) -> None:
         self.previous_action = None

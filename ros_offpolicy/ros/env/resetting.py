@@ -1,59 +1,27 @@
 """The `reset` block: putting a robot or its simulator back at a start."""
 
-from typing import TYPE_CHECKING, Any, Literal
-
-from pydantic import Field, PositiveFloat, model_validator
+from typing import TYPE_CHECKING, Any
 
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import resolve
-from ros_offpolicy.core.model import Model
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.task import fields
-from ros_offpolicy.task.act.actuator import Actuator
+from ros_offpolicy.task.act.actuator import Driver
 from ros_offpolicy.task.act.homing import Homing
+from ros_offpolicy.task.task import Task
 
 if TYPE_CHECKING:
     from ros_offpolicy.ros.env.base import RosEnv
 
 
-class ResetSpec(Model):
-    home: list[float] | None = Field(
-        None, description="First, move straight here: one position for each number of the action."
-    )
-    speed: PositiveFloat | list[PositiveFloat] | None = Field(
-        None, description="Of that move, each second. Required with `home`."
-    )
-    tolerance: PositiveFloat | list[PositiveFloat] = Field(0.02, description="How near to `home` counts as there.")
-    service: str | None = Field(None, description="Then, call this service.")
-    type: str | None = Field(None, description="Its type. By default, whichever the service is listed with.")
-    request: dict[str, Any] = Field(
-        default_factory=dict, description="Fields of its request, by path, such as `world_control.reset.all: true`."
-    )
-    function: str | None = Field(None, description="Then, call `module:function` with the environment, a `RosEnv`.")
-    then: Literal["manual"] | None = Field(
-        None, description="Last, wait for a person. So does a `reset` with none of these."
-    )
-    timeout: float = Field(30.0, gt=0, description="Seconds for the move, and for the service.")
-
-    @model_validator(mode="after")
-    def _for_a_service(self) -> "ResetSpec":
-        if self.request and not self.service:
-            raise ValueError("`request` needs a `service`")
-        if bool(self.home) != bool(self.speed):
-            raise ValueError("`home` and `speed` go together")
-        return self
-
-
 class Reset:
-    def __init__(self, spec: ResetSpec, actuators: list[Actuator], fastest: Any) -> None:
-        """`fastest` is the speed that `max_action_change` allows an absolute position."""
-        self._spec = spec
-        self._homing = spec.home and Homing(actuators, spec.home, spec.speed, spec.tolerance, spec.timeout, fastest)
+    """Never made in deployment, which need not have the function or the service's type."""
 
-    def connect(self, ros: Connection) -> None:
-        """Never in deployment, which need not have the function or the service's type."""
-        spec, self._ros, self._stops = self._spec, ros, ros.safety.stops
+    def __init__(self, ros: Connection, task: Task, driver: Driver) -> None:
+        spec = task.spec.reset
+        assert spec
+        self._ros, self._spec, self._task, self._driver, self._stops = ros, spec, task, driver, ros.safety.stops
         self._function = spec.function and resolve(spec.function, "reset.function")
         self._prepared = self._prepare(spec.type) if spec.type else None
         if spec.service:
@@ -62,7 +30,7 @@ class Reset:
 
     def __call__(self, env: "RosEnv") -> None:
         spec = self._spec
-        stops = self._go_home(env, self._homing) if self._homing else 0
+        stops = self._go_home(env, self._task.homing) if self._task.homing else 0
         if spec.service:
             self._call()
         if self._function:
@@ -73,12 +41,21 @@ class Reset:
 
     def _go_home(self, env: "RosEnv", homing: Homing) -> int:
         ros = self._ros
-        env._wait_for_robot()
+        ros.wait_for_robot()
         if (stops := ros.safety.stops) != self._stops:  # hands may be in the cell
             env.wait_for_manual_reset("leave to move home")
-            env._wait_for_robot()
+            ros.wait_for_robot()
         self._stops, ros.watching = -1, True  # so that a reset which is interrupted asks too
-        homing(ros, 1 / env.rate)
+        moves = homing.moves(self._driver, ros.time.now)
+        while True:
+            ros.wait(homing.fresh)
+            ros.require_receivers()
+            with ros.safety.latching():
+                if (commands := next(moves, None)) is None:
+                    break
+            self._task.actuator.send(commands, self._driver)
+            env.sleep(1 / env.rate)
+        self._driver.halt()
         ros.watching = False
         return stops
 

@@ -4,16 +4,15 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 from rclpy.node import Node
 from rosgraph_msgs.msg import Clock
 
-from ros_offpolicy.ros.env.subscriber import Subscriber
+from ros_offpolicy.ros.env.subscriber import DEEP, Subscriber
 from ros_offpolicy.ros.qos import NEWEST
 from ros_offpolicy.task import fields, stamps
-from ros_offpolicy.task.observe.joints import NEVER, Joints
+from ros_offpolicy.task.observe.sensor import Sensor
 
 _FAR_SECONDS = 0.5
 """ros2_control's diff_drive_controller drops a command whose stamp is older than this."""
@@ -59,37 +58,37 @@ class RosTime:
                     self._changed.notify_all()
 
 
-class Sensor:
-    """A topic that an environment observes. `latest` is its newest message."""
+class LiveSensor(Sensor):
+    """`depth` is the queue's, for a topic whose messages each hold only a part."""
 
     def __init__(
-        self, node: Node, topic: str, kind: Any, latched: bool, clock: RosTime, changed: threading.Condition
+        self,
+        node: Node,
+        topic: str,
+        kind: Any,
+        latched: bool,
+        clock: RosTime,
+        changed: threading.Condition,
+        depth: int = 1,
     ) -> None:
-        self.topic, self.latched = node.resolve_topic_name(topic), latched
-        self.latest: Any = None
-        self.count = 0
-        self.repeating = False
-        self._repeats = stamps.Repeats()
+        super().__init__(node.resolve_topic_name(topic), kind, latched, lambda: (clock.now(), time.monotonic()))
+        self._node, self._clock, self._changed = node, clock, changed
         self._offsets: deque[float] = deque(maxlen=50)
-        self._joints = Joints()
-        self.joints = self._joints.wanted
-        """Of a JointState topic: those that make a whole message. Each is watched by itself."""
-        self.invalid: list[Callable[[Any], Any]] = []
-        """For `check`: each gives a mask over the values of a message that are observed."""
-        self.longest_gap = 0.0
-        self.kind, self._node, self._clock, self._changed = kind, node, clock, changed
-        self._heard_at = NEVER
-        self.subscriber = Subscriber(node, topic, kind, self._on_message, latched)
+        self.subscriber = Subscriber(node, topic, kind, self.hear, latched, depth)
+
+    def hear(self, message: Any) -> bool:
+        if self.joints and not self.joints.issubset(message.name):
+            self.subscriber.depth = DEEP
+        with self._changed:
+            if news := super().hear(message):
+                self._changed.notify_all()
+        if news and not self.latched and (stamp := stamps.stamp_of(message)) and (now := self._clock.seconds()):
+            self._offsets.append(stamp - now)
+        return news
 
     def mark(self) -> int:
-        """`count` passes this once all that the topic gives has been heard anew."""
         with self._changed:
-            self._joints.await_all()
-            return self.count
-
-    def age(self) -> float:
-        """The lesser of ROS time and wall time, so that neither a slow simulator nor a fast one looks silent."""
-        return min(self._clock.now() - self._heard_at[0], time.monotonic() - self._heard_at[1])
+            return super().mark()
 
     def offset(self) -> float:
         """Of its stamps from our clock, if all the latest are far off, since one message may just be late. Else 0."""
@@ -97,29 +96,6 @@ class Sensor:
         return nearest if abs(nearest) > _FAR_SECONDS else 0.0
 
     def describe(self) -> str:
-        if self.repeating:
-            return f"{self.topic}, which repeats one message"
-        if self.joints and (lagging := self._joints.lagging()):
-            others_heard = sorted(self._joints.heard_at.keys() - lagging)
-            return f"{self.topic} with the joints {lagging}; it has given {others_heard}"
         ours = fields.type_name(self.kind)
         others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {ours}
-        return f"{self.topic}, which is published as {others.pop()}, not {ours}" if others else self.topic
-
-    def _on_message(self, message: Any) -> None:
-        if not self.latched:
-            self.repeating = self._repeats(message)
-            if self.repeating:
-                return
-            if (stamp := stamps.stamp_of(message)) and (now := self._clock.seconds()):
-                self._offsets.append(stamp - now)
-        with self._changed:
-            heard_at, anew = (self._clock.now(), time.monotonic()), True
-            if self.joints:
-                message, anew = self._joints.take(message, heard_at)
-                heard_at = self._joints.oldest()
-            if message is not None:
-                self.longest_gap = max(self.longest_gap, self.age() if self.count else 0)
-                self.latest, self._heard_at = message, heard_at
-                self.count += anew
-                self._changed.notify_all()
+        return f"{self.topic}, which is published as {others.pop()}, not {ours}" if others else super().describe()

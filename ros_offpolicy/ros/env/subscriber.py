@@ -13,7 +13,9 @@ from rclpy.serialization import serialize_message
 from ros_offpolicy.ros.distributions import no_qos_events
 from ros_offpolicy.ros.qos import LATCHED, NEWEST
 
-_DEPTH_FOR_EACH, _EVENTS_DEPTH = 4, 5
+DEEP = 100
+"""tf2's own queue. Where each message counts, it also outlasts a stall of the acting process."""
+_DEPTH_FOR_EACH = 4
 _LARGE_BYTES = 60_000
 """About one datagram."""
 _BUFFER_BYTES = 4 * 2**20
@@ -33,10 +35,12 @@ class Subscriber:
         kind: Any,
         callback: Callable[[Any], None],
         latched: bool = False,
+        depth: int = 1,
         events: bool = False,
     ) -> None:
-        self._depth = _EVENTS_DEPTH if events else 1
-        self.qos = QoSProfile(depth=self._depth, reliability=ReliabilityPolicy.BEST_EFFORT)
+        self.depth = depth
+        """It may be raised at any time."""
+        self.qos = QoSProfile(depth=self.depth, reliability=ReliabilityPolicy.BEST_EFFORT)
         self._node, self._topic, self._kind, self._callback = node, node.resolve_topic_name(topic), kind, callback
         self._latched = latched
         self._small: bool | None = (
@@ -64,7 +68,7 @@ class Subscriber:
                 info.qos_profile.reliability == ReliabilityPolicy.RELIABLE for info in publishers
             )
             # With room for one message, a publisher that always comes just after another would hide that one.
-            depth = max(self._depth, _DEPTH_FOR_EACH * len(publishers) * (len(publishers) > 1))
+            depth = max(self.depth, _DEPTH_FOR_EACH * len(publishers) * (len(publishers) > 1))
             reliability = ReliabilityPolicy.RELIABLE if reliable else ReliabilityPolicy.BEST_EFFORT
             if (self.qos.depth, self.qos.reliability) != (depth, reliability):
                 self._subscribe(QoSProfile(depth=depth, reliability=reliability))

@@ -9,7 +9,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.time import Time
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.ros.env.sensors import RosTime, Sensor
+from ros_offpolicy.ros.env.sensors import LiveSensor, RosTime
+from ros_offpolicy.ros.env.subscriber import DEEP
 from ros_offpolicy.task import stamps
 from ros_offpolicy.task.observe.reader import ObservationSpec
 
@@ -23,20 +24,20 @@ except ImportError as error:
     ) from error
 
 
-class Transform(Sensor):
+class Transform(LiveSensor):
     """A buffer answers for ever after TF has stopped, so only a new stamp counts. A static one is latched."""
 
     def __init__(self, node: Node, spec: ObservationSpec, clock: RosTime, changed: threading.Condition) -> None:
         self._buffer, self._frames = tf2_ros.Buffer(), (spec.frame, spec.transform)
         self._jumps, self._why, topic = clock.jumps, "", spec.topic or "/tf"
-        super().__init__(node, topic, TFMessage, False, clock, changed)
-        static = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-        node.create_subscription(TFMessage, f"{topic}_static", lambda message: self._on_message(message, True), static)
+        super().__init__(node, topic, TFMessage, False, clock, changed, DEEP)
+        static = QoSProfile(depth=DEEP, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+        node.create_subscription(TFMessage, f"{topic}_static", lambda message: self.hear(message, True), static)
 
     def describe(self) -> str:
         return f"{self.topic} with the transform from {self._frames[0]} to {self._frames[1]}{self._why}"
 
-    def _on_message(self, message: Any, static: bool = False) -> None:
+    def hear(self, message: Any, static: bool = False) -> bool:
         if self._jumps != self._clock.jumps:  # or it would ignore all that is older than before the jump
             self._jumps = self._clock.jumps
             self._buffer.clear()
@@ -46,10 +47,11 @@ class Transform(Sensor):
             found = self._buffer.lookup_transform(*self._frames, Time())
         except tf2_ros.TransformException as error:
             self._why = f" ({str(error).strip()})"
-            return
+            return False
         self._why, self.latched = "", not stamps.stamp_of(found)
         if self.latched or self.latest is None or found.header.stamp != self.latest.header.stamp:
             pose = PoseStamped(header=found.header)
             place, moved = pose.pose.position, found.transform.translation
             place.x, place.y, place.z, pose.pose.orientation = moved.x, moved.y, moved.z, found.transform.rotation
-            super()._on_message(pose)
+            return super().hear(pose)
+        return False

@@ -6,8 +6,8 @@ import os
 import signal
 from typing import NamedTuple
 
-# Why the guard stopped the robot by itself.
-EMERGENCY, HUNG, FROZEN = "emergency", "hung", "frozen"
+# Why the guard stopped the robot by itself. The first three are also its services.
+STOP, DISARM, PAUSE, BUTTON, HUNG, FROZEN = "stop", "disarm", "pause", "button", "hung", "frozen"
 DYING = "dying"
 _PF_EXITING, _PF_SIGNALED = 0x4, 0x400
 
@@ -18,10 +18,12 @@ class Setup(NamedTuple):
     """The acting process, in words for whoever else wants its topics."""
     token: str
     """The same for all its environments, and for no other process anywhere."""
-    stop_service: str
+    prefix: str
+    """Of its services."""
     emergency_topics: list[str]
     clock_topic: str | None
     command_timeout: float | None
+    services: list[str]
 
 
 class Shared(ctypes.Structure):
@@ -33,7 +35,7 @@ class Shared(ctypes.Structure):
         ("handled", ctypes.c_int64),  # the messages that the guard has carried out
         ("epoch", ctypes.c_int64),  # the times that it stopped the robot by itself
         ("listeners", ctypes.c_int64),  # the subscriptions that its publishers have matched
-        ("informed", ctypes.c_bool),  # it has heard the clock and the joints that its stops need
+        ("informed", ctypes.c_bool),  # those know of it, and it has heard the clock and the joints that its stops need
     )
 
     @classmethod

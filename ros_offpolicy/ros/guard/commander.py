@@ -15,7 +15,7 @@ from rclpy.serialization import deserialize_message, serialize_message
 from ros_offpolicy.core.errors import Failure, Interrupted, SettingsError
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.ros.guard.channel import EMERGENCY, FROZEN, Setup
+from ros_offpolicy.ros.guard.channel import BUTTON, DISARM, FROZEN, PAUSE, STOP, Setup
 from ros_offpolicy.ros.guard.client import GuardClient
 from ros_offpolicy.ros.guard.goals import Server
 from ros_offpolicy.ros.guard.outlets import Hold
@@ -71,6 +71,7 @@ class Commander:
         self._node, self._safety, self._setup, self._latching = node, safety, setup, latching
         self._stop, self._stamp = stop, stamp
         self._topics: dict[str, _Topic] = {}
+        self._stop_buttons: list[tuple[str, int]] = []
         self._moving = self._resetting = self._ready = False
         self._halting: int | None = None
         self._throttle = Throttle()
@@ -86,7 +87,7 @@ class Commander:
     def add_topic(self, name: str, kind: Any, stop: Callable[[], Any] | None, hold: Hold | None) -> None:
         with self._safety.lock:
             if name not in self._topics:
-                self._topics[name] = _Topic(self._node.create_publisher(kind, name, 10), stop, hold)
+                self._topics[name] = _Topic(self._node.create_publisher(kind, name, 1), stop, hold)
                 self._send("topic", name, fields.type_name(kind), hold)
             self._topics[name].stop = stop or self._topics[name].stop
 
@@ -96,12 +97,19 @@ class Commander:
                 self.servers[name] = Server(self._node, name, kind, kept)
                 self._send("server", name, fields.type_name(kind), kept)
 
+    def add_stop_button(self, topic: str, number: int) -> None:
+        with self._safety.lock:
+            self._stop_buttons.append((topic, number))
+            self._send("stop_button", topic, number)
+
     def start_guard(self) -> None:
         """Unless one is running. It takes about a second to be ready."""
         with self._safety.lock:
             if self._guard is None and not self.error:
                 self._guard = GuardClient(self._setup, self._node.context.get_domain_id(), self._hear)
                 self.pulse.shared, self._epoch, self._renewed = self._guard.shared, 0, 0
+                for button in self._stop_buttons:
+                    self._send("stop_button", *button)
                 for name, topic in self._topics.items():
                     self._send("topic", name, fields.type_name(topic.spare.msg_type), topic.hold)
                 for name, server in self.servers.items():
@@ -120,7 +128,11 @@ class Commander:
     def matched(self) -> bool:
         """Whether the guard has found the same subscribers as this process, and heard what its stops need."""
         shared, ours = self.pulse.shared, sum(topic.spare.get_subscription_count() for topic in self._topics.values())
-        return shared.listeners == ours and (shared.informed or not self._topics)
+        return shared.listeners >= ours and (shared.informed or not self._topics)
+
+    def unheard(self) -> list[str]:
+        """The topics to which nobody subscribes."""
+        return [name for name, topic in self._topics.items() if not topic.spare.get_subscription_count()]
 
     # Acting.
 
@@ -276,13 +288,17 @@ class Commander:
             goal.outcome = outcome
 
     def _on_intervened(self, epoch: int, cause: str, stood: bool) -> None:
-        doing = "the process was frozen" if cause == FROZEN else f"the code was busy in {self.pulse.running_code()}"
-        expiry = f"command_timeout ({self._setup.command_timeout} s), while {doing}"
-        with self._safety.lock:
+        safety, timeout = self._safety, self._setup.command_timeout
+        asked = {STOP: safety.stop, BUTTON: lambda: safety.command("stop"), DISARM: safety.disarm, PAUSE: safety.pause}
+        doing = (
+            "the process was frozen" if cause == FROZEN else f"the code was busy in {self.pulse.running_code(timeout)}"
+        )
+        expiry = f"command_timeout ({timeout} s), while {doing}"
+        with safety.lock:
             self._epoch = epoch
             self._send("acknowledge", cause)
-            if cause == EMERGENCY:
-                self._safety.stop()
+            if cause in asked:
+                asked[cause]()
                 return
             self._expiry, self.expired_at = expiry, time.monotonic()
             self._was_frozen |= cause == FROZEN

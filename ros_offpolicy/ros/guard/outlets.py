@@ -14,6 +14,8 @@ from ros_offpolicy.task import fields, stamps
 
 _REPEATS, _REPEAT_SECONDS = 4, 0.05
 """Nothing repairs a stop that is lost on its way to a best-effort subscriber, so there it is sent again."""
+_DISCOVERY_SECONDS = 1.2
+"""A subscriber may know its publisher this much later than the reverse: Fast DDS repairs discovery once a second."""
 
 
 class Hold(NamedTuple):
@@ -59,7 +61,8 @@ class Clock:
 
 class Outlet:
     def __init__(self, node: Node, topic: str, kind: Any, clock: Clock, hold: Hold | None) -> None:
-        self.publisher = node.create_publisher(kind, topic, 10)
+        self.publisher = node.create_publisher(kind, topic, 1)  # a driver that has missed some gets only the newest
+        self._listeners, self._heard_from = 0, -math.inf
         self.standing = False
         """A command has been sent, and no stop since."""
         self._node, self._topic, self._kind, self._clock, self._hold = node, topic, kind, clock, hold
@@ -89,8 +92,16 @@ class Outlet:
             ]
             self._sent_stop = stop, time.monotonic(), _REPEATS * (ReliabilityPolicy.BEST_EFFORT in qualities)
 
+    def listeners(self) -> int:
+        count = self.publisher.get_subscription_count()
+        if count > self._listeners:
+            self._heard_from = time.monotonic() + _DISCOVERY_SECONDS
+        self._listeners = count
+        return count
+
     def informed(self) -> bool:
-        return self._clock.heard() and (not self._hold or self._hold.paths.keys() <= self._joints.keys())
+        knows_joints = not self._hold or self._hold.paths.keys() <= self._joints.keys()
+        return knows_joints and self._clock.heard() and time.monotonic() >= self._heard_from
 
     def repeating(self) -> bool:
         return self._sent_stop[2] > 0

@@ -9,18 +9,21 @@ import threading
 import time
 import uuid
 from collections import deque
+from functools import partial
 from typing import Any
 
 import msgpack
 import rclpy
 from rclpy.duration import Duration
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.serialization import deserialize_message, serialize_message
 from rclpy.signals import SignalHandlerOptions
 
 from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.ros import services
-from ros_offpolicy.ros.guard.channel import DYING, EMERGENCY, FROZEN, HUNG, Process, Setup, Shared
+from ros_offpolicy.ros.distributions import no_qos_events
+from ros_offpolicy.ros.guard.channel import BUTTON, DYING, FROZEN, HUNG, STOP, Process, Setup, Shared
 from ros_offpolicy.ros.guard.claims import Claims
 from ros_offpolicy.ros.guard.goals import Server
 from ros_offpolicy.ros.guard.outlets import Clock, Hold, Outlet
@@ -49,15 +52,15 @@ class Guard:
         self._outlets: dict[str, Outlet] = {}
         self._servers: dict[str, Server] = {}
         self._unconfirmed: set[str] = set()
-        self._emergencies: deque[threading.Event] = deque()
+        self._emergencies: deque[tuple[str, threading.Event]] = deque()
         self._unacknowledged: set[str] = set()
         self._vendor = self._leaving = False
         """`_vendor`: the robot may have been commanded past the guard, which only the acting process can undo."""
         self._ran_at = self._moved_at = time.monotonic()
         self._halt_at = math.inf
         for topic in setup.emergency_topics:
-            services.hear_button(node, topic, lambda pressed, _: pressed and self._emergency())
-        services.offer(node, setup.stop_service, {"stop": self._confirmed_stop})
+            services.hear_button(node, topic, lambda pressed, _: pressed and self._emergency(STOP))
+        services.offer(node, setup.prefix, {name: partial(self._confirmed_stop, name) for name in setup.services})
         self._spinner = Spinner(node, self.leave)
 
     def run(self) -> None:
@@ -89,6 +92,17 @@ class Guard:
 
     def on_server(self, name: str, kind: str, kept: bool) -> None:
         self._servers[name] = Server(self._node, name, fields.interface_type(kind, "action"), kept, self._wake)
+
+    def on_stop_button(self, topic: str, number: int) -> None:
+        """A tap may be over before a stalled acting process looks. A reliable subscription alone could be held up."""
+
+        def hear(joy: Any) -> None:
+            if any(joy.buttons[number : number + 1]):
+                self._emergency(BUTTON)
+
+        for reliability in (ReliabilityPolicy.BEST_EFFORT, ReliabilityPolicy.RELIABLE):
+            kind, qos = fields.interface_type("sensor_msgs/Joy"), QoSProfile(depth=100, reliability=reliability)
+            self._node.create_subscription(kind, topic, hear, qos, event_callbacks=no_qos_events())
 
     def on_claim(self, name: str) -> None:
         self._claims.want(name)
@@ -137,8 +151,8 @@ class Guard:
         if self._alarm in ready:
             self._alarm.recv(4096)
         while self._emergencies:
-            self._intervene(EMERGENCY)
-            self._emergencies.popleft().set()
+            self._intervene(self._emergencies[0][0])
+            self._emergencies.popleft()[1].set()
         try:
             if self._channel in ready:
                 data = self._channel.recv(2**16)
@@ -180,8 +194,10 @@ class Guard:
         for name in [name for name in self._unconfirmed if self._claims.holds(name) and not self._leaving]:
             self._unconfirmed.remove(name)
             self._tell("claimed", name)
-        self._shared.listeners = sum(outlet.publisher.get_subscription_count() for outlet in self._outlets.values())
-        self._shared.informed = all(outlet.informed() for outlet in self._outlets.values())
+        listeners = sum(outlet.listeners() for outlet in self._outlets.values())
+        grippers = all(server.ready() for server in self._servers.values() if server.kept)
+        self._shared.informed = grippers and all(outlet.informed() for outlet in self._outlets.values())
+        self._shared.listeners = listeners
         self._shared.turns += 1
 
     def _busy(self) -> bool:
@@ -249,13 +265,13 @@ class Guard:
 
     # On the executor's thread.
 
-    def _emergency(self) -> threading.Event:
-        self._emergencies.append(done := threading.Event())
+    def _emergency(self, cause: str) -> threading.Event:
+        self._emergencies.append((cause, done := threading.Event()))
         self._wake()
         return done
 
-    def _confirmed_stop(self) -> None:
-        if not (self._leaving or self._emergency().wait(2)):
+    def _confirmed_stop(self, cause: str) -> None:
+        if not (self._leaving or self._emergency(cause).wait(2)):
             raise ValueError("its guard has not sent the stop")
 
     def _wake(self) -> None:

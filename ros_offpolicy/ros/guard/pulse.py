@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from ros_offpolicy.core.errors import is_the_users
 from ros_offpolicy.ros.guard.channel import Shared
+from ros_offpolicy.task.calls import slow_call
 
 _all: "weakref.WeakSet[Pulse]" = weakref.WeakSet()
 
@@ -54,11 +55,11 @@ class Pulse:
                 pulse._excuses -= 1
             self.beat()
 
-    def running_code(self) -> str:
-        """The innermost function that is the user's own, else the innermost of all."""
+    def running_code(self, timeout: float | None) -> str:
+        """What has kept the thread busy. Code that held the GIL has returned before anyone can look at the stack."""
         frame = sys._current_frames().get(self._thread)
         stack = [(inner.f_code, line) for inner, line in traceback.walk_stack(frame)] if frame else []
-        own = [(code, line) for code, line in stack if is_the_users(code.co_filename)]
-        return next(
-            (f"{code.co_name} ({code.co_filename}:{line})" for code, line in own + stack), "a thread that ended"
+        users = (
+            f"{code.co_name} ({code.co_filename}:{line})" for code, line in stack if is_the_users(code.co_filename)
         )
+        return slow_call((timeout or math.inf) / 2) or next(users, "a wrapper, a library or the policy")

@@ -9,6 +9,7 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
@@ -41,7 +42,7 @@ class PolicyNode(LifecycleNode):
         self._failure: Exception | None = None
         self._throttle = Throttle()
         self._diagnostics = services.Diagnostics(self)
-        safety.armed = self._autostart = False
+        safety.armed = self._autostart = self._active = False
         rosout.log_through(self, settings)
         refuse_invalid_transitions(self)
         parameters.Live(self, lambda _, source: self._load(source)).declare({"policy": self._source})
@@ -104,10 +105,12 @@ class PolicyNode(LifecycleNode):
         return _DONE
 
     def on_activate(self, state: Any) -> Any:
+        self._active = True
         self._safety.arm()
         return _DONE
 
     def on_deactivate(self, state: Any) -> Any:
+        self._active = False
         self._safety.disarm()
         return _DONE
 
@@ -122,11 +125,12 @@ class PolicyNode(LifecycleNode):
     def _arm(self) -> None:
         if self._deployment.agents is None:
             raise ValueError("the node is not configured")
-        if not self._safety.armed:
+        if not self._active:
             self.trigger_activate()
+        self._safety.arm()  # its guard may have disarmed it first
 
     def _disarm(self) -> None:
-        if self._safety.armed:
+        if self._active:
             self.trigger_deactivate()
 
     def _release_robot(self) -> None:
@@ -196,6 +200,7 @@ class PolicyNode(LifecycleNode):
         status = wire.PolicyNodeStatus(
             id=safety.id,
             host=os.uname().nodename,
+            host_id=host_id(),
             policy=str(self._source),
             version=policy.version if policy else 0,
             steps=self._deployment.steps,

@@ -1,204 +1,150 @@
-"""One entry of `action`: from its numbers to a command within all limits, and its stop."""
+"""The whole action: `plan` turns it into commands, and `invert` turns commands back into it."""
 
 import math
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import spaces
 
-from ros_offpolicy.core.errors import Interrupted, SettingsError
-from ros_offpolicy.core.log import log
-from ros_offpolicy.task import fields
-from ros_offpolicy.task.act.cartesian import Cartesian
-from ros_offpolicy.task.act.commands import ActionSpec, Writer
-from ros_offpolicy.task.act.limits import limit
-from ros_offpolicy.task.act.relative import Offsets
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.task.act.entry import Command, Entry
+from ros_offpolicy.task.act.options import ActionSpec, TeleopSpec
 from ros_offpolicy.task.observe.observer import Observer
 
-if TYPE_CHECKING:
-    from ros_offpolicy.ros.env.connection import Connection
-    from ros_offpolicy.ros.env.goals import Gripping, Planning
+_APPROACH_SECONDS = 10.0
+"""By default, an absolute position catches up with a person's at a speed that would cross its range in this time."""
+_PLACE_IT = "give `joints`, observe a JointState with those joints, and use `stop: hold`"
 
-_FRESH_TICKS = 2
+
+class Driver(Protocol):
+    """Where commands go: to the guard, or in tests into a list."""
+
+    def claim(self, entry: Entry) -> None: ...
+
+    def send(self, command: Command) -> None: ...
+
+    def halt(self) -> None:
+        """Send the stop of each entry that has been commanded."""
+
+    def outcome(self, entry: Entry) -> str:
+        """How the last goal of an action server has ended. Empty while it runs."""
+
+
+class Plan(NamedTuple):
+    commands: list[Command]
+    action: np.ndarray
+    """What they execute of the action. This is what is learned from."""
 
 
 class Actuator:
-    """`prepare` or `approach` chooses the next command, and `send` sends it."""
+    """`change` is `max_action_change`."""
 
-    def __init__(self, spec: ActionSpec, period: float, observer: Observer, listed: bool) -> None:
-        self.spec, self._observer, self._listed, self._max_age = spec, observer, listed, _FRESH_TICKS * period
-        self.name = spec.topic or spec.server or ""
-        self.kind = fields.interface_type(spec.type, "action" if spec.server else "msg")
-        self.steps = self._relative() if spec.relative_to else None
-        written = self.steps.for_writer if self.steps else spec
-        self.writer = Writer(written, period, self.kind.Goal if spec.server else self.kind)
-        self.space, self.joints = (self.steps or self.writer).space, written.joints or []
-        if self.steps and not isinstance(self.steps, Cartesian) and self.space.shape != self.writer.space.shape:
-            raise SettingsError(
-                f"it fills {len(self.writer.labels)} fields, but '{spec.relative_to}' has {self.space.shape[0]}"
-            )
-        labels = self.steps.labels if isinstance(self.steps, Cartesian) else self.writer.labels
-        self.labels = [f"{label}+{spec.relative_to}" for label in labels] if self.steps else labels
-        observed = {joint for reader in observer.readers for joint in reader.spec.joints or ()}
-        self.measured = bool(self.joints) and set(self.joints) <= observed
-        if spec.max_lead and (self.steps or spec.server or not self.measured):
-            raise SettingsError("max_lead is for absolute positions on a topic, whose `joints` are observed")
-        if np.size(spec.max_lead or 0) not in (1, len(self.labels)):
-            raise SettingsError(f"max_lead must be one number or {len(self.labels)}")
-        self.stop = "last" if spec.server else self._stop()
-        self.positional = self.stop in ("hold", "last") or self._measures_a_position()
-        self.placed = bool(self.steps or (self.measured and self.stop != "last"))
-        """Whether a measurement says where it is."""
-        self.goals: Planning | Gripping | None = None
-        self.executed: Any = None
-        """The action that was sent last."""
-        self._next: tuple[Any, Any] = (None, None)
-        self._commanded: Any = None
+    def __init__(self, action: Any, period: float, observer: Observer, change: Any, teleop: TeleopSpec | None) -> None:
+        listed, self.entries = isinstance(action, list), list[Entry]()
+        specs: list[ActionSpec] = action if listed else [action]
+        self._approaches: list[Any] = []
+        for i, spec in enumerate(specs):
+            try:
+                self.entries.append(entry := Entry(spec, period, observer, listed))
+                if change and _unplaced(entry):
+                    raise SettingsError(
+                        f"max_action_change must know where the joints are before the first command: {_PLACE_IT}"
+                    )
+                self._approaches.append(_approach(entry, period, change, teleop))
+            except SettingsError as error:
+                raise SettingsError(
+                    f"action{f'.{i}' if listed else ''} ({spec.topic or spec.server}): {error}"
+                ) from error
+        low, high = ([getattr(entry.space, side) for entry in self.entries] for side in ("low", "high"))
+        self.space = spaces.Box(np.concatenate(low), np.concatenate(high))
+        self._cuts = np.cumsum([len(part) for part in low])[:-1]
+        if np.size(change or 0) not in (1, *self.space.shape):
+            raise SettingsError(f"max_action_change must be one number or {self.space.shape[0]}")
+        self.changes = self.split(change and np.broadcast_to(change, self.space.shape))
+        self.labels = [
+            f"{entry.spec.name or entry.name.lstrip('/')}:{label}" if len(specs) > 1 else label
+            for entry in self.entries
+            for label in entry.labels
+        ]
+        self._caught_up: dict[Entry, np.ndarray] = {}
+        """The numbers that have reached a person's since the takeover began."""
 
-    def connect(self, ros: "Connection") -> None:
-        from ros_offpolicy.ros.env.goals import Gripping, Planning  # here, since a bag is read without ROS
-        from ros_offpolicy.ros.guard.outlets import Hold
-
-        self._ros = ros
-        if self.spec.server:
-            self.goals = (Gripping if self._listed else Planning)(ros, self.spec, self.kind)
-            ros.advisers.append(
-                lambda: [f"the goal's {path} is empty; set it in action.constants" for path in self.writer.unframed]
-            )
-            return
-        states = [sensor.topic for sensor in self._observer.sensors.values() if sensor.joints]
-        paths = self.writer.joint_paths() if self.measured and self.stop == "hold" else {}
-        hold = Hold(states if paths else [], paths, self._max_age) if self.stop in ("hold", "last") else None
-        self._publish = ros.publisher(
-            self.name, self.kind, self._stop_message if hold else cache(self._stop_message), hold
-        )
+    def split(self, values: Any) -> list[Any]:
+        """Each entry's part."""
+        return [None] * len(self.entries) if values is None else np.split(np.ravel(values), self._cuts)
 
     def fresh(self) -> bool:
-        """Whether what the next command starts from is at most two ticks old."""
-        if self.steps:
-            sensor = self._observer.sensors[self.steps.base.source]
-            return sensor.latched or sensor.age() <= self._max_age
-        return not self.spec.max_lead or all(sensor.age() <= self._max_age for sensor in self._joint_sensors())
+        return all(entry.fresh() for entry in self.entries)
 
-    def position(self) -> Any:
-        """In the units of `limits`, or else of the command. None if nothing measures it."""
-        if self.steps:
-            return self.steps.position(self._base())
-        return self._joint_positions(math.inf) if self.placed else None
+    def rest(self) -> np.ndarray:
+        """The action that is in effect while the robot is stopped; the middle of its bounds where that is unknown."""
+        parts = [_middle(entry) if (rest := entry.rest()) is None else rest for entry in self.entries]
+        return np.concatenate(parts).astype(np.float32)
 
-    def rest(self) -> Any:
-        """The action that is in effect while it is stopped. None if that is not known."""
-        if (
-            self.steps
-            or not (self.positional or isinstance(self.stop, list))
-            or (self.spec.server and not self._listed)
-        ):
-            return np.zeros(self.space.shape, np.float32)
-        if isinstance(self.stop, list):
-            return np.array(self.stop, np.float32)
-        return self.executed if (at := self.position()) is None else at
+    def plan(self, action: Any, previous: Any = None, by_person: bool = False) -> Plan:
+        """`previous` is the executed action before, or None after a stop. A person gives NaN to leave a number be."""
+        if previous is None or not by_person:
+            self._caught_up.clear()
+        wanted = self.split(np.reshape(action, self.space.shape))
+        parts = zip(self.entries, wanted, self.split(previous), self.changes, self._approaches, strict=True)
+        commands = [
+            self._follow(entry, *given, approach) if by_person else entry.plan(*given)
+            for entry, *given, approach in parts
+        ]
+        executed = [c.action if c else _middle(entry) for entry, c in zip(self.entries, commands, strict=True)]
+        return Plan([command for command in commands if command], np.concatenate(executed))
 
-    def prepare(self, action: Any, previous: Any, change: Any) -> np.ndarray:
-        """What will be executed of the action. `previous` is None after a stop."""
-        if self._ros.safety.control == "person" and self.rest() is None and np.isnan(action).all():
-            self._next = None, (self.space.low + self.space.high) / 2
-            return self._next[1]
-        names = [f"the joint '{joint}'" for joint in self.joints] if self.measured and not self.steps else None
-        if resting := previous is None and change is not None:
-            previous = self.rest()
-        action = limit(action, self.space, previous, change, names if resting and self.stop == "hold" else None)
-        if self.spec.max_lead:
-            action = limit(
-                action, self.space, self._joint_positions(math.inf), np.array(self.spec.max_lead), names, "max_lead"
-            )
-        command = action
-        if self.steps:
-            if not np.isfinite(at := self.steps.position(message := self._base())).all():
-                raise Interrupted(f"a position of '{self.spec.relative_to}' that is not known, {at}")
-            command, action = self.steps.step(message, action)
-            if not np.isfinite(command).all():
-                raise Interrupted(f"a pose of '{self.spec.relative_to}' that is not finite, {command}")
-        self._next = command, action.astype(np.float32)
-        return self._next[1]
+    def invert(
+        self, commands: Iterable[Command], at: float = math.inf, messages: Mapping[str, Any] | None = None
+    ) -> np.ndarray:
+        """The action that commands the same for a tick that ends `at` then, and began with those sensors' messages.
 
-    def approach(self, position: np.ndarray) -> None:
-        """For going home: as near to a position as the limits on one command allow."""
-        if self.steps:
-            self.prepare(position - self.position(), None, None)
-            return
-        if self.spec.max_lead:
-            at, lead = self._joint_positions(math.inf), np.array(self.spec.max_lead)
-            position = np.clip(position, at - lead, at + lead)
-        self._next = position, position.astype(np.float32)
+        It is NaN where no command says anything. It has passed no limit.
+        """
+        given = {command.entry: command.entry.invert(command, at, messages) for command in commands}
+        return np.concatenate([given.get(entry, np.full(entry.space.shape, math.nan)) for entry in self.entries])
 
-    def send(self) -> None:
-        command, action = self._next
-        if command is None:
-            return
-        message = self._message(command, self._ros.time.stamp())
-        if self.goals:
-            self.goals.send(message, command)
-            self.executed = action
-            return
-        with self._ros.safety.lock:  # so that `hold` never holds a command that was not sent
-            self._publish(message)
-            self._commanded, self.executed = command, action
+    def send(self, commands: Iterable[Command], driver: Driver) -> None:
+        for command in commands:
+            driver.send(command)
+            command.entry.executed = command.action
 
-    def action_for(self, command: np.ndarray) -> np.ndarray:
-        """For a person's command."""
-        return self.steps.towards(self._base(), command) if self.steps else command
+    def _follow(self, entry: Entry, wanted: np.ndarray, previous: Any, change: Any, approach: Any) -> Command | None:
+        """None for a position that is neither known nor given."""
+        given, absolute = ~np.isnan(wanted), entry.positional and not entry.steps
+        kept = previous if absolute and previous is not None and entry.executed is not None else entry.rest()
+        if kept is None and not given.any():
+            return None
+        wanted = np.where(given, wanted, _middle(entry) if kept is None else kept)
+        if approach is not None and kept is not None:
+            near = np.abs(np.clip(wanted, entry.space.low, entry.space.high) - kept) <= approach
+            self._caught_up[entry] = caught_up = given & (near | self._caught_up.get(entry, False))
+            change = np.minimum(np.where(caught_up, math.inf, approach), math.inf if change is None else change)
+        return entry.plan(wanted, previous, change)
 
-    def _base(self) -> Any:
-        assert self.steps
-        return self._observer.sensors[self.steps.base.source].latest
 
-    def _message(self, command: Any, stamp: Any, stopping: bool = False) -> Any:
-        message = self.writer.message(command, stamp, stopping)
-        if isinstance(self.steps, Cartesian) and hasattr(message, "header") and hasattr(self._base(), "header"):
-            given, measured = message.header.frame_id, self._base().header.frame_id
-            if given and measured and given != measured and not stopping:
-                raise SettingsError(
-                    f"{self.name} is commanded in the frame '{given}', but '{self.spec.relative_to}' is measured in "
-                    f"'{measured}'; observe it in that frame, or remove the constant"
-                )
-            message.header.frame_id = given or measured
-        return message
+def _middle(entry: Entry) -> np.ndarray:
+    return (entry.space.low + entry.space.high) / 2
 
-    def _relative(self) -> Offsets:
-        base = self._observer.named(self.spec.relative_to or "")
-        if self.spec.server or base.spec.latched:
-            raise SettingsError("relative_to needs a command `topic`, and an observation that is not latched")
-        if self.kind.__name__ in ("Pose", "PoseStamped"):
-            return Cartesian(self.spec, base, self.kind.__name__ == "PoseStamped")
-        return Offsets(self.spec, base)
 
-    def _measures_a_position(self) -> bool:
-        base = self.steps and self.steps.base
-        return isinstance(self.steps, Cartesian) or bool(self.spec.max_lead or (base and base.measures_a_position()))
+def _unplaced(entry: Entry) -> bool:
+    """Whether it is a position that nothing measures. One single number of a list counts as a gripper."""
+    return (
+        bool(entry.spec.topic) and entry.positional and not (entry.placed or (entry.gripper and len(entry.labels) == 1))
+    )
 
-    def _stop(self) -> str | list[float]:
-        stop, position = self.spec.stop, self._measures_a_position()
-        if stop == "zero" and self.writer.quantity == "positions" and not position:  # the first release allowed it
-            log.warning(f"{self.name} has `stop: zero`, so each stop sends it to its zero pose at once; use `hold`")
-        if ((position or self.writer.quantity == "position") and stop == "zero") or (
-            isinstance(self.steps, Cartesian) and isinstance(stop, list)
-        ):
-            raise SettingsError(f"`stop: {stop}` would send it to that position at once; use `hold`")
-        return "hold" if position and stop is None else self.writer.stop_command()
 
-    def _joint_sensors(self) -> list[Any]:
-        return [s for s in self._observer.sensors.values() if s.latest and not s.joints.isdisjoint(self.joints)]
-
-    def _joint_positions(self, max_age: float) -> np.ndarray:
-        """NaN where they are not known."""
-        positions: dict[str, float] = {}
-        for sensor in self._joint_sensors():
-            if sensor.age() <= max_age:
-                positions.update(zip(sensor.latest.name, sensor.latest.position, strict=False))
-        return np.array([positions.get(joint, math.nan) for joint in self.joints or [""]], np.float32)
-
-    def _stop_message(self) -> Any:
-        if self.stop not in ("hold", "last"):
-            return self._message(np.zeros(self.space.shape) if self.stop == "zero" else np.array(self.stop), None, True)
-        at = self._joint_positions(self._max_age)
-        return self._message(at if self.stop == "hold" and np.isfinite(at).all() else self._commanded, None, True)
+def _approach(entry: Entry, period: float, change: Any, teleop: TeleopSpec | None) -> Any:
+    """How far an absolute position moves towards a person's in a tick, until it has caught up. None for no limit."""
+    steers = teleop and (teleop.axes or not teleop.joy) and teleop.approach_speed != "unlimited"
+    if not (teleop and steers and entry.positional) or entry.steps or entry.gripper:
+        return None
+    if not entry.placed:
+        raise SettingsError(
+            f"a person's first command could be far from where it is: {_PLACE_IT}. "
+            "If its controller limits the speed, set teleop.approach_speed: unlimited"
+        )
+    if isinstance(teleop.approach_speed, float):
+        return teleop.approach_speed * period
+    return None if change or entry.spec.max_lead else (entry.space.high - entry.space.low) * period / _APPROACH_SECONDS

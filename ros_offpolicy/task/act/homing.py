@@ -1,80 +1,119 @@
 """`reset.home`: a straight move to the start, with no check for collisions."""
 
-from typing import Any
+import contextlib
+import re
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ros_offpolicy.core.errors import Interrupted, SettingsError
-from ros_offpolicy.ros.env.connection import Connection
-from ros_offpolicy.task.act.actuator import Actuator
+from ros_offpolicy.task.act.actuator import Actuator, Driver
+from ros_offpolicy.task.act.entry import Command, Entry
+from ros_offpolicy.task.act.options import ResetSpec
+from ros_offpolicy.task.act.relative import Offsets
+from ros_offpolicy.task.observe.observer import Observer
+from ros_offpolicy.task.observe.reader import Reader
+
+_MEASURED = {"current", "measured", "actual", "feedback", "state", "states", "odom", "tool", "tcp", "ee", "eef"}
+_COMMANDED = {"command", "commands", "cmd", "target", "goal", "desired", "reference", "setpoint", "leader", "planned"}
 
 
 class Homing:
-    def __init__(
-        self,
-        actuators: list[Actuator],
-        home: list[float],
-        speed: Any,
-        tolerance: Any,
-        timeout: float,
-        fastest: np.ndarray,
-    ) -> None:
-        self._actuators, self._home, self._timeout = actuators, np.array(home), timeout
-        sizes = [actuator.space.shape[0] for actuator in actuators]
-        self._cuts = np.cumsum(sizes)[:-1]
-        if len(home) != sum(sizes) or not {np.size(speed), np.size(tolerance)} <= {1, len(home)}:
+    def __init__(self, spec: ResetSpec, actuator: Actuator, observer: Observer, period: float) -> None:
+        assert spec.home and spec.speed
+        self._spec, self._actuator, self._period, self._home = spec, actuator, period, np.array(spec.home)
+        size, entries = actuator.space.shape[0], actuator.entries
+        if len(spec.home) != size or not {np.size(spec.speed), np.size(spec.tolerance)} <= {1, size}:
             raise SettingsError(
-                f"reset: `home` needs {sum(sizes)} numbers, one for each of the action's; "
+                f"reset: `home` needs {size} numbers, one for each of the action's; "
                 "`speed` and `tolerance` need as many, or one"
             )
-        absolute = np.repeat([not actuator.steps for actuator in actuators], sizes)
-        self._speed, self._tolerance = np.minimum(speed, np.where(absolute, fastest, np.inf)), np.array(tolerance)
-        self._labels = [f"{label} of {actuator.name}" for actuator in actuators for label in actuator.labels]
-        for actuator, own in zip(actuators, np.split(self._home, self._cuts), strict=True):
-            limits = actuator.steps.limits if actuator.steps else actuator.space
-            if not actuator.positional or not (actuator.placed or len(own) == 1):
+        self._homes = dict(zip(entries, actuator.split(self._home), strict=True))
+        for entry, home in self._homes.items():
+            limits = entry.steps.limits if entry.steps else entry.space
+            if not entry.positional or isinstance(entry.stop, list) or not (entry.placed or len(home) == 1):
+                raise SettingsError(f"reset.home: {entry.name} must be a position that is observed, with `stop: hold`")
+            if not limits.contains(home.astype(np.float32)):
                 raise SettingsError(
-                    f"reset.home: {actuator.name} must be a position that is observed, with `stop: hold`"
+                    f"reset.home: {home.tolist()} is outside the limits of {entry.name}, {limits.low} to {limits.high}"
                 )
-            if not limits.contains(own.astype(np.float32)):
-                raise SettingsError(
-                    f"reset.home: {own.tolist()} is outside the limits of {actuator.name}, "
-                    f"{limits.low} to {limits.high}"
-                )
+        named = [observer.named(name) for name in spec.measured_by]
+        self._steps = {entry: _measured_steps(entry, named, observer) for entry in entries if entry.steps}
+        fastest = [
+            np.full(entry.space.shape, np.inf) if entry.steps or change is None else change / period
+            for entry, change in zip(entries, actuator.changes, strict=True)
+        ]
+        self._speed = np.minimum(spec.speed, np.concatenate(fastest))
+        self._labels = [f"{label} of {entry.name}" for entry in entries for label in entry.labels]
 
-    def __call__(self, ros: Connection, period: float) -> None:
-        """All numbers arrive together, at the pace of the slowest. What is not measured counts as where it was sent."""
-        ros.wait(lambda: all(actuator.fresh() for actuator in self._actuators))
-        start, started, moved = self._positions(), ros.time.now(), 0.0
+    def fresh(self) -> bool:
+        return all(entry.fresh(self._steps.get(entry)) for entry in self._homes)
+
+    def moves(self, driver: Driver, now: Callable[[], float]) -> Iterator[list[Command]]:
+        """The commands of each tick, until it is home. Raises Interrupted if it cannot get there.
+
+        All numbers arrive together, at the pace of the slowest. An action server gets one goal, at the start.
+        """
+        start, started, moved = self._positions(), now(), 0.0
         if not np.isfinite(start).all():
-            self._give_up(ros, f"a position that is not known, {start}")
-        seconds = max(period, float((np.abs(self._home - start) / self._speed).max()))
-        while moved < seconds or np.any(np.abs(self._positions() - self._home) > self._tolerance):
-            if ros.time.now() - started > self._timeout:
-                at = self._positions()
-                worst = int((np.abs(at - self._home) - self._tolerance).argmax())
-                self._give_up(
-                    ros,
-                    f"not being home after {self._timeout:g} s: {self._labels[worst]} is at {at[worst]:.4g}, "
-                    f"not {self._home[worst]:.4g}",
-                )
-            moved += period  # not the time that has passed, which after a stall would be a leap
-            goal = start + min(1.0, moved / seconds) * (self._home - start)
-            ros.wait(lambda: all(actuator.fresh() for actuator in self._actuators))
-            for actuator, own in zip(self._actuators, np.split(goal, self._cuts), strict=True):
-                actuator.approach(own)
-            for actuator in self._actuators:
-                actuator.send()
-            ros.wait_until(ros.time.now() + period)
-        ros.halt()
+            raise Interrupted(f"a position that is not known, {start}")
+        seconds = max(self._period, float((np.abs(self._home - start) / self._speed).max()))
+        goals = [entry.plan(home)._replace(insist=True) for entry, home in self._homes.items() if entry.spec.server]
+        while goals or (missing := self._missing(driver)) or moved < seconds:
+            if not goals and missing and now() - started > self._spec.timeout:
+                raise Interrupted(f"not being home after {self._spec.timeout:g} s: {missing}")
+            moved += self._period  # not the time that has passed, which after a stall would be a leap
+            targets = self._actuator.split(start + min(1.0, moved / seconds) * (self._home - start))
+            pairs = zip(self._homes, targets, strict=True)
+            yield [*(self._towards(entry, target) for entry, target in pairs if entry.spec.topic), *goals]
+            goals = []
+
+    def _towards(self, entry: Entry, target: np.ndarray) -> Command:
+        if steps := self._steps.get(entry):
+            return entry.plan(target - entry.position(steps), steps=steps)
+        if entry.spec.max_lead:
+            target = np.clip(target, entry.position() - entry.spec.max_lead, entry.position() + entry.spec.max_lead)
+        # Not within the bounds: a joint that rests outside them would be pulled inside at once.
+        return Command(entry, entry.writer.write(target), target, action=target.astype(np.float32))
+
+    def _missing(self, driver: Driver) -> str:
+        """What is not yet home, in words."""
+        for entry in (entry for entry in self._homes if entry.spec.server):
+            if not (outcome := driver.outcome(entry)):
+                return f"the goal of {entry.name} has not ended"
+            if outcome != "succeeded":
+                raise Interrupted(f"not getting home: the goal of {entry.name} was {outcome}")
+        at = self._positions()
+        beyond = np.abs(at - self._home) - self._spec.tolerance
+        worst = int(beyond.argmax())
+        return "" if beyond[worst] <= 0 else f"{self._labels[worst]} is at {at[worst]:.4g}, not {self._home[worst]:.4g}"
 
     def _positions(self) -> np.ndarray:
-        known = [(actuator.position(), actuator.executed) for actuator in self._actuators]
-        homes = np.split(self._home, self._cuts)
+        """What is not measured counts as where it was sent."""
+        known = [None if entry.spec.server else entry.position(self._steps.get(entry)) for entry in self._homes]
         return np.concatenate(
-            [next(at for at in (*own, home) if at is not None) for own, home in zip(known, homes, strict=True)]
+            [home if at is None else at for at, home in zip(known, self._homes.values(), strict=True)]
         )
 
-    def _give_up(self, ros: Connection, reason: str) -> None:
-        ros.safety.stop(reason)
-        raise Interrupted(reason)
+
+def _measured_steps(entry: Entry, named: list[Reader], observer: Observer) -> Offsets:
+    """Steps from where the robot really is. Steps from another controller's command would follow that controller."""
+    assert entry.steps
+    base = entry.steps.base
+    if base in named or (not named and _is_a_measurement(base)):
+        return entry.steps
+    same_joints = [r for r in observer.readers if r.spec.joints == entry.joints and r.field == "position"]
+    for reader in (*named, *filter(_is_a_measurement, [base, *same_joints])):
+        with contextlib.suppress(SettingsError):
+            return entry.steps_from(reader)
+    raise SettingsError(
+        f"reset.home: {entry.name} is relative to '{base.name}', which may be another controller's command. "
+        f"Name the observation that measures where the robot is: `reset.measured_by: {base.name}` if that one does"
+    )
+
+
+def _is_a_measurement(reader: Reader) -> bool:
+    """A measured pose and a commanded one have the same type, so only the topic's name can spare the question."""
+    words = set(re.findall(r"[a-z]+", reader.spec.topic.lower()))
+    may_be = reader.kind.__name__ not in ("JointTrajectory", "Float64MultiArray") and words.isdisjoint(_COMMANDED)
+    return bool(reader.spec.transform) or (may_be and not words.isdisjoint(_MEASURED))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.task.act.commands import ActionSpec
+from ros_offpolicy.task.act.options import ActionSpec
 from ros_offpolicy.task.observe.reader import Reader, box
 
 
@@ -16,29 +16,28 @@ class Offsets:
         self.base, size = base, base.space.shape[0]
         if base.image or (spec.joints and base.spec.joints and spec.joints != base.spec.joints):
             raise SettingsError(f"its joints are {spec.joints}, but those of '{base.name}' are {base.spec.joints}")
-        if (own := len(spec.joints or ()) or max(np.size(spec.low), np.size(spec.high))) not in (1, size):
-            raise SettingsError(f"it has {own} numbers, but the observation '{base.name}' has {size}")
+        if (given := len(spec.joints or ()) or max(np.size(spec.low), np.size(spec.high))) not in (1, size):
+            raise SettingsError(f"it has {given} numbers, but the observation '{base.name}' has {size}")
         self._bound(spec, size)
-        self.for_writer = spec.model_copy(
-            update={
-                "joints": spec.joints or base.spec.joints,
-                "low": self.space.low.tolist(),
-                "high": self.space.high.tolist(),
-            }
-        )
+        bounds = {"low": self.space.low.tolist(), "high": self.space.high.tolist()}
+        self.for_writer = spec.model_copy(update={"joints": spec.joints or base.spec.joints, **bounds})
 
     def position(self, message: Any) -> np.ndarray:
         return self.base.values(message).astype(float)
 
-    def step(self, message: Any, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The command, and the part of the action that is in it."""
+    def step(self, message: Any, action: np.ndarray, resuming: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The command, and the part of the action that is in it. `resuming` is for the first after a stop."""
         at = self.position(message)
         command = self._within(at + action, at)
         return command, np.where(command == at + action, action, command - at)
 
     def towards(self, message: Any, command: np.ndarray) -> np.ndarray:
         """The action that would give a command."""
-        return command - self.position(message)
+        return self.difference(self.position(message), command)
+
+    def difference(self, position: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """The step from what the base observation holds to a command."""
+        return target - position
 
     def _within(self, wanted: np.ndarray, at: np.ndarray) -> np.ndarray:
         """Outside the limits, only inward moves pass."""
@@ -46,10 +45,8 @@ class Offsets:
 
     def _bound(self, spec: ActionSpec, size: int) -> None:
         assert spec.limits
-        self.space, self.limits = (
-            box(spec.low, spec.high, size, "bounds"),
-            box(spec.limits.low, spec.limits.high, size, "limits"),
-        )
+        self.space = box(spec.low, spec.high, size, "bounds")
+        self.limits = box(spec.limits.low, spec.limits.high, size, "limits")
         if (self.space.low > 0).any() or (self.space.high < 0).any():
             raise SettingsError(
                 "`low` and `high` bound the step, so 0 must lie between them; `limits` bound the command"

@@ -34,10 +34,10 @@ class Observer:
         sources: dict[str, Any] = {}
         for reader in self.readers:
             for label in (*reader.labels(), reader.source):
-                source = f"{own.transform} in {own.frame}" if (own := reader.spec).transform else own.topic
-                if (other := sources.setdefault(label, source)) != source:
+                origin = f"{spec.transform} in {spec.frame}" if (spec := reader.spec).transform else spec.topic
+                if (other := sources.setdefault(label, origin)) != origin:
                     raise SettingsError(
-                        f"observations: a policy could not tell {other} from {source}; give each a `name`"
+                        f"observations: a policy could not tell {other} from {origin}; give each a `name`"
                     )
 
     def named(self, name: str) -> Reader:
@@ -54,11 +54,15 @@ class Observer:
 
         return self._join([reader.space if reader else actions for reader in self._entries], joined, spaces.Dict)
 
+    def parts(self) -> dict[str, list[Reader | None]]:
+        """The entries that make each key of the observation, in order. None stands for the previous action."""
+        joined = self._join(self._entries, list, dict)
+        keyed = joined if isinstance(joined, dict) else {"observation": joined}
+        return {key: part if isinstance(part, list) else [part] for key, part in keyed.items()}
+
     def cameras(self) -> dict[str, Reader]:
         """By their keys in the observation."""
-        joined = self._join(self._entries, lambda _: None, dict)
-        parts = joined if isinstance(joined, dict) else {"observation": joined}
-        return {key: reader for key, reader in parts.items() if reader}
+        return {key: reader for key, (reader, *_) in self.parts().items() if reader and reader.image}
 
     def encoders(self) -> dict[str, Any]:
         return {key: reader.encoder for key, reader in self.cameras().items() if reader.encoder}
@@ -70,17 +74,17 @@ class Observer:
             for label in (reader.labels() if reader else ["previous:action"])
         ]
 
-    def connect(self, ros: Source) -> None:
+    def connect(self, source: Source) -> None:
         for reader in self.readers:
             if reader.spec.transform and reader.source not in self.sensors:
-                self.sensors[reader.source] = ros.transform(reader.spec)
-            sensor = self.watch(ros, reader.source, reader.kind, reader.spec.latched)
+                self.sensors[reader.source] = source.transform(reader.spec)
+            sensor = self.watch(source, reader.source, reader.kind, reader.spec.latched)
             sensor.joints.update(reader.spec.joints or ())
             sensor.invalid.append(reader.invalid)
 
-    def watch(self, ros: Source, topic: str, kind: Any, latched: bool = False) -> Any:
+    def watch(self, source: Source, topic: str, kind: Any, latched: bool = False) -> Any:
         if topic not in self.sensors:
-            self.sensors[topic] = ros.sensor(topic, kind, latched)
+            self.sensors[topic] = source.sensor(topic, kind, latched)
         return self.sensors[topic]
 
     def __call__(self, previous_action: Callable[[], np.ndarray]) -> tuple[Any, dict[str, Any]]:
@@ -100,5 +104,5 @@ class Observer:
                 vectors.setdefault(spec.key or "state", []).append(part)
         if len(images.keys() - {*vectors, "state"}) + sum(map(len, vectors.values())) < len(parts):
             raise SettingsError("observations: give each image a `name` or `key` of its own, other than `state`")
-        joined = images | {key: concatenate(own) for key, own in vectors.items()}
+        joined = images | {key: concatenate(values) for key, values in vectors.items()}
         return keyed(joined) if len(joined) > 1 or any(spec.key for spec in self._specs) else joined.popitem()[1]

@@ -14,8 +14,10 @@ from ros_offpolicy.core.imports import require, resolve
 from ros_offpolicy.core.model import Model
 from ros_offpolicy.core.settings import EncoderSpec
 from ros_offpolicy.task import fields
+from ros_offpolicy.task.calls import timed
 from ros_offpolicy.task.observe import images, lidar
 
+_MOST_VALUES = 16_000_000
 _OF_A_TRANSFORM = {"": "pose", "translation": "pose.position", "rotation": "pose.orientation"}
 
 
@@ -29,7 +31,8 @@ class ObservationSpec(Model):
     )
     frame: str | None = Field(None, description="The frame in which a `transform` is given.")
     previous: Literal["action"] | None = Field(
-        None, description="In place of a topic: the last executed action, for a robot that lags or limits its changes."
+        None,
+        description="In place of a topic: the last executed action, for a robot with latency or limited changes.",
     )
     key: str | None = Field(
         None,
@@ -70,6 +73,8 @@ class ObservationSpec(Model):
     def _one_source(self) -> "ObservationSpec":
         if self.previous and self.model_fields_set - {"previous", "key"}:
             raise ValueError("`previous` takes only a `key`")
+        if math.prod(self.size if isinstance(self.size, list) else [self.size or 1]) > _MOST_VALUES:
+            raise ValueError(f"`size` is {self.size}, but an observation holds at most {_MOST_VALUES} values")
         if self.keep_frames and not self.encoder:
             raise ValueError("`keep_frames` does nothing without an `encoder`")
         if bool(self.transform) != bool(self.frame) or (self.transform and (self.type or self.latched)):
@@ -89,14 +94,14 @@ class Reader:
         self.image = (
             self.kind.__name__ in ("Image", "CompressedImage") and spec.field in ("", "data") and not spec.function
         )
-        self._function = spec.function and resolve(spec.function, "observations.function")
-        self._field = spec.field or {"LaserScan": "ranges", "JointState": "position"}.get(self.kind.__name__, "")
+        self._function = spec.function and timed(resolve(spec.function, "observations.function"))
+        self.field = spec.field or {"LaserScan": "ranges", "JointState": "position"}.get(self.kind.__name__, "")
         if spec.transform:
             first, dot, rest = spec.field.partition(".")
             if first not in _OF_A_TRANSFORM:
                 raise SettingsError(f"{self.source}: the `field` of a transform begins with translation or rotation")
-            self._field = f"{_OF_A_TRANSFORM[first]}{dot}{rest}"
-        self._lidar = self._field == "ranges" and not self._function
+            self.field = f"{_OF_A_TRANSFORM[first]}{dot}{rest}"
+        self._lidar = self.field == "ranges" and not self._function
         self._scan = self._lidar and self.kind.__name__ == "LaserScan"
         self._aligned = lidar.Aligner(spec.topic, self.name, {} if angles is None else angles)
         if self.kind.__name__ == "JointState" and not (spec.joints or spec.function):
@@ -110,13 +115,13 @@ class Reader:
     def labels(self) -> list[str]:
         """What each part of the array means, for the policy's metadata."""
         if self.spec.transform:
-            return [f"{self.name}:{self.spec.transform} in {self.spec.frame}:{self.spec.function or self._field}"]
+            return [f"{self.name}:{self.spec.transform} in {self.spec.frame}:{self.spec.function or self.field}"]
         if self.spec.joints:
-            return [f"{self.name}:{self._field}:{joint}" for joint in self.spec.joints]
+            return [f"{self.name}:{self.field}:{joint}" for joint in self.spec.joints]
         depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
         averaged = ":area" * (self.image and self.spec.resize == "area")
         more = f"{depth}{averaged}{f':{self.encoder.label}' if self.encoder else ''}"
-        return [f"{self.name}:{self.spec.function or ('image' if self.image else self._field)}{more}"]
+        return [f"{self.name}:{self.spec.function or ('image' if self.image else self.field)}{more}"]
 
     def __call__(self, message: Any) -> np.ndarray:
         spec, space = self.spec, self.space
@@ -141,12 +146,9 @@ class Reader:
             raise SettingsError(f"{self.source} gave {len(values)} values, but its `size` is {space.shape[0]}")
         return values
 
-    def measures_a_position(self) -> bool:
-        return not {"position", "pose"}.isdisjoint(fields.parts(self._field))
-
     def pose_path(self) -> str:
         """Of the Pose that holds what is observed."""
-        path = fields.parts(self._field)
+        path = fields.parts(self.field)
         for tried in [*(path[:n] for n in range(len(path), -1, -1)), [*path, "pose"]]:
             with contextlib.suppress(SettingsError, IndexError):
                 if type(fields.read(self.kind(), ".".join(tried))).__name__ == "Pose":
@@ -165,17 +167,17 @@ class Reader:
         if self._function:
             values: Any = np.asarray(self._function(message), np.float32).ravel()
         elif spec.joints:
-            named = dict(zip(message.name, getattr(message, self._field), strict=False))
+            named = dict(zip(message.name, getattr(message, self.field), strict=False))
             if not set(spec.joints) <= set(named):
                 raise SettingsError(
-                    f"{spec.topic} has no {self._field} for all of {spec.joints}; its joints are {message.name}"
+                    f"{spec.topic} has no {self.field} for all of {spec.joints}; its joints are {message.name}"
                 )
             values = np.array([named[joint] for joint in spec.joints], np.float32)
         else:
             try:
-                values = fields.numbers(fields.read(message, self._field))
+                values = fields.numbers(fields.read(message, self.field))
             except IndexError as error:
-                raise SettingsError(f"{spec.topic}: the message is too short for the field '{self._field}'") from error
+                raise SettingsError(f"{spec.topic}: the message is too short for the field '{self.field}'") from error
         return values
 
     def _vector_space(self) -> spaces.Box:
@@ -183,7 +185,7 @@ class Reader:
         size = spec.size or len(spec.joints or ())
         if not self._function:
             try:
-                found = len(fields.numbers(fields.read(self.kind(), self._field)))
+                found = len(fields.numbers(fields.read(self.kind(), self.field)))
             except IndexError:
                 found = 1  # inside a list, which is empty until a message comes
             size = size or found
