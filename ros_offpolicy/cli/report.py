@@ -11,8 +11,8 @@ import numpy as np
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings, to_yaml
-from ros_offpolicy.core.outcomes import RECENT, Outcome, Outcomes, rates
-from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE, OVERRIDE
+from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.data.episodes import RECENT, Episodes, rates
 from ros_offpolicy.data.journal import Journal
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
@@ -42,31 +42,27 @@ class Actions:
 class Run:
     def __init__(self, folder: str) -> None:
         self.name, self.experiment = folder, _experiment(Path(folder).expanduser()) or folder
-        with contextlib.closing(Journal(Path(folder).expanduser() / "journal.db")) as journal:
+        with Journal.of_run(folder) as journal:
             if not (last := journal.last_id()):
                 raise SettingsError(f"{folder} holds no transitions yet")
             self.robots = sorted({session.robot for session in journal.sessions()}, key=_in_order)
-            episodes = journal.query(
-                "SELECT robot, e.transitions, time, total_reward FROM episodes e JOIN sessions s ON s.id = session "
-                "WHERE NOT evaluation ORDER BY e.rowid"
-            )
-            self.episode_robots = np.array([row[0] for row in episodes])
-            self.episodes = np.array([row[1:] for row in episodes]).reshape(-1, 3)
+            episodes = [episode for episode in Episodes.read(journal).finished() if not episode.evaluation]
+            self.episode_robots = np.array([episode.robot for episode in episodes])
+            self.episodes = np.array([(e.transitions, e.time, e.total_reward) for e in episodes]).reshape(-1, 3)
+            self.rated = episodes if any(e.success is not None or e.overridden for e in episodes) else []
             self.evaluations = _columns(journal, "evaluations", "transitions", "time", "mean_return", "policy")
             self.policies = _columns(journal, "policies", "version", "time", "transitions", "updates")
             self.sampled = _actions(journal, "t.id % ? = 0", last // _SAMPLES + 1)
             self.middle = _actions(
                 journal, "t.id BETWEEN ? AND ?", last // 2 - _SAMPLES // 4, last // 2 + _SAMPLES // 4
             )
-            judged = journal.query("SELECT 1 FROM episodes WHERE success IS NOT NULL LIMIT 1")
-            self.outcomes = _outcomes(journal) if judged or (self.sampled.headers["flags"] & OVERRIDE).any() else []
 
 
 def _experiment(folder: Path) -> str | None:
     """Equal for runs that differ only in their seeds."""
     with contextlib.suppress(SettingsError):
-        own = {"seed": 0, "run_dir": None, "namespace": "any", "outbox_dir": None}
-        return to_yaml(load_settings({"config": str(folder / "config.yaml"), **own}))
+        unlike = {"seed": 0, "run_dir": None, "namespace": "any", "outbox_dir": None}
+        return to_yaml(load_settings({"config": str(folder / "config.yaml"), **unlike}))
     return None
 
 
@@ -76,15 +72,6 @@ def _experiments(runs: list[Run]) -> list[list[Run]]:
 
 def _colour(run: Run, runs: list[Run]) -> str:
     return _COLOURS[[group[0].experiment for group in _experiments(runs)].index(run.experiment) % len(_COLOURS)]
-
-
-def _outcomes(journal: Journal) -> list[Outcome]:
-    _, sessions, _, headers = journal.headers()
-    outcomes, own = Outcomes(None), headers["flags"] & EVALUATION == 0
-    edges = np.flatnonzero(np.diff(sessions[own])) + 1
-    for session, rows in zip(np.split(sessions[own], edges), np.split(headers[own], edges), strict=True):
-        outcomes.follow(session[:1].sum(), rows)
-    return list(outcomes.episodes)
 
 
 def _columns(journal: Journal, table: str, *names: str) -> np.ndarray:
@@ -123,7 +110,7 @@ def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
 def _band(axes: Any, seeds: list[Run], column: int, colour: str) -> None:
     """The mean of the seeds' curves, and their range, as far as all of them go. Longer ones go on alone."""
     curves = [_smooth(run.episodes[:, column], run.episodes[:, 2]) for run in seeds]
-    x = np.linspace(min(own[0] for own, _ in curves), min(own[-1] for own, _ in curves), 100)
+    x = np.linspace(min(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves), 100)
     y = np.array([np.interp(x, *curve) for curve in curves])
     axes.fill_between(x, y.min(0), y.max(0), color=colour, alpha=0.2, lw=0)
     axes.plot(x, y.mean(0), color=colour, lw=1.8, label=f"{seeds[0].name}: {len(seeds)} seeds")
@@ -170,11 +157,10 @@ def _rates(axes: Any, runs: list[Run]) -> None:
         "intervention_rate": ("intervention rate", "--", 1),
     }
     for run in runs:
-        window = max(RECENT, len(run.outcomes) // 25)
-        ends = np.unique(np.linspace(min(window, len(run.outcomes)), len(run.outcomes), 100).astype(int))
-        points = {
-            run.outcomes[end - 1].ended_at: rates(run.outcomes[max(0, end - window) : end]) for end in ends if end
-        }
+        window = max(RECENT, len(run.rated) // 25)
+        few = len(run.rated) < 2 * RECENT  # then each is shown, with the rate of those so far
+        ends = np.unique(np.linspace(1 if few else window, len(run.rated), 100).astype(int)) if run.rated else []
+        points = {run.rated[end - 1].transitions: rates(run.rated[max(0, end - window) : end]) for end in ends}
         for name, (words, line, colour) in styles.items():
             values = np.array([point[name] for point in points.values()], float)
             if np.nansum(values) or (name == "success_rate" and np.isfinite(values).any()):
@@ -185,6 +171,7 @@ def _rates(axes: Any, runs: list[Run]) -> None:
                     line,
                     color=_colour(run, runs) if len(runs) > 1 else _COLOURS[colour],
                     label=label,
+                    marker="." if few else "",
                 )
     axes.set(title="Success, and the share of steps that a person chose, in %", xlabel="transitions", ylim=(-3, 103))
     if axes.get_legend_handles_labels()[0]:
@@ -223,10 +210,10 @@ def _ratio(axes: Any, runs: list[Run]) -> None:
 def _policy_age(axes: Any, runs: list[Run]) -> None:
     for run, robot, colour, _ in _series(runs):
         actions = run.sampled
-        own = (actions.headers["flags"] & EVALUATION == 0) & np.isin(actions.headers["policy"], run.policies[:, 0])
-        own &= actions.robots == robot if robot else True
-        began = actions.ends[own] - actions.headers["seconds"][own]
-        published = run.policies[np.searchsorted(run.policies[:, 0], actions.headers["policy"][own]), 1]
+        shown = (actions.headers["flags"] & EVALUATION == 0) & np.isin(actions.headers["policy"], run.policies[:, 0])
+        shown &= actions.robots == robot if robot else True
+        began = actions.ends[shown] - actions.headers["seconds"][shown]
+        published = run.policies[np.searchsorted(run.policies[:, 0], actions.headers["policy"][shown]), 1]
         axes.plot(*_smooth(began, np.maximum(0, began - published), 40), color=colour, lw=1.2)
     axes.set(title="Age of the acting policy, in seconds", xlabel="seconds")
     axes.set_ylim(bottom=0)
@@ -241,7 +228,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     runs, output = [Run(folder) for folder in arguments.words], Path(arguments.output).expanduser()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        rated = any(run.outcomes for run in runs)
+        rated = any(run.rated for run in runs)
         figure = Figure((12, 9 + 2.5 * rated), dpi=110, layout="constrained")
         figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[union-attr, call-arg]
         heights = [3, *[2] * rated, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]

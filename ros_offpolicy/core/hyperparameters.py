@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from ros_offpolicy.core.algorithms import Kind, accepting
+from ros_offpolicy.core.algorithms import Kind, accepting, kind_of
 from ros_offpolicy.core.literals import parse_literal, with_numbers
 from ros_offpolicy.core.model import Model
 
@@ -227,6 +227,8 @@ class Hyperparameters(Model):
                 raise ValueError(f"hyperparameters.{key} does not apply to {algorithm}, only to {', '.join(only)}")
         if algorithm == "d4pg" and (self.v_min is None or self.v_max is None or self.v_min >= self.v_max):
             raise ValueError("d4pg needs hyperparameters.v_min below v_max: the range of the task's discounted return")
+        if self.policy == "CnnPolicy" and not kind_of(algorithm).images:
+            raise ValueError(f"{algorithm} has no CnnPolicy: leave hyperparameters.policy out, and use an `encoder`")
         if algorithm == "xqc" and (self.batch_size or 16) < 16:
             raise ValueError("xqc normalises by each batch, so it needs a hyperparameters.batch_size of 16 or more")
         if not own and not _are_widths(sizes := (self.policy_kwargs or {}).get("net_arch") or []):

@@ -1,30 +1,30 @@
 """The journals of earlier runs, to start a new one with."""
 
-import contextlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.settings import DEMONSTRATIONS
 from ros_offpolicy.core.spaces import Spaces, same_angles
+from ros_offpolicy.data.episodes import Episode
 from ros_offpolicy.data.journal import Arrival, Journal
 
 
 def count_demonstrations(runs: list[str]) -> int:
     count = 0
     for run in runs:
-        with _open(run) as journal:
+        with Journal.of_run(run) as journal:
             count += journal.get("transitions", 0)
     return count
 
 
 def read_demonstrations(run: str, spaces: Spaces) -> Iterator[Arrival]:
-    with _open(run) as journal:
+    with Journal.of_run(run) as journal:
         try:
             require_alike(spaces, journal.spaces(), run)
         except SettingsError as error:
             raise SettingsError(f"demonstrations.runs: {error}") from error
-        yield from journal.read()
+        for arrival in journal.read():
+            yield arrival._replace(robot=DEMONSTRATIONS, session=(run, arrival.session))
 
 
 def require_alike(spaces: Spaces, theirs: Spaces | None, run: str) -> None:
@@ -39,17 +39,9 @@ def require_alike(spaces: Spaces, theirs: Spaces | None, run: str) -> None:
             )
 
 
-def best_episodes(runs: list[str]) -> list[tuple[tuple[str, int], int, int]]:
+def best_episodes(episodes: list[Episode]) -> list[Episode]:
     """Those worth imitating: the successes; or with none, those in the upper half of the range of returns."""
-    episodes: list[Any] = []
-    for run in runs:
-        with _open(run) as journal:
-            rows = journal.query("SELECT session, agent, episode, success, total_reward FROM episodes")
-            episodes += [(((run, session), agent, number), *rest) for session, agent, number, *rest in rows]
-    totals = [total for *_, total in episodes] or [0]
-    middle, successes = (min(totals) + max(totals)) / 2, [key for key, success, _ in episodes if success]
-    return successes or [key for key, _, total in episodes if total >= middle]
-
-
-def _open(run: str) -> contextlib.closing[Journal]:
-    return contextlib.closing(Journal(Path(run).expanduser() / "journal.db"))
+    episodes = [episode for episode in episodes if not episode.evaluation]
+    totals = [episode.total_reward for episode in episodes] or [0]
+    middle, successes = (min(totals) + max(totals)) / 2, [episode for episode in episodes if episode.success]
+    return successes or [episode for episode in episodes if episode.total_reward >= middle]

@@ -6,7 +6,7 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -61,12 +61,12 @@ def totals(sessions: Iterable[Session], expected: Iterable[str]) -> dict[str, di
         robots.setdefault(session.robot, []).append(session)
     return {
         name: {
-            "transitions": sum(session.transitions for session in own),
-            "episodes": sum(session.episodes for session in own),
-            "dropped": sum(session.dropped + session.lost for session in own),
-            "rejected": sum(session.rejected for session in own),
+            "transitions": sum(session.transitions for session in starts),
+            "episodes": sum(session.episodes for session in starts),
+            "dropped": sum(session.dropped + session.lost for session in starts),
+            "rejected": sum(session.rejected for session in starts),
         }
-        for name, own in robots.items()
+        for name, starts in robots.items()
     }
 
 
@@ -74,7 +74,7 @@ class Arrival(NamedTuple):
     """Stored transitions of one session, in order, with their row ids and the run's time at which each ended."""
 
     robot: str
-    session: int
+    session: Hashable
     transitions: Transitions
     ids: np.ndarray
     times: np.ndarray
@@ -172,16 +172,16 @@ class Journal:
             packed = np.array(ids) > frames["after"]
             edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
             for a, b in itertools.pairwise(edges):
-                own = records[a:b]
-                transitions = self._unpack(pictures, own) if packed[a] else Transitions.unpack(own, dtype)
+                part = records[a:b]
+                transitions = self._unpack(pictures, part) if packed[a] else Transitions.unpack(part, dtype)
                 yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
 
-    def headers(self) -> tuple[np.ndarray, ...]:
+    def headers(self, until: int | None = None) -> tuple[np.ndarray, ...]:
         """Each transition's id, session, time and header."""
         kinds = np.dtype([("id", int), ("session", int), ("time", float), ("header", f"V{HEADER_TYPE.itemsize}")])
-        sql = f"SELECT id, session, time, substr(record, 1, {HEADER_TYPE.itemsize}) FROM transitions ORDER BY id"
+        sql = f"SELECT id, session, time, substr(record, 1, {HEADER_TYPE.itemsize}) FROM transitions WHERE id <= ?"
         with self._errors():
-            rows = np.fromiter(() if self._blank else self._db.execute(sql), kinds)
+            rows = np.fromiter(() if self._blank else self._db.execute(sql, [until or self.last_id()]), kinds)
         return rows["id"], rows["session"], rows["time"], rows["header"].view(HEADER_TYPE)
 
     def close(self) -> None:

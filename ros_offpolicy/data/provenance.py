@@ -6,6 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.identity import (
@@ -20,6 +22,7 @@ from ros_offpolicy.core.identity import (
 )
 from ros_offpolicy.core.loading import read_config
 from ros_offpolicy.core.settings import TOPICS, Settings, flatten, merge
+from ros_offpolicy.data.episodes import Episodes
 from ros_offpolicy.data.journal import Journal
 
 _UNLISTED = ""
@@ -161,5 +164,10 @@ def _older_settings(journal: Journal) -> dict[str, Any]:
 def _paid_without_ending(journal: Journal, robot: str) -> bool:
     _, sessions, _, headers = journal.headers()
     ours = [session.id for session in journal.sessions() if session.robot == robot]
-    unended = headers["flags"] & (t.SUCCESS | t.TERMINATED | t.NO_STEP) == t.SUCCESS
-    return any(session in ours for session in set(sessions[unended].tolist()))
+    unended = np.isin(sessions, ours) & (headers["flags"] & (t.SUCCESS | t.TERMINATED | t.NO_STEP) == t.SUCCESS)
+    if not unended.any():
+        return False
+    episodes = Episodes.read(journal)
+    marked = {(*episode.key, step) for episode, step, _ in episodes.amendments}
+    steps = zip(sessions[unended].tolist(), headers[unended][["agent", "episode", "step"]].tolist(), strict=True)
+    return any((at, *step) not in marked and (at, *step[:2]) not in episodes.discarded for at, step in steps)

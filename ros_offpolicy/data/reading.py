@@ -1,8 +1,6 @@
 """A run's transitions, for use outside the learner."""
 
-import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.spaces import FRAMES, Spaces
+from ros_offpolicy.data.episodes import Episodes, Key
 from ros_offpolicy.data.journal import Journal
 
 COLUMNS = ("agent", "episode", "step", "policy", "reward", "duration", "seconds")
@@ -31,18 +30,17 @@ def read_transitions(
     `robot` chooses one robot's, and `start` and `stop` a slice of those. docs/formats.md lists the keys. The run may
     still be going.
     """
-    with contextlib.closing(Journal(Path(run_dir).expanduser() / "journal.db")) as journal:
+    with Journal.of_run(run_dir) as journal:
         spaces, (ids, sessions, times, headers) = journal.spaces(), journal.headers()
         if spaces is None or not len(ids):
             raise SettingsError(f"{run_dir} holds no transitions yet")
         names = {session.id: session.robot for session in journal.sessions()}
         if robot is not None and robot not in names.values():
             raise SettingsError(f"{run_dir} has no robot called '{robot}'{suggest(robot, names.values())}")
-        requests, amendments = (headers["flags"] & flag > 0 for flag in (t.DISCARD, t.AMENDMENT))
-        own = np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
-        chosen = np.flatnonzero(own & ~requests & ~amendments)[start:stop]
-        data = _arrays(journal, spaces, ids[chosen])
-        ticks = [_arrays(journal, spaces, ids[[i]])["tick_rewards"][0] for i in np.flatnonzero(amendments)]
+        wanted = np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
+        chosen = np.flatnonzero(wanted & (headers["flags"] & t.NO_STEP == 0))[start:stop]
+        data, episodes = _arrays(journal, spaces, ids[chosen]), Episodes.read(journal, int(ids[-1]))
+        ticks = [_arrays(journal, spaces, ids[[row]])["tick_rewards"][0] for *_, row in episodes.amendments]
     rows = headers[chosen]
     data |= {
         "robot": np.array([names.get(key, "") for key in range(max(names) + 1)])[sessions[chosen]],
@@ -52,15 +50,16 @@ def read_transitions(
         **{name: rows["flags"] & flag > 0 for name, flag in FLAGS.items()},
         "discarded": np.zeros(len(rows), bool),
     }
-    for session, request in zip(sessions[requests], headers[requests], strict=True):
-        same = [data["session"] == session, *(data[key] == request[key] for key in ("agent", "episode"))]
-        data["discarded"] |= np.all(same, axis=0)
-    for session, amendment, rewards in zip(sessions[amendments], headers[amendments], ticks, strict=True):
-        same = [data["session"] == session, *(data[key] == amendment[key] for key in ("agent", "episode", "step"))]
-        for i in np.flatnonzero(np.all(same, axis=0)):
-            data["reward"][i], data["tick_rewards"][i] = amendment["reward"], rewards
-            data["terminated"][i], data["truncated"][i] = True, False
-            data["success"][i] = t.success(amendment["flags"])
+
+    def steps_of(key: Key) -> np.ndarray:
+        return (data["session"] == key[0]) & (data["agent"] == key[1]) & (data["episode"] == key[2])
+
+    for key in episodes.discarded:
+        data["discarded"] |= steps_of(key)
+    for (episode, step, row), rewards in zip(episodes.amendments, ticks, strict=True):
+        for i in np.flatnonzero(steps_of(episode.key) & (data["step"] == step)):
+            data["reward"][i], data["tick_rewards"][i] = headers["reward"][row], rewards
+            data["terminated"][i], data["truncated"][i], data["success"][i] = True, False, episode.success
     return data
 
 

@@ -6,6 +6,7 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.data.episodes import RECENT, Changes, Episodes
 from ros_offpolicy.data.journal import Arrival, Journal, Session
 
 
@@ -14,13 +15,16 @@ class Store:
 
     def __init__(self, journal: Journal) -> None:
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
-        self.transitions: int = journal.get("transitions", 0)
-        """Those that count towards the run: an evaluator's do not."""
+        self.episodes = Episodes(2 * RECENT, journal.get("transitions", 0))
         self.last_id = journal.last_id()
         self._journal = journal
         self._changed: dict[int, Session] = {}
         self._waiting: list[tuple[Session, int, list[bytes]]] = []
         self._throttle = Throttle()
+
+    @property
+    def transitions(self) -> int:
+        return self.episodes.transitions
 
     def session(self, robot: str, key: str) -> Session:
         if (robot, key) not in self.sessions:
@@ -32,8 +36,8 @@ class Store:
 
     def starts(self, robot: str, key: str) -> int:
         """How often the robot had started before this session."""
-        own = self.sessions[robot, key].id
-        return sum(session.robot == robot and session.id < own for session in self.sessions.values())
+        number = self.sessions[robot, key].id
+        return sum(session.robot == robot and session.id < number for session in self.sessions.values())
 
     def accept(self, robot: str, batch: wire.Batch) -> None:
         """Keep what continues the session's sequence. Repeats are skipped, and what follows a gap comes again."""
@@ -52,13 +56,16 @@ class Store:
     def pending(self) -> bool:
         return bool(self._changed)
 
-    def write(self, spaces: Spaces) -> list[Arrival]:
+    def write(self, spaces: Spaces) -> list[tuple[Arrival, Changes]]:
         dtype = t.record_type(spaces)
-        stored = [self._store_batch(spaces, dtype, *waiting) for waiting in self._waiting]
+        stored = []
+        for session, first, records in self._waiting:
+            if arrival := self._store_batch(spaces, dtype, session, first, records):
+                stored.append((arrival, self._count(session, arrival)))
         self._journal.save_sessions(self._changed.values())
         self._journal.set("transitions", self.transitions)
         self._waiting, self._changed = [], {}
-        return [arrival for arrival in stored if arrival]
+        return stored
 
     def _store_batch(
         self, spaces: Spaces, dtype: np.dtype, session: Session, first: int, records: list[bytes]
@@ -81,30 +88,20 @@ class Store:
         rows = zip(ids.tolist(), places, times.tolist(), stored, strict=True)
         self._journal.insert("transitions", ((n, session.id, first + i, at, record) for n, i, at, record in rows))
         self.last_id += len(places)
-        self._count(session, transitions, times)
         return Arrival(session.robot, session.id, transitions, ids, times)
 
-    def _count(self, session: Session, transitions: t.Transitions, times: np.ndarray) -> None:
-        episodes, amended = [], []
-        for i, flags in enumerate(transitions.rows["flags"].tolist()):
-            if flags & t.AMENDMENT:
-                amended.append(transitions.rows[i])
-            if flags & t.NO_STEP:
-                continue
-            session.transitions += 1
-            self.transitions += not flags & t.EVALUATION
-            if flags & t.ENDED:
-                row = transitions.rows[i]
-                total, success = float(row["episode_return"]), t.success(flags)
-                place = session.id, int(row["agent"]), int(row["episode"]), float(times[i]), self.transitions
-                episodes.append(
-                    (*place, int(row["step"]) + 1, total, success, int(row["policy"]), bool(flags & t.EVALUATION))
-                )
-        session.episodes += len(episodes)
-        self._journal.insert("episodes", episodes)
-        for row in amended:
+    def _count(self, session: Session, arrival: Arrival) -> Changes:
+        changes = self.episodes.follow(arrival)
+        session.transitions += int((~arrival.transitions.flagged(t.NO_STEP)).sum())
+        session.episodes += len(changes.ended)
+        rows = [
+            (*e.key, e.time, e.transitions, e.last_step + 1, e.total_reward, e.success, e.policy, e.evaluation)
+            for e in changes.ended
+        ]
+        self._journal.insert("episodes", rows)
+        for episode, *_ in changes.amended:
             self._journal.query(
                 "UPDATE episodes SET total_reward = ?, success = ? WHERE session = ? AND agent = ? AND episode = ?",
-                *(float(row["episode_return"]), t.success(int(row["flags"]))),
-                *(session.id, int(row["agent"]), int(row["episode"])),
+                *(episode.total_reward, episode.success, *episode.key),
             )
+        return changes

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
-from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.core.transition import OVERRIDE, Transitions
+from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.transition import OVERRIDE
 from ros_offpolicy.data.demonstrations import best_episodes, count_demonstrations, read_demonstrations
+from ros_offpolicy.data.episodes import Episodes
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
 from ros_offpolicy.learner.algorithms.imitation import Imitation, strength
 from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
-from ros_offpolicy.learner.interface import Progress
+from ros_offpolicy.learner.algorithms.xqc import XQC
+from ros_offpolicy.learner.interface import Algorithm, Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
@@ -30,6 +32,7 @@ from ros_offpolicy.learner.replay.normalizer import Normalizer
 
 MOST_THREADS = 4
 _IMITATION_TURN = 4
+_SLOTS_AT_ONCE = 1024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -47,14 +50,15 @@ def configure_torch(settings: Settings) -> None:
 class Training:
     def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
         given = settings.hyperparameters
-        self.settings, self.spaces, self.device = settings, spaces, choose_device(settings.device)
+        self.settings, self.spaces = settings, spaces
         goals, stack = bool(given.replay_buffer_class), given.frame_stack or 1
         self.replay = Replay(spaces, _capacity(settings, spaces), given.gamma, given.prioritized_replay, goals, stack)
-        self.algorithm = build_algorithm(settings, spaces, self.device, fresh=checkpoint is None)
+        self.algorithm, self.device = _on_best_device(settings, spaces, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
-        kind = kind_of(settings.algorithm)
+        kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
         self.normalizer = Normalizer(spaces, given.normalize, given.gamma, kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
+        self._episodes = Episodes(limit=1)
         self._imitation: Imitation | None = None
         self.metrics: dict[str, float] = {}
         self._normalized_until, self._fresh = -1, checkpoint is None
@@ -88,16 +92,19 @@ class Training:
         shares.share(self._share_of)
 
     def load_demonstrations(self) -> None:
+        shown, stale = Episodes(), False
         for run in self.settings.demonstrations.runs:
             for arrival in read_demonstrations(run, self.spaces):
-                self._add(DEMONSTRATIONS, (run, arrival.session), arrival.transitions, np.array(self._fresh))
+                stale |= self._add(shown, arrival, np.full(len(arrival.ids), self._fresh))
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
+        if stale:
+            self.normalizer.observe_anew(self._observations())
         if self.settings.pretrain_updates:
             if not len(self.replay):
                 raise SettingsError("pretrain_updates: demonstrations.runs hold no transition to learn from")
             self._imitation = Imitation(self.algorithm.actor)
-            best = self.replay.slots_of(best_episodes(self.settings.demonstrations.runs))
+            best = self.replay.slots_of([episode.key for episode in best_episodes(shown.finished())])
             self._imitated = best if len(best) else self.replay.slots_of([])
 
     def pretrain(self) -> bool:
@@ -112,7 +119,8 @@ class Training:
         return steps > 0
 
     def absorb(self, arrival: Arrival) -> None:
-        self._add(arrival.robot, arrival.session, arrival.transitions, arrival.ids > self._normalized_until)
+        if self._add(self._episodes, arrival, arrival.ids > self._normalized_until):
+            self.normalizer.observe_anew(self._observations())
         self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
         if arrival.transitions.flagged(OVERRIDE).any() or self.settings.hyperparameters.replay_buffer_class:
             self.apply_shares()
@@ -129,9 +137,10 @@ class Training:
 
     def take_networks(self, state: dict[str, Any]) -> None:
         """From another run's checkpoint. One of the two may have a fixed entropy coefficient."""
-        own, theirs = self.algorithm.state_dict(), _parameters(state)
-        self.algorithm.load_state_dict({name: theirs.get(name, value) for name, value in own.items()})
-        self.normalizer.load_state_dict(state["normalizer"])
+        ours, theirs = self.algorithm.state_dict(), _parameters(state)
+        self.algorithm.load_state_dict({name: theirs.get(name, value) for name, value in ours.items()})
+        self.normalizer.inherited = self.normalizer.inherited | state["normalizer"]
+        self.normalizer.load_state_dict(self.normalizer.inherited)
 
     def require_finite(self) -> None:
         """The optimisers' state too: once that is infinite, the weights stay finite but never change again."""
@@ -151,12 +160,15 @@ class Training:
             "log_ent_coef": parameters.pop("log_ent_coef", None),
             "parameters": parameters,
             "normalizer": self.normalizer.state_dict(),
+            "inherited": self.normalizer.inherited,
             "normalized_until": self._normalized_until,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.algorithm.load_state_dict(_parameters(state))
-        self.normalizer.load_state_dict(state["normalizer"])
+        self.normalizer.load_state_dict(self.normalizer.inherited | state["normalizer"])
+        # An older checkpoint does not keep what it inherited apart.
+        self.normalizer.inherited |= state.get("inherited", state["normalizer"] if self.settings.initial_run() else {})
         self.updates, self._normalized_until = state["updates"], state["normalized_until"]
         self.pretrained = state.get("pretrained", 0)
 
@@ -167,10 +179,26 @@ class Training:
                 shown = self.batches.among(self._imitated)
                 self.metrics["imitation_loss"] = self._imitation.step(*shown, strength(self.updates))
 
-    def _add(self, robot: str, session: Hashable, transitions: Transitions, unseen: np.ndarray) -> None:
-        self.replay.add(robot, session, transitions)
-        if unseen.any() and self._share_of(robot)[1] != 0:
-            self.normalizer.update(session, transitions.select(unseen))
+    def _add(self, episodes: Episodes, arrival: Arrival, unseen: np.ndarray) -> bool:
+        """Returns whether observations that the normaliser has seen were discarded."""
+        changes, stale = episodes.follow(arrival), False
+        for episode in changes.discarded:
+            stale |= self.replay.remove(episode.key) and bool(unseen.any())
+            self.normalizer.forget_returns(episode.key)
+        steps = arrival.transitions.select(changes.counted)
+        self.replay.add(arrival.robot, arrival.session, steps)
+        if self._share_of(arrival.robot)[1] != 0:
+            self.normalizer.update(arrival.session, steps, unseen[changes.counted])
+        for episode, step, row in changes.amended:
+            self.replay.terminate(episode.key, step, arrival.transitions.discounted_rewards(self.replay.gamma)[row])
+        return stale
+
+    def _observations(self) -> Iterator[Arrays]:
+        """Those in replay that batches may hold."""
+        for name, queue in self.replay.shares.names.items():
+            slots = self.replay.shares.slots(queue) if self._share_of(name)[1] != 0 else np.zeros(0, int)
+            for start in range(0, len(slots), _SLOTS_AT_ONCE):
+                yield self.replay.frames.take(self.replay.frame[slots[start : start + _SLOTS_AT_ONCE]])
 
     def _share_of(self, queue: str) -> tuple[str, float | None]:
         robot = queue.removesuffix(OVERRIDES)
@@ -178,6 +206,22 @@ class Training:
         if robot == DEMONSTRATIONS or (queue != robot and share != 0):
             return DEMONSTRATIONS, self._shown_share
         return group, share
+
+
+def _on_best_device(settings: Settings, spaces: Spaces, fresh: bool) -> tuple[Algorithm, torch.device]:
+    """`auto` takes a GPU only if it really computes, and the CPU has no tuned update for these networks."""
+    auto = settings.device == "auto"
+    device = choose_device("cpu" if auto else settings.device)
+    algorithm = build_algorithm(settings, spaces, device, fresh)
+    if not auto or getattr(algorithm, "tuned", None) or not torch.cuda.is_available():
+        return algorithm, device
+    try:
+        gpu = (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).device
+        torch.cuda.synchronize()
+    except (RuntimeError, AssertionError) as error:
+        log.warning(f"CUDA is listed but cannot run, so the learner uses the CPU: {str(error).splitlines()[0]}")
+        return algorithm, device
+    return build_algorithm(settings, spaces, gpu, fresh), gpu
 
 
 def _parameters(state: dict[str, Any]) -> dict[str, Any]:

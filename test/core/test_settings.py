@@ -50,6 +50,7 @@ def test_numbers_and_names_as_people_write_them(tmp_path):
         ({"hyperparameters.prioritized_replay": True}, "prioritized_replay does not apply to sac"),
         ({"hyperparameters.replay_buffer_class": "HerReplayBuffer", "real_time": True}, "reward_function"),
         ({"algorithm": "d4pg"}, "v_min"),
+        ({"algorithm": "xqc", "hyperparameters.policy": "CnnPolicy"}, "xqc has no CnnPolicy"),
         ({"algorithm": "xqc", "hyperparameters.batch_size": 2}, "batch_size of 16 or more"),
         *(
             ({"algorithm": algorithm, "hyperparameters.policy_kwargs.net_arch": sizes}, "net_arch must be")

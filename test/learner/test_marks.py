@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.core.outcomes import Outcomes, rates
-from ros_offpolicy.learner.replay.buffer import Replay
+from ros_offpolicy.data.episodes import Episodes, rates
 from ros_offpolicy.robot.marks import Marks
 from ros_offpolicy.robot.recorder import Recorder
 
-from support.data import SPACES, record, unpack
+from support.data import SPACES, absorbing, arrival, record, unpack
 
 
 def amendment(last, success, more):
@@ -23,10 +22,8 @@ def amendment(last, success, more):
 def test_an_amendment_changes_the_last_step_in_replay(together, ticks, reward):
     records = [record(), record(1, step=1, flags=t.TRUNCATED, ticks=ticks)]
     records.append(amendment(records[1], True, 10))
-    replay = Replay(SPACES, 10, 0.5)
-    for part in [records] if together else [[own] for own in records]:
-        assert not unpack(part).faults(SPACES)
-        replay.add("r", 1, unpack(part))
+    assert not unpack(records).faults(SPACES)
+    replay = absorbing([records] if together else [[one] for one in records], hyperparameters={"gamma": 0.5}).replay
     samples = replay.samples(np.arange(2))
     assert (len(replay), samples.rewards.tolist(), samples.terminated.tolist()) == (2, [1, reward], [0, 1])
 
@@ -40,9 +37,9 @@ def test_assisted_episodes_are_counted_apart():
         amendment(record(episode=2), True, 1),
         record(episode=3, flags=t.DISCARD),
     ]
-    outcomes = Outcomes()
-    outcomes.follow(1, unpack(records).rows)
-    assert rates(outcomes.episodes) == {
+    episodes = Episodes()
+    episodes.follow(arrival(records))
+    assert rates(episodes.finished()) == {
         "success_rate": 1 / 3,
         "assisted_success_rate": 1 / 3,
         "intervention_rate": 0.25,

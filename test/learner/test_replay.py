@@ -12,7 +12,7 @@ from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.replay.buffer import Replay
 from ros_offpolicy.learner.training import Training
 
-from support.data import SPACES, agents_for, random_transitions, record, settings, training_for, unpack, walk
+from support.data import SPACES, absorbing, agents_for, random_transitions, record, settings, training_for, unpack, walk
 
 
 def held(replay, robot="a", n_steps=1):
@@ -148,14 +148,9 @@ def test_overrides_are_demonstrations_and_evaluations_stay_out():
 
 
 def test_a_discarded_episode_leaves_and_its_rest_stays_out():
-    replay = filled(
-        walk(2),
-        walk(3, start=10, episode=1),
-        unpack([record(episode=1, flags=t.DISCARD)]),
-        walk(2, start=13, episode=1),
-    )
-    replay.add("a", 1, walk(1, start=20, episode=2))
-    assert states(held(replay)) == [0, 1, 20]
+    batches = [walk(2), walk(3, start=10, episode=1), unpack([record(episode=1, flags=t.DISCARD)])]
+    batches += [walk(2, start=13, episode=1), walk(1, start=20, episode=2)]
+    assert states(held(absorbing([batch.records() for batch in batches]).replay)) == [0, 1, 20]
 
 
 def test_priorities_and_importance_weights():

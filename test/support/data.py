@@ -49,6 +49,21 @@ def unpack(records, spaces=SPACES):
     return t.Transitions.unpack(records, t.record_type(spaces))
 
 
+def arrival(records, first=1):
+    return Arrival("a", 1, unpack(records), np.arange(len(records)) + first, np.zeros(len(records)))
+
+
+def absorbing(batches, checkpoint=None, **values):
+    """A learner in SPACES that has been given these lists of records."""
+    from ros_offpolicy.learner.training import Training
+
+    training, first = Training(settings(**values), SPACES, checkpoint), 1
+    for records in batches:
+        training.absorb(arrival(records, first))
+        first += len(records)
+    return training
+
+
 def walk(count, start=0, **options):
     """Consecutive steps of one episode."""
     return unpack([record(state, step=state, **options) for state in range(start, start + count)])

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
+from ros_offpolicy.data.episodes import Changes
 from ros_offpolicy.data.journal import Arrival, Journal
 from ros_offpolicy.data.storing import Store
 from ros_offpolicy.learner.intake.roster import Refusal, Roster
@@ -75,14 +76,14 @@ class Intake:
             store.accept(report.robot, report.batch)
             sessions.add(report.batch.session)
 
-    def commit(self, now: float) -> list[Arrival]:
+    def commit(self, now: float) -> list[tuple[Arrival, Changes]]:
         if not (self._store.pending() and self._roster.spaces):
             return []
         with self._journal.transaction():
             self._journal.set("seconds", now)
             arrivals = self._store.write(self._roster.spaces)
-        for arrival in arrivals:
-            self._roster.members[arrival.robot].note(arrival.session, arrival.transitions, now)
+        for arrival, _ in arrivals:
+            self._roster.members[arrival.robot].note(arrival.transitions, now)
         return arrivals
 
     def acknowledge(self, also: list[str]) -> Iterator[tuple[str, wire.Reply]]:

@@ -7,10 +7,9 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.algorithms import misfit_of
 from ros_offpolicy.core.identity import Identity, code_in, describe, differences, how_to_allow, task_of
 from ros_offpolicy.core.log import log
-from ros_offpolicy.core.outcomes import Outcomes
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.core.transition import ENDED, NO_STEP, Transitions, record_type
+from ros_offpolicy.core.transition import NO_STEP, Transitions, record_type
 
 _IN_FLIGHT_SECONDS = 1.0
 _GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -29,10 +28,8 @@ class Member:
     heard_at: float
     limit: int = 0
     rivals: dict[str, float] = field(default_factory=dict)
-    returns: deque[float] = field(default_factory=lambda: deque(maxlen=5))
     durations: deque[tuple[float, float, int]] = field(default_factory=lambda: deque(maxlen=100))
     """Ticks, seconds and transitions of the latest batches."""
-    outcomes: Outcomes = field(default_factory=Outcomes)
     longest_action: float = 0.0
     active_at: float = 0.0
     """When it last delivered, or said what it waits for. Since then it has been inside its environment."""
@@ -40,13 +37,11 @@ class Member:
     def note_activity(self, now: float) -> None:
         self.longest_action, self.active_at = max(self.longest_action, now - self.active_at), now
 
-    def note(self, session: int, transitions: Transitions, now: float) -> None:
+    def note(self, transitions: Transitions, now: float) -> None:
         steps = transitions.select(~transitions.flagged(NO_STEP))
-        self.outcomes.follow(session, transitions.rows)
         self.note_activity(now)
         if len(rows := steps.rows):
             self.durations.append((float(rows["duration"].sum()), float(rows["seconds"].sum(dtype=float)), len(rows)))
-            self.returns.extend(rows["episode_return"][steps.flagged(ENDED)].tolist())
             self.longest_action = max(self.longest_action, float(rows["seconds"].max()))
 
     def connected(self, now: float) -> bool:

@@ -12,6 +12,7 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.settings import DEMONSTRATIONS
 from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.data.episodes import Key
 from ros_offpolicy.learner.replay.frames import Pool, make_frames, shared_parts
 from ros_offpolicy.learner.replay.shares import Shares
 
@@ -85,31 +86,23 @@ class Replay:
         self._latest: dict[tuple[Hashable, int], int] = {}
         self._unfinished: dict[tuple[str, int], tuple[int, list[tuple[int, int]]]] = {}
         """For each robot and agent: its episode, with the queue and slot of each step."""
-        self._discarded: set[int] = set()
         self._spared: Any = ((), ())
 
     def __len__(self) -> int:
         return self._capacity - self._slot_pool.left
 
     def add(self, robot: str, session: Hashable, transitions: t.Transitions) -> None:
-        """Add one session's next transitions, and carry out its requests to discard and amend."""
-        rows, own = transitions.rows, self.shares.queue(robot)
+        """Add one session's next steps."""
+        rows, robots_queue = transitions.rows, self.shares.queue(robot)
         before, after = (
             {key: rows[side][key] for key in self._spaces.inputs} for side in ("observation", "next_observation")
         )
         kept: dict[int, int] = {}
-        amended: list[tuple[int, int, int]] = []
         for i, (agent, number, step, flags) in enumerate(rows[["agent", "episode", "step", "flags"]].tolist()):
             episode = hash((session, agent, number))
-            if flags & t.DISCARD:
-                self._discard(episode)
-                continue
-            if flags & t.AMENDMENT:
-                amended.append((episode, step, i))
-                continue
             if self._unfinished and self._unfinished.get((robot, agent), (episode,))[0] != episode:
                 self._finish(robot, agent)  # it was given up, or its robot restarted
-            if not flags & (t.EVALUATION | t.INTERRUPTED) and episode not in self._discarded:
+            if not flags & (t.EVALUATION | t.INTERRUPTED):
                 while not (self._slot_pool.left and self.frames.has_room()):
                     self._evict()
                 previous = self._latest.pop((session, agent), -1)
@@ -123,7 +116,7 @@ class Replay:
                 self._link(slot, previous if follows else None, before, after, i)
                 self._episode[slot], self._step[slot] = episode, step % 2**31
                 self.tick_counts[slot] = len(transitions.ticks.get(i, ()))
-                queue = self.shares.queue(robot + OVERRIDES) if flags & t.OVERRIDE else own
+                queue = self.shares.queue(robot + OVERRIDES) if flags & t.OVERRIDE else robots_queue
                 if self.stretches is None:
                     self.shares.append(queue, slot)
                 else:
@@ -139,17 +132,27 @@ class Replay:
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
         if self.stretches is not None:
             self.durations[slots] = rows["duration"][taken]
-        for episode, step, i in amended:
-            last = np.flatnonzero((self._episode == episode) & (self._step == step))
-            self._rewards[last], self._terminated[last] = transitions.discounted_rewards(self.gamma)[i], True
+
+    def terminate(self, episode: Key, step: int, reward: float) -> None:
+        slots = np.flatnonzero((self._episode == hash(episode)) & (self._step == step))
+        self._rewards[slots], self._terminated[slots] = reward, True
+
+    def remove(self, episode: Key) -> bool:
+        """Returns whether any of its steps was here."""
+        slots = self.slots_of([episode])
+        self._unfinished = {key: held for key, held in self._unfinished.items() if held[0] != hash(episode)}
+        self.shares.remove(slots)
+        for slot in slots.tolist():
+            self._free(slot)
+        return bool(len(slots))
 
     def finish_episodes(self) -> None:
         """Those under way will get no more steps."""
         for robot, agent in list(self._unfinished):
             self._finish(robot, agent)
 
-    def slots_of(self, episodes: Sequence[tuple[Hashable, int, int]]) -> np.ndarray:
-        """An episode is its session, its agent and its number. With none, all slots."""
+    def slots_of(self, episodes: Sequence[Key]) -> np.ndarray:
+        """With no episodes, all slots."""
         chosen = np.isin(self._episode, list(map(hash, episodes))) if episodes else True
         return np.flatnonzero(chosen & (self._step >= 0))
 
@@ -189,7 +192,7 @@ class Replay:
             given = np.array([name.removesuffix(OVERRIDES) == DEMONSTRATIONS for name in shares.names])
             self._spared = given, given | [name.endswith(OVERRIDES) for name in shares.names]
         given, shown = self._spared
-        spared = next(own for own in (shown, given, given & False) if 2 * (shares.sizes @ own) <= self._capacity)
+        spared = next(kept for kept in (shown, given, given & False) if 2 * (shares.sizes @ kept) <= self._capacity)
         if self._unfinished and not shares.sizes[~spared].any():
             self.finish_episodes()  # together they fill replay
         self._free(shares.pop_from_largest(spared))
@@ -214,11 +217,3 @@ class Replay:
         if self.stretches is not None:
             self.stretches[slot] = (None, 0)
         self._slot_pool.give(slot)
-
-    def _discard(self, episode: int) -> None:
-        self._discarded.add(episode)
-        slots = np.flatnonzero((self._episode == episode) & (self._step >= 0))
-        self._unfinished = {key: held for key, held in self._unfinished.items() if held[0] != episode}
-        self.shares.remove(slots)
-        for slot in slots.tolist():
-            self._free(slot)

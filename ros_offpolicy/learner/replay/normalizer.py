@@ -1,6 +1,7 @@
 """From stored observations to network inputs. The same module runs in training and inside the policy file."""
 
-from collections.abc import Hashable
+import copy
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.hyperparameters import Normalize
-from ros_offpolicy.core.spaces import Spaces, channel_axis, is_image
+from ros_offpolicy.core.spaces import Arrays, Spaces, channel_axis, is_image
+from ros_offpolicy.data.episodes import Key
+from ros_offpolicy.learner.replay.returns import Returns, Spread
 
 _EPSILON = 1e-8
 _OF_THE_BOUND = 0.8
 """The rest is for the entropy bonus, and for a policy that does better than any so far."""
-_LEAST_STEPS = 10
 
 
 def from_zero(space: Any) -> Any:
@@ -76,10 +78,12 @@ class Normalizer(torch.nn.Module):
         ]
         self.moments: Any = torch.nn.ModuleList(Moments(spaces.inputs[key].shape) for key in self.keys)
         self.returns = Moments(())
-        self._inputs, self._keyed, self._gamma = spaces.inputs, spaces.keyed, gamma
+        self._inputs, self._keyed = spaces.inputs, spaces.keyed
         self._transposed = [key for key, space in spaces.inputs.items() if is_image(space) and channel_axis(space)]
-        self._running: dict[tuple[Hashable, int], tuple[float, float]] = {}
-        """Each agent's own discounted return and ticks, since arrivals of different robots interleave."""
+        self.inherited = copy.deepcopy(self.state_dict())
+        """The statistics before this run's transitions: those of `initial_policy`, or none."""
+        self._by_episode, self._uncounted = Returns(gamma), 0
+        self._largest_sampled, self._has_outliers = 0.0, False
 
     def forward(self, observations: dict[str, torch.Tensor]) -> Any:
         """The observations in the form that SB3's networks take."""
@@ -98,37 +102,51 @@ class Normalizer(torch.nn.Module):
 
     def rewards(self, rewards: torch.Tensor) -> torch.Tensor:
         if self._room:
-            self.largest.copy_(torch.maximum(self.largest, rewards.abs().max()))  # hindsight makes rewards of its own
+            if not self._has_outliers:  # hindsight and late marks make rewards of their own
+                self._largest_sampled = max(self._largest_sampled, float(rewards.abs().max()))
+                self.largest.clamp_(min=self._largest_sampled)
             return rewards / torch.maximum(torch.sqrt(self.returns.var + _EPSILON).float(), self.largest / self._room)
         if not self.options.norm_reward:
             return rewards
         bound = self.options.clip_reward
         return (rewards / torch.sqrt(self.returns.var + _EPSILON).float()).clamp(-bound, bound)
 
-    def update(self, session: Hashable, transitions: t.Transitions) -> None:
+    def update(self, session: Hashable, steps: t.Transitions, unseen: Any = True) -> None:
+        """A resumed run gives all its steps again. Its checkpoint has the observations of all but the `unseen`."""
         if not (self.keys or self.options.norm_reward or self._room):
             return
-        transitions = transitions.select(~transitions.flagged(t.EVALUATION | t.INTERRUPTED | t.NO_STEP))
-        rows = transitions.rows
-        if not len(rows):
-            return
-        for key, moments in zip(self.keys, self.moments, strict=True):
-            moments.update(rows["observation"][key])
-        if self.options.norm_reward or self._room:
-            self._follow_returns(session, transitions)
+        usable = ~steps.flagged(t.EVALUATION | t.INTERRUPTED)
+        if self.keys and (usable & unseen).any():
+            self._observe(steps.select(usable & unseen).rows["observation"])
+        if (self.options.norm_reward or self._room) and usable.any():
+            self._by_episode.add(session, steps.select(usable))
+            self._uncounted += int(usable.sum())
+            if 100 * self._uncounted >= len(self._by_episode):  # so that the cost of a step does not grow with the run
+                self._count_returns()
 
-    def _follow_returns(self, session: Hashable, transitions: t.Transitions) -> None:
-        returns, largest = transitions.discounted_rewards(self._gamma), 0.0
-        for i, (agent, step, duration, flags) in enumerate(
-            transitions.rows[["agent", "step", "duration", "flags"]].tolist()
-        ):
-            # An episode whose start was not seen, as after a resume, counts as so long that nothing was cut off.
-            before, ticks = self._running.get((session, agent), (0.0, np.inf)) if step else (0.0, 0.0)
-            returns[i] += self._gamma**duration * before
-            self._running[session, agent] = returns[i], ticks + duration
-            # Values look beyond a time limit, where rewards are taken to go on as they did.
-            goes_on = flags & t.ENDED == t.TRUNCATED and step >= _LEAST_STEPS and self._gamma < 1
-            largest = max(largest, abs(returns[i]) / (1 - self._gamma ** (ticks + duration) if goes_on else 1))
-        self.returns.update(returns)
+    def forget_returns(self, episode: Key) -> None:
+        self._by_episode.remove(episode)
+        self._largest_sampled = 0.0
+        self._count_returns()
+
+    def observe_anew(self, batches: Iterable[Arrays]) -> None:
+        """Taking an episode out by subtraction would leave only rounding errors, if its values were wild."""
+        for name, buffer in self.moments.named_buffers("moments"):
+            buffer.copy_(self.inherited[name])
+        for observations in batches if self.keys else ():
+            self._observe(observations)
+
+    def _observe(self, observations: Any) -> None:
+        for key, moments in zip(self.keys, self.moments, strict=True):
+            moments.update(observations[key])
+
+    def _count_returns(self) -> None:
+        names = ("returns.count", "returns.mean", "returns.var", "largest")
+        outliers = self._by_episode.outliers() if self._room else []
+        spread = self._by_episode.spread(Spread(*(float(self.inherited.get(name, 0)) for name in names)), outliers)
+        self._uncounted, self._has_outliers = 0, bool(outliers)
+        self._largest_sampled = 0.0 if outliers else self._largest_sampled
+        for buffer, value in zip((self.returns.count, self.returns.mean, self.returns.var), spread, strict=False):
+            buffer.fill_(value)
         if self._room:
-            self.largest.clamp_(min=largest)
+            self.largest.fill_(max(spread.largest, self._largest_sampled))

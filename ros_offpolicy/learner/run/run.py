@@ -14,8 +14,8 @@ from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.versions import Versions
 from ros_offpolicy.learner.run.ending import Ending
-from ros_offpolicy.learner.run.episodes import Episodes
 from ros_offpolicy.learner.run.replies import Replies
+from ros_offpolicy.learner.run.scores import Scores
 from ros_offpolicy.learner.run.steering import Steering
 
 
@@ -47,7 +47,7 @@ class Run:
         self._clock, self._offset = clock, journal.get("seconds", 0.0) - clock()
         self.ending = Ending(settings, self.now())
         self.steering = Steering(settings, folder, journal, pacing, self.versions)
-        self._episodes = Episodes(self.versions, settings.has_evaluator(), observers.tell)
+        self._scores = Scores(self.versions, settings.has_evaluator(), observers.tell)
         self._replies = Replies(settings, pacing, self.versions, self.ending)
         self._transport = transport
 
@@ -61,13 +61,13 @@ class Run:
     def poll(self) -> None:
         now, pacing = self.now(), self.pacing
         arrivals = self.intake.commit(now)
-        self.inbox.arrivals.extend(arrivals)
-        for arrival in arrivals:
-            self._episodes.follow(arrival, self.roster.members[arrival.robot].hello.role, pacing.transitions, now)
+        for arrival, changes in arrivals:
+            self.inbox.arrivals.append(arrival)
+            self._scores.follow(changes, pacing.transitions, now)
         pacing.transitions, pacing.robots_can_wait = self.store.transitions, self.roster.all_can_wait
         robots = self.roster.connected(now)
         self.versions.poll(now, pacing.transitions, list(robots.values()), self.ending.trained)
-        self.ending.follow(now, robots, pacing.transitions, self._episodes.reached())
+        self.ending.follow(now, robots, pacing.transitions, self._scores.reached())
         if arrivals or self.ending.reason:
             self.inbox.news.set()
         delivered = {

@@ -6,13 +6,14 @@ from collections import deque
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.hosts import host_id
-from ros_offpolicy.core.outcomes import rates
+from ros_offpolicy.data.episodes import RECENT, rates
 from ros_offpolicy.data.journal import totals
 from ros_offpolicy.learner.intake.roster import Member
 from ros_offpolicy.learner.run.run import Run
 
 _RATE_SECONDS = 5.0
 _BEHIND_SECONDS = 5.0
+_SETTLING_SECONDS = 2 * _RATE_SECONDS
 
 
 class Watch:
@@ -21,7 +22,8 @@ class Watch:
     def __init__(self, run: Run) -> None:
         self.learner = uuid.uuid4().hex[:16]
         self._run = run
-        self._started = run.now()
+        self._started = self._slack_at = run.now()
+        """When the learner was last not training flat out. Only the rate since then is what it can do."""
         self._history: deque[tuple[float, int | None, dict[str, int]]] = deque()
 
     def uptime(self) -> float:
@@ -31,7 +33,7 @@ class Watch:
         run, pacing, now = self._run, self._run.pacing, self._run.now()
         sessions = run.store.sessions.values()
         counted = totals(sessions, run.settings.groups())
-        robots = {name: wire.RobotStatus.model_validate(own) for name, own in counted.items()}
+        robots = {name: wire.RobotStatus.model_validate(counts) for name, counts in counted.items()}
         for session in sessions:
             robots[session.robot].waiting_for = "a restart"
         updates = None if state == "starting" else pacing.updates  # a checkpoint's count is no progress
@@ -44,6 +46,8 @@ class Watch:
             robots[name].rate = (robots[name].transitions - counts.get(name, 0)) / (now - then) if now > then else 0.0
         since, before = next(((at, count) for at, count, _ in self._history if count is not None), (now, 0))
         update_rate = (pacing.updates - before) / (now - since) if now > since else 0.0
+        if state != "training" or not (pacing.updates and pacing.owed()) or pacing.starved:
+            self._slack_at = now
         versions = run.versions
         return wire.Status(
             run=run.id,
@@ -75,10 +79,11 @@ class Watch:
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
         elif self._run.ending.reason or not expected:
             robot.waiting_for = ""
-        for name, rate in rates(member.outcomes.episodes).items():
+        episodes = self._run.store.episodes.finished(member.report.robot)
+        for name, rate in rates(episodes[-RECENT:]).items():
             setattr(robot, name, rate)
-        if member.returns:
-            robot.mean_return = statistics.fmean(member.returns)
+        if episodes:
+            robot.mean_return = statistics.fmean(episode.total_reward for episode in episodes[-5:])
         if member.durations:
             ticks, seconds, count = map(sum, zip(*member.durations, strict=True))
             robot.mean_duration, robot.mean_seconds = ticks / count, seconds / count
@@ -96,8 +101,9 @@ class Watch:
                 )
         for name, member in self._run.roster.connected(self._run.now()).items():
             warnings += [f"{name}: {warning}" for warning in member.report.warnings]
+        settled = self._run.now() - self._slack_at >= _SETTLING_SECONDS
         inflow = sum(robot.rate for robot in robots.values() if robot.real_time and robot.role != "evaluator")
-        if 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:
+        if settled and 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:
             warnings.append(
                 f"the learner is {pacing.owed()} updates behind its real-time robots; "
                 f"lower updates_per_transition to {update_rate / inflow:.2g}, or use smaller networks or a GPU"
