@@ -1,5 +1,6 @@
 """Frozen encoders, from their files to what a policy is checked against."""
 
+import hashlib
 import json
 
 import numpy as np
@@ -107,6 +108,8 @@ def test_the_command_keeps_where_things_are(tmp_path):
     assert Encoder(EncoderSpec(file=str(tmp_path / "e.onnx")), space, False)(frame) == pytest.approx(
         [-0.25, 0.625], abs=1e-3
     )
+    # Stored policies and runs know their encoder by its bytes. These are release 0.1.0's.
+    assert hashlib.sha256((tmp_path / "e.onnx").read_bytes()).hexdigest()[:16] == "948826a531eacf48"
 
 
 @pytest.mark.parametrize(

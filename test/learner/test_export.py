@@ -35,6 +35,15 @@ def test_a_normalised_policy_gives_the_same_actions_in_a_fresh_process(tmp_path)
     assert b".py" not in model
 
 
+def test_the_default_algorithm_trains_and_exports_without_loading_torchs_compiler():
+    code = (
+        "import sys; from support.data import *; training = training_for(small('sac'), 20, updates=1);"
+        "policy_file(training_for(small('sac'), 20, checkpoint=training.state())); print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert loaded & {"torch", "torch._dynamo", "onnxscript", "sympy"} == {"torch"}
+
+
 class Doubling(BaseFeaturesExtractor):
     def __init__(self, observation_space, width):
         super().__init__(observation_space, width)

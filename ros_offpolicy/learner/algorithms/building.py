@@ -1,5 +1,6 @@
 """The algorithm that the settings name."""
 
+import inspect
 import io
 import pickle
 from typing import Any
@@ -31,8 +32,16 @@ def choose_device(name: str) -> torch.device:
         raise SettingsError(f"device: cannot use '{name}': {str(error).splitlines()[0]}") from error
 
 
+def _leave_compiler_unloaded() -> None:
+    """Torch loads its compiler only to hide these methods from it, which is a third of a learner's start."""
+    for name in ("add_param_group", "zero_grad", "state_dict", "load_state_dict"):
+        setattr(torch.optim.Optimizer, name, inspect.unwrap(getattr(torch.optim.Optimizer, name)))
+
+
 def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fresh: bool) -> Algorithm:
     kind, given = kind_of(settings.algorithm), settings.hyperparameters
+    if kind.tuned:  # which never calls an optimiser's `step`
+        _leave_compiler_unloaded()
     made = resolve((given.prioritized_replay and kind.with_priorities) or kind.implementation, "algorithm")
     if isinstance(made, type) and issubclass(made, BaseAlgorithm):
         model = build_model(made, settings, spaces, device)

@@ -1,8 +1,9 @@
 """The acting network as a policy file. It is traced once; later versions only refill its weights."""
 
-import io
+import contextlib
 import json
 import logging
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from ros_offpolicy.learner.replay.normalizer import Normalizer
 
 _OUTPUTS = ("action", "mean", "std", "latent")
 _PLACEHOLDER = "ros_offpolicy/"
-_WITHOUT_BRANCHES = ("ros_offpolicy.", "stable_baselines3.", "torch.nn.")
+_WITHOUT_BRANCHES = ("ros_offpolicy.", "stable_baselines3.", "sb3_contrib.", "torch.nn.")
 
 
 class Acting(torch.nn.Module):
@@ -79,60 +80,63 @@ def _rename(graph: Any, ours: set[str]) -> None:
                 _rename(inner, ours)
 
 
-def _exported(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any) -> Any:
-    program: Any = torch.onnx.export(
-        acting,
-        inputs,
-        dynamic_shapes=(tuple({0: "batch"} for _ in inputs),),
-        dynamo=True,
-        optimize=False,  # keeps the weights under their own names
-        verbose=False,
-        **names,
-    )
-    return program.model_proto
-
-
-def _traced(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any) -> Any:
-    """Torch's older exporter starts a run 2 s sooner. It would freeze a user's branches, and may be removed."""
-    if not all(type(module).__module__.startswith(_WITHOUT_BRANCHES) for module in acting.modules()):
-        return None
-    try:
+def _convert(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any, trace: bool) -> Any:
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.onnx.export(
             acting,
             inputs,
-            file := io.BytesIO(),  # type: ignore[arg-type]
+            file.name,
+            dynamo=not trace,
             dynamic_axes={name: {0: "batch"} for name in names["input_names"]},
-            dynamo=False,
+            dynamic_shapes=None if trace else (tuple({0: "batch"} for _ in inputs),),
+            external_data=False,
+            verbose=False,
+            # These three keep each weight under its own name, even if it begins equal to another.
+            optimize=False,
             do_constant_folding=False,
-            keep_initializers_as_inputs=True,  # or weights that begin equal are merged
+            keep_initializers_as_inputs=True,
             **names,
         )
-    except Exception:
-        return None
-    proto = onnx.load_from_string(file.getvalue())
+        proto = onnx.load(file.name)
     del proto.graph.input[len(inputs) :]
     return proto
+
+
+def _template(acting: Acting, spaces: Spaces, device: torch.device) -> bytes:
+    """`acting` must be in evaluation mode."""
+    example = spaces.copy_observation(spaces.observation.sample())
+    inputs = tuple(torch.tensor(value, device=device).repeat_interleave(2, 0) for value in example.values())
+    outputs = _OUTPUTS[: len(acting(*inputs))]
+    if clash := set(spaces.inputs) & set(outputs):
+        raise ValueError(f"rename the observation key '{clash.pop()}', which is the name of an output")
+    names = {
+        "input_names": [_PLACEHOLDER + name for name in spaces.inputs],
+        "output_names": [_PLACEHOLDER + name for name in outputs],
+    }
+    proto = None
+    # Tracing starts a run 4 s sooner. It would freeze the branches of a user's module, and torch may remove it.
+    if all(type(module).__module__.startswith(_WITHOUT_BRANCHES) for module in acting.modules()):
+        with contextlib.suppress(Exception):
+            proto = _convert(acting, inputs, names, trace=True)
+    proto = proto or _convert(acting, inputs, names, trace=False)
+    _rename(proto.graph, {*spaces.inputs, *outputs})
+    proto.ClearField("metadata_props")
+    for graph in (proto.graph, *proto.functions):
+        for part in (graph, *graph.node, *graph.value_info):
+            part.ClearField("metadata_props")  # stack traces, with this machine's paths
+            part.ClearField("doc_string")
+    return proto.SerializeToString()
 
 
 class Exporter:
     def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
         self._acting = acting = Acting(actor, normalizer, spaces)
         self._spaces = spaces
-        example, device = spaces.copy_observation(spaces.observation.sample()), normalizer.returns.mean.device
-        inputs = tuple(torch.tensor(value, device=device).repeat_interleave(2, 0) for value in example.values())
         modes = {module: module.training for module in acting.modules()}
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         try:
-            outputs = _OUTPUTS[: len(acting.eval()(*inputs))]
-            if clash := set(spaces.inputs) & set(outputs):
-                raise ValueError(f"rename the observation key '{clash.pop()}', which is the name of an output")
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                names = {
-                    "input_names": [_PLACEHOLDER + name for name in spaces.inputs],
-                    "output_names": [_PLACEHOLDER + name for name in outputs],
-                }
-                proto = _traced(acting, inputs, names) or _exported(acting, inputs, names)
+            self._template = _template(acting.eval(), spaces, normalizer.returns.mean.device)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error
@@ -140,13 +144,6 @@ class Exporter:
             raise SettingsError(f"the acting network cannot be exported: {blame(error)}") from error
         for module, mode in modes.items():
             module.training = mode
-        _rename(proto.graph, {*spaces.inputs, *outputs})
-        proto.ClearField("metadata_props")
-        for graph in (proto.graph, *proto.functions):
-            for part in (graph, *graph.node, *graph.value_info):
-                part.ClearField("metadata_props")  # stack traces, with this machine's paths
-                part.ClearField("doc_string")
-        self._template = proto.SerializeToString()
 
     def export(self, version: int) -> bytes:
         proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field

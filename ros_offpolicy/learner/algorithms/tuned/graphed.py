@@ -42,16 +42,16 @@ class GraphedSAC(TunedSAC):
         if self._inputs is None:
             noise = torch.empty(2, len(before), pairs.shape[1] - before.shape[1])
             self._inputs = Inputs(*(torch.empty(column.shape) for column in columns), *noise)
-        for own, column in zip(self._inputs, columns, strict=False):
-            own.copy_(column)
+        for bound, column in zip(self._inputs, columns, strict=False):
+            bound.copy_(column)
         self._inputs.noise.normal_()
         self._inputs.next_noise.normal_()
         if self._log_alpha:
             torch.exp(self._log_alpha.values, out=self._alpha)
         if self._threads not in self._shares:
-            parts = enumerate(zip(*(own.chunk(self._threads) for own in self._inputs), strict=True))
+            parts = enumerate(zip(*(bound.chunk(self._threads) for bound in self._inputs), strict=True))
             self._shares[self._threads] = [
-                Share(self.stacks, Inputs(*own), self._alpha, len(before), first=i == 0) for i, own in parts
+                Share(self.stacks, Inputs(*rows), self._alpha, len(before), first=i == 0) for i, rows in parts
             ]
         first, *others = shares = self._shares[self._threads]
         for i, flat in enumerate((self.critics.flat, self.actor.flat)):

@@ -8,7 +8,8 @@ from onnx import TensorProto
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor
 
-from ros_offpolicy.learner.algorithms.tuned.graph import Graph, Value
+from ros_offpolicy.core.graph import Value
+from ros_offpolicy.learner.algorithms.tuned.graph import TensorGraph
 from ros_offpolicy.learner.algorithms.tuned.stack import WIDE, Stack
 from ros_offpolicy.learner.algorithms.tuned.updates import SQUASH_EPSILON
 
@@ -28,7 +29,7 @@ class Inputs(NamedTuple):
 class Pass:
     """Through one network of a stack."""
 
-    def __init__(self, graph: Graph, stack: Stack, network: int, inputs: Value | Tensor) -> None:
+    def __init__(self, graph: TensorGraph, stack: Stack, network: int, inputs: Value | Tensor) -> None:
         self._graph, self._network = graph, network
         self._weights, self._taken = [layer.weight[network] for layer in stack.layers], [inputs]
         for weight, layer in zip(self._weights, stack.layers, strict=True):
@@ -40,21 +41,21 @@ class Pass:
         """`into` is laid out as the stack's flat gradient."""
         graph = self._graph
         ones = [[1.0] * rows]  # a product with these is four times as fast as ReduceSum
-        for own, x, place in zip(self._back(g), self._taken, self._places, strict=True):
+        for by_output, x, place in zip(self._back(g), self._taken, self._places, strict=True):
             weight, bias = (part[self._network] for part in place[:2])
             if weight.shape[1] < weight.shape[0]:  # a product is slow at transposing a wide first operand
-                by_weight = graph("Transpose", graph("Gemm", x, own, transA=1))
+                by_weight = graph("Transpose", graph("Gemm", x, by_output, transA=1))
             else:
-                by_weight = graph("Gemm", own, x, transA=1)
-            for value, part in ((by_weight, weight), (graph("MatMul", ones, own), bias)):
+                by_weight = graph("Gemm", by_output, x, transA=1)
+            for value, part in ((by_weight, weight), (graph("MatMul", ones, by_output), bias)):
                 graph.write(value, into.as_strided(part.shape, part.stride(), part.storage_offset()))
 
     def action_gradient(self, chosen: Value, actions: int) -> Value:
         graph, rows = self._graph, None
         if min(map(len, self._weights[:-1]), default=0) >= WIDE:
             rows = graph("Gather", graph("NonZero", chosen), 0)
-        own = self._back(chosen if rows is None else graph("Gather", chosen, rows), rows)[0]
-        found = graph("MatMul", own, graph("Slice", self._weights[0], [-actions], [2**31], [1]))
+        by_output = self._back(chosen if rows is None else graph("Gather", chosen, rows), rows)[0]
+        found = graph("MatMul", by_output, graph("Slice", self._weights[0], [-actions], [2**31], [1]))
         if rows is None:
             return found
         return graph("ScatterND", graph("Expand", chosen * 0.0, [1, actions]), graph("Unsqueeze", rows, [1]), found)
@@ -70,7 +71,7 @@ class Pass:
 
 
 class Action:
-    def __init__(self, graph: Graph, actor: Stack, observations: Tensor, noise: Tensor) -> None:
+    def __init__(self, graph: TensorGraph, actor: Stack, observations: Tensor, noise: Tensor) -> None:
         width, self.through = noise.shape[1], Pass(graph, actor, 0, observations)
         mean, unbounded = (graph("Slice", self.through.output, [i], [i + width], [1]) for i in (0, width))
         log_std = graph("Clip", unbounded, float(LOG_STD_MIN), float(LOG_STD_MAX))
@@ -93,12 +94,12 @@ class Share:
         self.gradients = [stack.flat.gradient if first else stack.flat.gradient.clone() for stack in stacks[1::-1]]
         """Of the critics, and of the actor."""
         self.critic_loss, self.actor_loss, self.entropy = torch.zeros(3, 1, 1)
-        self.graphs = [Graph(), Graph()]
+        self.graphs = [TensorGraph(), TensorGraph()]
         for graph, build, into in zip(self.graphs, (self._fit_critics, self._fit_actor), self.gradients, strict=True):
             build(graph, inputs, alpha, 1 / size, into)
             graph.finish()
 
-    def _fit_critics(self, graph: Graph, inputs: Inputs, alpha: Tensor, weight: float, into: Tensor) -> None:
+    def _fit_critics(self, graph: TensorGraph, inputs: Inputs, alpha: Tensor, weight: float, into: Tensor) -> None:
         action, squares = Action(graph, self._actor, inputs.after, inputs.next_noise), []
         pairs, networks = graph("Concat", inputs.after, action.value, axis=1), range(self._critics.count)
         following = graph("Min", *(Pass(graph, self._targets, i, pairs).output for i in networks))
@@ -109,16 +110,15 @@ class Share:
             squares.append(graph("ReduceSumSquare", error))
         graph.write(graph("Sum", *squares) * (weight / 2), self.critic_loss)
 
-    def _fit_actor(self, graph: Graph, inputs: Inputs, alpha: Tensor, weight: float, into: Tensor) -> None:
+    def _fit_actor(self, graph: TensorGraph, inputs: Inputs, alpha: Tensor, weight: float, into: Tensor) -> None:
         action, width = Action(graph, self._actor, inputs.before, inputs.noise), inputs.noise.shape[1]
         pairs = graph("Concat", inputs.before, action.value, axis=1)
         critics = [Pass(graph, self._critics, i, pairs) for i in range(self._critics.count)]
         values = graph("Concat", *(critic.output for critic in critics), axis=1)
         lowest = graph("ArgMin", values, axis=1)
         chosen = (graph("Cast", graph("Equal", lowest, [i]), to=_FLOAT) for i in range(len(critics)))
-        ascent = graph(
-            "Sum", *(critic.action_gradient(own, width) for critic, own in zip(critics, chosen, strict=True))
-        )
+        gradients = (critic.action_gradient(rows, width) for critic, rows in zip(critics, chosen, strict=True))
+        ascent = graph("Sum", *gradients)
         by_mean = (action.value / action.padded * alpha * 2.0 - ascent) * action.slope
         by_log_std = (by_mean * action.spread - alpha) * action.free
         action.through.learn(graph("Concat", by_mean, by_log_std, axis=1) * weight, len(inputs.pairs), into)
