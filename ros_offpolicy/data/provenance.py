@@ -44,13 +44,13 @@ class Provenance:
         """Inside a transaction. A robot that has left the settings keeps the task that it had."""
         code = {key: value for task in self._tasks.values() for key, value in code_in(task).items()}
         listed = _listed(journal)
-        stored = {robot: task for robot, task in _stored_tasks(journal).items() if _entry(robot, listed)}
+        stored = {robot: task for robot, task in stored_tasks(journal).items() if _entry(robot, listed)}
         journal.set("tasks", stored | self._tasks)
         journal.set("code", journal.get("code", {}) | code)
         journal.set("demonstrations", self._demonstration_ids())
 
     def check_resume(self, journal: Journal) -> None:
-        run, settings, stored = journal.path.parent, self._settings, _stored_tasks(journal)
+        run, settings, stored = journal.path.parent, self._settings, stored_tasks(journal)
         listed = _listed(journal)
         stayed = [robot for robot in stored if robot in self._tasks or not _entry(robot, listed)]
         found: dict[str, str] = {}
@@ -85,7 +85,7 @@ class Provenance:
     def other_rules(self, journal: Journal) -> dict[str, str]:
         judges = {session for (session,) in journal.query("SELECT DISTINCT session FROM episodes WHERE evaluation")}
         robots = {session.robot for session in journal.sessions() if session.transitions and session.id not in judges}
-        found = [self._nearest(task) for robot, task in _stored_tasks(journal).items() if robot in robots]
+        found = [self._nearest(task) for robot, task in stored_tasks(journal).items() if robot in robots]
         return next(filter(None, found), {})
 
     def _nearest(self, task: Identity) -> dict[str, str]:
@@ -123,7 +123,7 @@ def _explain(found: dict[str, str]) -> str:
     )
 
 
-def _stored_tasks(journal: Journal) -> dict[str, Identity]:
+def stored_tasks(journal: Journal) -> dict[str, Identity]:
     """Of each robot that has joined."""
     robots, tasks, code = {session.robot for session in journal.sessions()}, journal.get("tasks"), journal.get("code")
     if tasks:

@@ -24,6 +24,8 @@ from ros_offpolicy.learner.training import Training
 def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     with contextlib.closing(Journal(run_dir / "journal.db")) as journal:
         spaces, transitions, checkpoint = journal.spaces(), journal.get("transitions", 0), load_checkpoint(run_dir)
+        if checkpoint is None and transitions and not journal.last_policy():
+            raise SettingsError(f"{run_dir} holds only data; train a policy on it with demonstrations.runs:={run_dir}")
     if spaces is None or checkpoint is None:
         raise SettingsError(f"{run_dir} has no checkpoint yet; ask for one with: ros-offpolicy control checkpoint")
     given, algorithm = settings.hyperparameters, kind_of(settings.algorithm).in_a_zip or settings.algorithm

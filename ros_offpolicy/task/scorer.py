@@ -99,6 +99,8 @@ class Scorer:
         return float(self._values["reward"](step) if "reward" in self._values else bool(step.success))
 
     def _signal(self, name: str, spec: Any) -> Callable[[Step], Any]:
+        if callable(spec):  # an import gives what was recorded
+            return spec
         if spec == "manual":
             return lambda step: False
         if spec.topic is None:

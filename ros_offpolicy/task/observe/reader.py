@@ -124,17 +124,19 @@ class Reader:
         return [f"{self.name}:{self.spec.function or ('image' if self.image else self.field)}{more}"]
 
     def __call__(self, message: Any) -> np.ndarray:
-        spec, space = self.spec, self.space
+        spec = self.spec
         if self.image:
             try:
                 frame = images.picture(message, self.raw_space.shape, spec.resize, (spec.low, spec.high))
             except ValueError as error:
                 raise SettingsError(f"{spec.topic}: {error}") from error
             return self.encoder(frame) if self.encoder else frame
-        values = self.values(message)
+        return self.bounded(self.values(message))
+
+    def bounded(self, values: np.ndarray) -> np.ndarray:
         if self.hemisphere is not None and len(values) in (4, 7) and values[-4:] @ self.hemisphere < 0:
             values[-4:] *= -1
-        return np.clip(values, space.low, space.high)
+        return np.clip(values, self.space.low, self.space.high)
 
     def values(self, message: Any) -> np.ndarray:
         """Not clipped."""
