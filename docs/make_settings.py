@@ -2,7 +2,7 @@
 
 import json
 
-from ros_offpolicy.core import hyperparameters, settings
+from ros_offpolicy.core import hyperparameters, settings, zoo
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
 from ros_offpolicy.task import options, scorer
 from ros_offpolicy.task.act import options as motion
@@ -25,6 +25,7 @@ SECTIONS = [
     ("`demonstrations`", settings.Demonstrations, ()),
     ("`encoder`", settings.EncoderSpec, ()),
     ("`hyperparameters`", hyperparameters.Hyperparameters, ()),
+    ("The zoo's keys in `hyperparameters`", zoo.Zoo, ()),
     ("`hyperparameters.normalize`", hyperparameters.Normalize, ()),
     ("`hyperparameters.replay_buffer_kwargs`", hyperparameters.Hindsight, ()),
     ("`env_kwargs` of `ros_offpolicy/Topics-v0`", options.TaskOptions, ()),

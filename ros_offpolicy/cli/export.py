@@ -19,6 +19,6 @@ def main(arguments: argparse.Namespace) -> None:
         from ros_offpolicy.learner.sb3_zip import export_zip
 
     try:
-        export_zip(load_settings({"config": str(run_dir / "config.yaml")}), run_dir, output)
+        export_zip(load_settings({"config": str(run_dir / "config.yaml")} | arguments.overrides), run_dir, output)
     except OSError as error:
         raise Failure(f"cannot write {output}: {error.strerror}") from error

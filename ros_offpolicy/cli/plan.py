@@ -10,17 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.files import require_local_disk
 from ros_offpolicy.core.imports import installed
 from ros_offpolicy.core.loading import load_settings, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
-from ros_offpolicy.core.settings import FOLLOW, Settings, flatten
-from ros_offpolicy.data.folder import RunFolder
+from ros_offpolicy.core.settings import FOLLOW, TOPICS, Settings, flatten
+from ros_offpolicy.data.folder import RunFolder, pinned_policy
+from ros_offpolicy.robot.outbox import outbox_folder
 
 HANDOVER = "ROS_OFFPOLICY_PLAN"
 """The environment variable in which a node gets its settings, so that all nodes agree even if the file changes."""
 OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
 """Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
 DEMO = "pendulum"
+_MOST_ON_LOCALHOST = 128
 _CROWD = 12
 """With more local robots than this, the robots do not discover each other."""
 
@@ -66,6 +69,9 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
         return Plan(deployment_settings(overrides), [Process("policy_node")])
     settings = load_settings(overrides, DEMO if job == "train" else None)
     refuse_deployment_options(settings)
+    robots = settings.local_robots() if job == "train" else []
+    if robots or job == "robot":
+        require_local_disk(outbox_folder(settings.outbox_dir), "outbox_dir")
     if job == "robot":
         return Plan(settings, [Process("environment_node", robot_name(settings))])
     for note in settings.notes():
@@ -76,9 +82,10 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
         kept = {name: value for name, value in folder.live_changes.items() if name not in overrides}
         log.info(f"keeping what was changed during the run: {kept}")
         settings = with_overrides(settings.dump(), settings.with_strangers_remote(kept))
-    robots = settings.local_robots() if job == "train" else []
+    require_local_disk(folder.path, "run_dir")
     for robot in robots or list(settings.groups())[:1]:
         settings.require_env(robot)
+    _refuse_undiscoverable(settings, robots)
     _refuse_shared_topics(settings, robots)
     _refuse_closed_gate(settings)
     if installed("learner"):  # `check` on a robot's own host has no demonstrations
@@ -104,6 +111,19 @@ def _refuse_closed_gate(settings: Settings) -> None:
         settings.initial_policy or settings.pretrain_updates or settings.resume
     ):
         raise SettingsError("gated robots alone would wait for ever: add one that is not gated, or an initial_policy")
+
+
+def _refuse_undiscoverable(settings: Settings, robots: list[str]) -> None:
+    needed = len(robots) + sum(settings.options(name).env == TOPICS for name in robots)
+    if needed <= _MOST_ON_LOCALHOST or not installed("ros"):
+        return
+    from ros_offpolicy.ros.distributions import discovery_variables, stays_on_this_host
+
+    if not discovery_variables() or stays_on_this_host():
+        raise SettingsError(
+            f"robots: localhost discovery finds {_MOST_ON_LOCALHOST} robots and guards, and these are {needed}; "
+            "start fewer on this host, or use a Discovery Server (docs/many-machines.md)"
+        )
 
 
 def _refuse_shared_topics(settings: Settings, robots: list[str]) -> None:
@@ -136,8 +156,7 @@ def policy_file(target: str, overrides: dict[str, Any]) -> str:
     """A run's folder stands for its pinned policy, or else its newest."""
     path = Path(target).expanduser()
     if path.is_dir():
-        given = {key: value for key, value in overrides.items() if key == "pinned_policy"}
-        pinned = load_settings(given, beside(str(path / "policy.onnx"))).pinned_policy
+        pinned = overrides.get("pinned_policy", pinned_policy(path))
         path /= f"policies/{pinned}.onnx" if pinned else "policy.onnx"
     if not path.exists():
         raise SettingsError(f"there is no policy file {path}")

@@ -19,7 +19,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require, search_current_folder
 from ros_offpolicy.core.literals import parse_literal
 from ros_offpolicy.core.loading import config_values, parse_yaml, to_yaml, with_overrides
-from ros_offpolicy.core.settings import Settings, merge
+from ros_offpolicy.core.settings import TOPICS, Settings, merge
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.safety import Safety
@@ -92,7 +92,7 @@ def _plain(value: Any, name: str) -> Any:
 def _only_simulates(settings: Settings, variables: dict[str, str]) -> bool:
     """Whether a factory's environment uses ROS shows only by making it, which another process does as `check` would."""
     robots = [settings.options(name) for name in settings.groups()]
-    if any(robot.real_time or robot.remote or robot.env == "ros_offpolicy/Topics-v0" for robot in robots):
+    if any(robot.real_time or robot.remote or robot.env == TOPICS for robot in robots):
         return False
     command = [sys.executable, "-m", __name__]
     made = subprocess.run(command, input=to_yaml(settings), env=os.environ | variables, capture_output=True, text=True)

@@ -10,7 +10,7 @@ import onnxruntime
 from gymnasium.spaces import Box
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.settings import EncoderSpec
+from ros_offpolicy.core.options import EncoderSpec
 from ros_offpolicy.core.spaces import channel_axis
 
 _MOST_FEATURES = 2**16

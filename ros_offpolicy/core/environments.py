@@ -14,7 +14,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.literals import with_numbers
-from ros_offpolicy.core.spaces import channel_axis
+from ros_offpolicy.core.spaces import MAX_VALUES, channel_axis
 
 
 def factory_of(name: str) -> Any:
@@ -66,6 +66,8 @@ def stack_frames(env: Any, frames: int) -> Any:
     space = env.observation_space
     if isinstance(env, VectorEnv) or not isinstance(space, gymnasium.spaces.Box):
         raise SettingsError("frame_stack needs a single environment with Box observations")
+    if frames * space.low.size > MAX_VALUES:
+        raise SettingsError(f"a frame_stack of {frames} makes an observation of over {MAX_VALUES} values; lower it")
     axis = channel_axis(space)
     low, high = (np.concatenate([bound] * frames, axis) for bound in (space.low, space.high))
     copied = gymnasium.wrappers.TransformObservation(env, np.array, space)  # the environment may reuse its array

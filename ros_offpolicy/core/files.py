@@ -2,15 +2,31 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 
 from ros_offpolicy.core.errors import Failure, SettingsError
 
 POLICY_FORMAT = 1
+_MOUNTS = Path("/proc/self/mounts")
+_NETWORKED = re.compile(r"nfs4?|cifs|smb\w*|afs|ceph|lustre|gpfs|beegfs|(fuse\.)?(sshfs|glusterfs|rclone|s3fs|gcsfuse)")
 
 
 def ros_home() -> Path:
     return Path(os.environ.get("ROS_HOME") or "~/.ros").expanduser() / "ros_offpolicy"
+
+
+def require_local_disk(path: Path, setting: str) -> None:
+    """SQLite's write-ahead log needs shared memory and locks, which network file systems do not keep right."""
+    lines = _MOUNTS.read_text(errors="replace").splitlines() if _MOUNTS.exists() else []
+    kinds = {Path(place.replace("\\040", " ")): kind for _, place, kind, *_ in map(str.split, lines)}
+    path = path.expanduser().resolve()
+    kind = next((kinds[place] for place in (path, *path.parents) if place in kinds), "")
+    if _NETWORKED.fullmatch(kind):
+        raise SettingsError(
+            f"{setting}: {path} is on a network file system ({kind}), where its database can be corrupted; "
+            f"set {setting} to a folder on a local disk, and move there what this one holds"
+        )
 
 
 def refuse_newer(path: Path, found: int, known: int) -> None:

@@ -1,5 +1,6 @@
 """Hyperparameters, under the names of Stable-Baselines3 and rl-baselines3-zoo. Checked without importing torch."""
 
+import itertools
 import re
 from typing import Annotated, Any, Literal
 
@@ -9,6 +10,7 @@ from ros_offpolicy.core.algorithms import Kind, accepting, kind_of
 from ros_offpolicy.core.literals import parse_literal, with_numbers
 from ros_offpolicy.core.model import Model
 
+_WIDEST, _MOST_WEIGHTS = 2**16, 2**28
 _NEEDS = {
     "prioritized_replay_alpha": "prioritized_replay",
     "prioritized_replay_beta": "prioritized_replay",
@@ -31,7 +33,7 @@ def _mapping(value: Any) -> Any:
     return with_numbers(parse_literal(value) if isinstance(value, str) else value)
 
 
-Count = Annotated[int, BeforeValidator(with_numbers)]
+Count = Annotated[int, BeforeValidator(with_numbers), Field(lt=2**48)]
 Keywords = Annotated[dict[str, Any], BeforeValidator(_mapping)]
 
 
@@ -95,9 +97,6 @@ class Hyperparameters(Model):
         le=100,
     )
     train_freq: Any = _key("With `gradient_steps`, gives `updates_per_transition`.", passed=False)
-    gradient_steps: Count | None = _key("Updates in `train_freq` transitions; -1 is one each.", passed=False, ge=-1)
-    n_timesteps: Count | None = _key("The zoo's name for `total_transitions`.", passed=False, ge=1)
-    n_envs: Count | None = _key("The zoo's name for `robots`, which wins if both are set.", passed=False, ge=1, le=1000)
     optimize_memory_usage: bool = _key("Either way, replay holds each observation once.", False, passed=False)
     normalize: Normalize | None = _key(
         "`true`, or the options below. For observations or rewards far from a scale of 1.", passed=False
@@ -106,7 +105,7 @@ class Hyperparameters(Model):
         "Wrappers, each a name or `name: options`.", passed=False
     )
     frame_stack: Count | None = _key(
-        "Observations to join, oldest first. For when one does not show speeds.", passed=False, ge=1
+        "Observations to join, oldest first. For when one does not show speeds.", passed=False, ge=1, le=1024
     )
     replay_buffer_class: Literal["HerReplayBuffer"] | None = _key("Turns hindsight relabelling on.", passed=False)
     replay_buffer_kwargs: Hindsight | None = _key("The options of relabelling, below.", passed=False)
@@ -218,9 +217,9 @@ class Hyperparameters(Model):
             raise ValueError("HerReplayBuffer works neither with n_steps above 1 nor with prioritized_replay")
         return self
 
-    def check_for(self, algorithm: str, own: bool = False) -> None:
-        """Refuse what the built-in `algorithm` would ignore or lacks. With `own`, it is a subclass of that."""
-        if self.algorithm_kwargs and not own:
+    def check_for(self, algorithm: str, subclass: bool = False) -> None:
+        """Refuse what the built-in `algorithm` would ignore or lacks. Or what a `subclass` of it would."""
+        if self.algorithm_kwargs and not subclass:
             raise ValueError(f"hyperparameters.algorithm_kwargs is for an algorithm of your own, not {algorithm}")
         for key in self.model_dump(exclude_defaults=True):
             if algorithm not in (only := accepting(key)):
@@ -231,11 +230,8 @@ class Hyperparameters(Model):
             raise ValueError(f"{algorithm} has no CnnPolicy: leave hyperparameters.policy out, and use an `encoder`")
         if algorithm == "xqc" and (self.batch_size or 16) < 16:
             raise ValueError("xqc normalises by each batch, so it needs a hyperparameters.batch_size of 16 or more")
-        if not own and not _are_widths(sizes := (self.policy_kwargs or {}).get("net_arch") or []):
-            raise ValueError(
-                "hyperparameters.policy_kwargs.net_arch must be widths, such as [64, 64], "
-                f"or {{pi: [64], qf: [64, 64]}} (got {sizes!r})"
-            )
+        if not subclass:
+            _check_network(self.policy_kwargs or {})
         if self.exploration_spread and algorithm != "dqn" and not 0 < (self.noise_std or 0) < 1:
             raise ValueError("hyperparameters.exploration_spread needs a noise_std between 0 and 1")
 
@@ -250,10 +246,22 @@ class Hyperparameters(Model):
         return self.train_freq or kind.train_freq
 
 
-def _are_widths(sizes: Any) -> bool:
-    if isinstance(sizes, dict):
-        return all(_are_widths(sizes.get(key)) for key in ("pi", "qf"))
-    return isinstance(sizes, list | tuple) and all(isinstance(size, int) and size > 0 for size in sizes)
+def _check_network(options: dict[str, Any]) -> None:
+    """One that is far too large would take minutes to fill the memory."""
+    sizes = options.get("net_arch") or []
+    for widths in (sizes.get("pi"), sizes.get("qf")) if isinstance(sizes, dict) else (sizes,):
+        if not (isinstance(widths, list | tuple) and all(isinstance(size, int) and size > 0 for size in widths)):
+            raise ValueError(
+                "hyperparameters.policy_kwargs.net_arch must be widths, such as [64, 64], "
+                f"or {{pi: [64], qf: [64, 64]}} (got {sizes!r})"
+            )
+        if max(widths, default=0) > _WIDEST or sum(a * b for a, b in itertools.pairwise(widths)) > _MOST_WEIGHTS:
+            raise ValueError(
+                f"hyperparameters.policy_kwargs.net_arch may be {_WIDEST} wide, with {_MOST_WEIGHTS} weights at most"
+            )
+    for key, most in (("n_critics", 1000), ("n_quantiles", 10_000), ("n_atoms", 10_000)):
+        if isinstance(options.get(key), int | float) and options[key] > most:
+            raise ValueError(f"hyperparameters.policy_kwargs.{key} may be {most} at most (got {options[key]})")
 
 
 def traits(key: str) -> Any:

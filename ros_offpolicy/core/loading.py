@@ -10,9 +10,9 @@ import yaml
 
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.literals import parse_literal
-from ros_offpolicy.core.model import validate
 from ros_offpolicy.core.placeholders import PLACEHOLDER
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.zoo import translated
 
 # On the command line these are taken as typed: `run_dir:=007` and `run_dir:="try #2"` name folders.
 _TEXT = ("config", "env", "run_dir", "policy", "robot", "namespace", "outbox_dir", "initial_policy")
@@ -114,7 +114,7 @@ def with_overrides(values: dict[str, Any], overrides: dict[str, Any]) -> Setting
         for key in path:
             place = _enter(place, key, name)
         place[_index(place, last, name)] = copy.deepcopy(value)
-    return validate(Settings, values)
+    return translated(values)
 
 
 def _index(place: Any, key: str, name: str) -> Any:

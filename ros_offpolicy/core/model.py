@@ -1,5 +1,6 @@
 """The base of every block of settings: unknown keys are errors, and errors read as sentences."""
 
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -10,27 +11,21 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        return cls.checked(values)
-
-    @classmethod
-    def checked(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        for key in values:
-            if key not in cls.model_fields:
-                raise ValueError(cls.explain_unknown(str(key)))
-        # `hyperparameters:` with all its lines commented out reads as null.
-        kept = {k: v for k, v in values.items() if v is not None or cls.model_fields[k].default_factory is None}
-        return cls.prepare(kept)
-
-    @classmethod
-    def prepare(cls, values: dict[str, Any]) -> dict[str, Any]:
-        return values
+    def _with_hints(cls, values: Any, handler: Callable[[Any], Any]) -> Any:
+        if isinstance(values, dict):  # `hyperparameters:` with all its lines commented out reads as null
+            blocks = {key for key, field in cls.model_fields.items() if field.default_factory}
+            values = {key: value for key, value in values.items() if value is not None or key not in blocks}
+        try:
+            return handler(values)
+        except ValidationError as error:
+            for problem in error.errors():
+                if problem["type"] == "extra_forbidden":
+                    raise ValueError(cls.explain_unknown(str(problem["loc"][-1]))) from error
+            raise
 
     @classmethod
     def explain_unknown(cls, key: str) -> str:

@@ -3,123 +3,31 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, Field, PositiveFloat, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from ros_offpolicy.core.algorithms import ALGORITHMS
+from ros_offpolicy.core.algorithms import ALGORITHMS, kind_of
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, gather_unknown
 from ros_offpolicy.core.literals import with_numbers
-from ros_offpolicy.core.model import Model
+from ros_offpolicy.core.options import (
+    MAX_ROBOTS,
+    Demonstrations,
+    EncoderSpec,
+    Evaluation,
+    Group,
+    Namespace,
+    RobotName,
+    RobotOptions,
+)
 from ros_offpolicy.core.placeholders import PLACEHOLDER, filled
-from ros_offpolicy.core.zoo import settle_collection
 
-MAX_ROBOTS = 1000
-DEMONSTRATIONS = "demonstrations"
 TOPICS = "ros_offpolicy/Topics-v0"
 FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
-_RESERVED = ("learner", "policy", DEMONSTRATIONS)
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
 _MOST_RATIO = 10_000
-
-
-def _robot_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name) or len(name) > 64:
-        raise ValueError(
-            f"{name[:80]!r} is no robot name: use up to 64 letters, digits and single underscores, a letter first"
-        )
-    if name in _RESERVED:
-        raise ValueError(f"the name '{name}' is reserved; call the robot something else")
-    return name
-
-
-def _ros_namespace(name: str) -> str:
-    if not re.fullmatch(r"/?|/?[A-Za-z](_?[A-Za-z0-9]|/[A-Za-z])*/?", name):
-        raise ValueError(f"{name!r} is no ROS namespace: use letters, digits and single underscores, a letter first")
-    return name.strip("/")
-
-
-RobotName = Annotated[str, AfterValidator(_robot_name)]
-Namespace = Annotated[str, AfterValidator(_ros_namespace)]
-Role = Literal["collector", "evaluator", "demonstrator"]
-
-
-class EncoderSpec(Model):
-    file: str = Field(description="An ONNX file, which may also stand alone in place of this block.")
-    mean: list[float] | None = Field(
-        None, description="For one that takes floats: what is taken from each channel, with pixels from 0 to 1."
-    )
-    std: list[PositiveFloat] | None = Field(None, description="What each channel is then divided by.")
-    output: str | None = Field(None, description="The output that holds the features. By default, the first.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_keys(cls, values: Any) -> Any:
-        return cls.checked({"file": values} if isinstance(values, str) else values)
-
-    @field_validator("mean", "std", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return value if value is None or isinstance(value, list) else [value]
-
-    @model_validator(mode="after")
-    def _both(self) -> "EncoderSpec":
-        if (self.mean is None) != (self.std is None):
-            raise ValueError("`mean` and `std` go together")
-        return self
-
-
-class RobotOptions(Model):
-    """What can be set for all robots, and again for one group."""
-
-    env: str | None = Field(
-        None, description="A Gymnasium id, or `module:name`: a callable there, or an id it registers."
-    )
-    env_kwargs: dict[str, Any] = Field(
-        default_factory=dict,
-        description="Its arguments. A robot's merge over the shared. "
-        "`{robot}`, `{index}` and `{index+2000}` are filled in.",
-    )
-    real_time: bool | None = Field(None, description="Never pause this robot. By default, true for ROS environments.")
-    role: Role = Field("collector", description="An evaluator scores policies; a demonstrator records teleoperation.")
-    gated: bool = Field(False, description="Act only on policies that passed evaluation. For costly hardware.")
-    autostart: bool | None = Field(None, description="Let a ROS environment move without being armed.")
-    topic_namespace: Namespace | None = Field(
-        None, description="Of relative topics: `/<namespace>/<robot>`; `/` in `deploy`."
-    )
-    use_sim_time: bool | None = Field(None, description="ROS environments follow the clock topic.")
-
-
-class Group(RobotOptions):
-    count: Count | None = Field(None, ge=1, le=MAX_ROBOTS, description="Makes `<name>_0`, `<name>_1` and so on.")
-    remote: bool = Field(False, description="Started on its own host, not by `train`.")
-    replay_share: float | None = Field(None, ge=0, le=1, description="The group's fraction of each batch. Live.")
-
-
-class Demonstrations(Model):
-    runs: list[str] = Field(
-        default_factory=list, description="Folders of earlier runs whose transitions to start with."
-    )
-    replay_share: float = Field(
-        0.5, ge=0, le=1, description="Their fraction of each batch, with human overrides. Live."
-    )
-
-    @field_validator("runs", mode="before")
-    @classmethod
-    def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
-
-class Evaluation(Model):
-    episodes: Count = Field(10, ge=1, description="Episodes in one evaluation. Raise it where returns vary much.")
-    interval: Count = Field(
-        1000,
-        ge=0,
-        description="Transitions from one evaluation's start to the next. Raise it to save an evaluator's time.",
-    )
-    pass_return: float | None = Field(None, description="The mean return that passes. By default, the best so far.")
 
 
 class Settings(RobotOptions):
@@ -153,6 +61,7 @@ class Settings(RobotOptions):
     threads: Count | None = Field(
         None,
         ge=1,
+        le=1024,
         description="The learner's CPU threads; by default 1 to 4, by timing. Set it on a shared host.",
     )
     tuned_update: bool = Field(
@@ -217,10 +126,12 @@ class Settings(RobotOptions):
             return f"unknown setting '{key}'; did you mean 'hyperparameters.{key}'?"
         return super().explain_unknown(key)
 
+    @model_validator(mode="before")
     @classmethod
-    def prepare(cls, values: dict[str, Any]) -> dict[str, Any]:
-        own = ":" in str(values.get("algorithm")) and "hyperparameters" in values
-        return values | {"hyperparameters": gather_unknown(values["hyperparameters"])} if own else values
+    def _for_the_users_algorithm(cls, values: Any) -> Any:
+        if isinstance(values, dict) and ":" in str(values.get("algorithm")) and "hyperparameters" in values:
+            return values | {"hyperparameters": gather_unknown(values["hyperparameters"])}
+        return values
 
     @field_validator("observers", "same_task_despite", mode="before")
     @classmethod
@@ -260,7 +171,8 @@ class Settings(RobotOptions):
     def _settle(self) -> "Settings":
         if self.algorithm in ALGORITHMS:
             self.hyperparameters.check_for(self.algorithm)
-        self._notes += settle_collection(self)
+        if "updates_per_transition" not in self.model_fields_set:
+            self.updates_per_transition = kind_of(self.algorithm).ratio
         if self.updates_per_transition > _MOST_RATIO:
             raise ValueError(
                 f"updates_per_transition is {self.updates_per_transition:g}, so the robots would hardly ever move; "
@@ -284,12 +196,12 @@ class Settings(RobotOptions):
 
     def _settle_members(self) -> None:
         """An entry that is named like one robot of a counted group gives that robot options of its own."""
-        for name, own in self.robots.items():
+        for name, entry in self.robots.items():
             key, _, index = name.rpartition("_")
             group = self.robots.get(key)
-            if group and own.count is None and index.isdigit() and int(index) < (group.count or 0):
+            if group and entry.count is None and index.isdigit() and int(index) < (group.count or 0):
                 shared = group.model_dump(exclude_unset=True, exclude={"count", "replay_share"})
-                self.robots[name] = Group(**merge(shared, own.model_dump(exclude_unset=True)))
+                self.robots[name] = Group(**merge(shared, entry.model_dump(exclude_unset=True)))
 
     def notes(self) -> list[str]:
         """On the keys that were turned into others."""
@@ -325,12 +237,12 @@ class Settings(RobotOptions):
 
     def options(self, robot: str | None) -> Group:
         """The shared options with those of the robot's group over them. Any other name gets the shared ones."""
-        own = self.robots.get(self.groups().get(robot or "", ""), Group()).model_dump(
+        entry = self.robots.get(self.groups().get(robot or "", ""), Group()).model_dump(
             exclude_unset=True, exclude_none=True
         )
         shared = {key: getattr(self, key) for key in RobotOptions.model_fields}
         return Group.model_construct(
-            **{**shared, **own, "env_kwargs": merge(self.env_kwargs, own.get("env_kwargs", {}))}
+            **{**shared, **entry, "env_kwargs": merge(self.env_kwargs, entry.get("env_kwargs", {}))}
         )
 
     def env_kwargs_of(self, robot: str | None) -> dict[str, Any]:

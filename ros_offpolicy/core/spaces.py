@@ -13,7 +13,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.nested import flat_space, part
 
-_MAX_VALUES = 16_000_000
+MAX_VALUES = 16_000_000
 _LARGEST_ACTION = 1e37
 """Scaling an action between wider bounds overflows float32."""
 ANGLE_TOLERANCE = 0.05
@@ -57,15 +57,15 @@ def _build(description: Any, nested: bool = False) -> Space:
     kind = description["type"]
     if kind == "Dict" and not nested and 0 < len(description["spaces"]) <= 256:
         return spaces.Dict([(str(key), _build(inner, True)) for key, inner in description["spaces"]])
-    if kind == "Discrete" and description["n"] <= _MAX_VALUES:
+    if kind == "Discrete" and description["n"] <= MAX_VALUES:
         return spaces.Discrete(description["n"], start=description["start"])
-    if kind == "MultiDiscrete" and 0 < sum(description["n"]) <= _MAX_VALUES:
+    if kind == "MultiDiscrete" and 0 < sum(description["n"]) <= MAX_VALUES:
         return spaces.MultiDiscrete(description["n"], start=description["start"])
     if kind != "Box":
         raise ValueError(f"unsupported space {str(description)[:80]}")
     shape = tuple(int(size) for size in description["shape"])
-    if not 0 < math.prod(shape) <= _MAX_VALUES:
-        raise ValueError(f"a Box must hold from 1 to {_MAX_VALUES} values, not {shape}")
+    if not 0 < math.prod(shape) <= MAX_VALUES:
+        raise ValueError(f"a Box must hold from 1 to {MAX_VALUES} values, not {shape}")
     dtype: Any = {"uint8": np.uint8, "float32": np.float32}[description["dtype"]]
     low, high = (np.asarray(description[side], np.float32).astype(dtype) for side in ("low", "high"))
     return spaces.Box(np.resize(low, shape), np.resize(high, shape), dtype=dtype)
@@ -118,7 +118,7 @@ class Spaces:
 
     def describe(self) -> dict[str, Any]:
         sides = {"observation": _describe(self.observation), "action": _describe(self.action)}
-        optional = {"angles": dict(self.angles), "frames": [[key, _describe(own)] for key, own in self.frames.items()]}
+        optional = {"angles": dict(self.angles), "frames": [[key, _describe(box)] for key, box in self.frames.items()]}
         return sides | {"interface": self.interface} | {key: value for key, value in optional.items() if value}
 
     @cached_property

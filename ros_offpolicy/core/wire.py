@@ -6,7 +6,7 @@ import msgpack
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ros_offpolicy.core.model import explain
-from ros_offpolicy.core.settings import RobotName, Role
+from ros_offpolicy.core.options import RobotName, Role
 
 FORMAT = 1
 MAX_BYTES = 256 * 2**20

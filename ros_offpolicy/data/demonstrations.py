@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.settings import DEMONSTRATIONS
+from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.spaces import Spaces, same_angles
 from ros_offpolicy.data.episodes import Episode
 from ros_offpolicy.data.journal import Arrival, Journal

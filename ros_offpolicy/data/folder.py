@@ -11,7 +11,8 @@ from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
-from ros_offpolicy.core.loading import to_yaml
+from ros_offpolicy.core.loading import read_config, to_yaml
+from ros_offpolicy.core.model import validate
 from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.data.journal import Journal, totals
 from ros_offpolicy.data.provenance import Provenance
@@ -109,9 +110,16 @@ class RunFolder:
         if changes := _changes(journal.get("fixed_settings"), _fixed(self._settings)):
             raise SettingsError(
                 f"cannot resume {self.path}: {'; '.join(changes)}. "
-                "Leave it as it was, or start a new run with this one under demonstrations.runs"
+                "Leave it as it was, or start a new run with this one as demonstrations.runs or initial_policy"
             )
         self.provenance.check_resume(journal)
+
+
+def pinned_policy(run: Path) -> int:
+    """Read by itself, since the run's other settings may be ones that are now refused."""
+    config = run / "config.yaml"
+    values = read_config(str(config)) if config.is_file() else {}
+    return validate(Settings, {"pinned_policy": values.get("pinned_policy", 0)}).pinned_policy
 
 
 def other_networks(journal: Journal, settings: Settings) -> list[str]:
@@ -123,10 +131,11 @@ def other_networks(journal: Journal, settings: Settings) -> list[str]:
 
 
 def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """XQC has one kind of network, whichever `policy` a run named."""
     return [
         f"{key} was {stored.get(key, 'not set')} and is now {now.get(key, 'not set')}"
         for key in sorted({*stored, *now})
-        if stored.get(key) != now.get(key)
+        if stored.get(key) != now.get(key) and (key, now["algorithm"]) != ("hyperparameters.policy", "xqc")
     ]
 
 

@@ -11,7 +11,8 @@ import torch
 from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
-from ros_offpolicy.core.settings import DEMONSTRATIONS, Settings
+from ros_offpolicy.core.options import DEMONSTRATIONS
+from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.transition import OVERRIDE
 from ros_offpolicy.data.demonstrations import best_episodes, count_demonstrations, read_demonstrations

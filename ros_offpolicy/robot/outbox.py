@@ -23,10 +23,13 @@ COMMIT;
 """
 
 
+def outbox_folder(folder: str | None) -> Path:
+    return Path(folder).expanduser() if folder else ros_home() / "outbox"
+
+
 def outbox_path(folder: str | None, run: str, robot: str) -> Path:
     """One file for each run and robot, so that nothing is ever delivered into another run."""
-    base = Path(folder).expanduser() if folder else ros_home() / "outbox"
-    return base / f"{hashlib.sha256(f'{run}/{robot}'.encode()).hexdigest()[:24]}.db"
+    return outbox_folder(folder) / f"{hashlib.sha256(f'{run}/{robot}'.encode()).hexdigest()[:24]}.db"
 
 
 def require_room(limit_mb: float, spaces: Spaces) -> None:

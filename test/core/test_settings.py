@@ -1,10 +1,13 @@
 import inspect
 import re
+from types import SimpleNamespace
 
+import gymnasium
 import pytest
 
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
+from ros_offpolicy.core.environments import stack_frames
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hyperparameters, traits
 from ros_offpolicy.core.imports import resolve
@@ -50,6 +53,16 @@ def test_numbers_and_names_as_people_write_them(tmp_path):
         ({"hyperparameters.prioritized_replay": True}, "prioritized_replay does not apply to sac"),
         ({"hyperparameters.replay_buffer_class": "HerReplayBuffer", "real_time": True}, "reward_function"),
         ({"algorithm": "d4pg"}, "v_min"),
+        ({"hyperparameters.frame_stack": 100_000_000}, "frame_stack: .* 1024"),
+        ({"hyperparameters.policy_kwargs.net_arch": [10**9]}, "net_arch may be"),
+        ({"hyperparameters.policy_kwargs.net_arch": {"pi": [8], "qf": [50_000, 50_000]}}, "net_arch may be"),
+        ({"hyperparameters.policy_kwargs.n_critics": 10**8}, "n_critics may be"),
+        ({"threads": 10**6}, "threads"),
+        ({"total_transitions": 10**20}, "total_transitions"),
+        ({"seed": 2**40}, "seed"),
+        ({"hyperparameters.n_envs": 1001}, "hyperparameters.n_envs"),
+        ({"hyperparameters.gradient_steps": 10**6}, "the limit is"),
+        ({"encoder": {"file": "a", "men": 1}}, "encoder: unknown setting 'men'; did you mean 'mean'"),
         ({"algorithm": "xqc", "hyperparameters.policy": "CnnPolicy"}, "xqc has no CnnPolicy"),
         ({"algorithm": "xqc", "hyperparameters.batch_size": 2}, "batch_size of 16 or more"),
         *(
@@ -122,6 +135,33 @@ def test_only_train_falls_back_on_the_demo_and_the_demo_never_leaks():
     for job in ("learner", "robot"):
         with pytest.raises(SettingsError, match="env is required"):
             make_plan(job, {"robot": "a"})
+
+
+def test_network_file_systems_are_refused(tmp_path, monkeypatch):
+    mounts, home = tmp_path / "mounts", tmp_path / "my home"
+    escaped = str(home).replace(" ", "\\040")
+    mounts.write_text(f"/dev/a / ext4 rw 0 0\nnas:/h {escaped} nfs4 rw 0 0\n/dev/b {escaped}/local xfs rw 0 0\n")
+    monkeypatch.setattr("ros_offpolicy.core.files._MOUNTS", mounts)
+    (tmp_path / "link").symlink_to(home)
+    fine = {"env": "X", "robot": "a", "run_dir": str(home / "local/run"), "outbox_dir": str(tmp_path)}
+    for job, key in (("train", "run_dir"), ("learner", "run_dir"), ("train", "outbox_dir"), ("robot", "outbox_dir")):
+        assert make_plan(job, fine)
+        with pytest.raises(SettingsError, match=f"{key}: .* network file system"):
+            make_plan(job, fine | {key: str(tmp_path / "link/new")})
+
+
+def test_more_robots_than_localhost_discovery_finds_are_refused(monkeypatch):
+    assert make_plan("train", {"env": "X", "robots": 128}) and make_plan("learner", {"env": "X", "robots": 500})
+    for given in ({"env": "X", "robots": 129}, {"env": "ros_offpolicy/Topics-v0", "robots": 65}):
+        with pytest.raises(SettingsError, match="robots: localhost discovery finds 128"):
+            make_plan("train", given)
+    monkeypatch.setenv("ROS_DISCOVERY_SERVER", "127.0.0.1:11811")
+    assert make_plan("train", {"env": "X", "robots": 129})
+
+
+def test_a_stack_of_frames_that_is_too_large_is_named():
+    with pytest.raises(SettingsError, match="a frame_stack of 1000"):
+        stack_frames(SimpleNamespace(observation_space=gymnasium.spaces.Box(0, 1, (200, 200))), 1000)
 
 
 def test_paths_on_the_command_line_stay_text():

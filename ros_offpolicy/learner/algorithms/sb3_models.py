@@ -74,7 +74,7 @@ def _check_subclass(kind: Any, settings: Settings, spaces: Spaces) -> None:
         own = inspect.signature(kind.__init__).parameters.keys() & Hyperparameters.model_fields.keys()
         added = {key: Hyperparameters.model_fields[key].default for key in own if base not in accepting(key)}
         try:
-            settings.hyperparameters.model_copy(update=added).check_for(base, own=True)
+            settings.hyperparameters.model_copy(update=added).check_for(base, subclass=True)
         except ValueError as error:
             raise SettingsError(f"{settings.algorithm} is built on {base}: {error}") from error
         if reason := misfit_of(base, spaces):

@@ -1,16 +1,14 @@
 """`initial_policy: RUN`: an earlier run's networks, entropy coefficient and normaliser."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.demonstrations import require_alike
-from ros_offpolicy.data.folder import other_networks
+from ros_offpolicy.data.folder import other_networks, pinned_policy
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.policies.export import load_policy_file
@@ -28,7 +26,7 @@ def start_training(settings: Settings, spaces: Spaces, checkpoint: dict[str, Any
 
 
 def _take_over(training: Training, run: Path) -> None:
-    with contextlib.closing(Journal(run / "journal.db")) as journal:
+    with Journal.of_run(run) as journal:
         require_alike(training.spaces, journal.spaces(), str(run))
         if changes := other_networks(journal, training.settings):
             raise SettingsError(f"{run} has other networks: {'; '.join(changes)}. Give the settings that it had")
@@ -40,8 +38,7 @@ def _take_over(training: Training, run: Path) -> None:
         training.take_networks(state)
     except (RuntimeError, KeyError, ValueError) as error:
         raise SettingsError(f"the checkpoint of {run} does not fit: {' '.join(str(error).split())[:400]}") from error
-    config = run / "config.yaml"
-    if pinned := config.is_file() and load_settings({"config": str(config)}).pinned_policy:
+    if pinned := pinned_policy(run):
         load_policy_file(
             training.algorithm.actor, training.normalizer, training.spaces, run / f"policies/{pinned}.onnx"
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.settings import DEMONSTRATIONS
+from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.data.episodes import Key
 from ros_offpolicy.learner.replay.frames import Pool, make_frames, shared_parts

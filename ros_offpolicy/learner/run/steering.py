@@ -36,14 +36,13 @@ class Steering:
     def live(self, robots: Iterable[str]) -> dict[str, Any]:
         """The settings that can change, with their values now. `robots` are all that have ever joined."""
         settings = self._settings
-        own = dict.fromkeys([*settings.groups(), *robots])
-        own |= {name: group.replay_share for name, group in settings.robots.items()}
-        shares = {f"robots.{name}.replay_share": share for name, share in own.items()}
+        shares = dict.fromkeys([*settings.groups(), *robots])
+        shares |= {name: group.replay_share for name, group in settings.robots.items()}
         return {
             "updates_per_transition": settings.updates_per_transition,
             "pinned_policy": settings.pinned_policy,
             "demonstrations.replay_share": settings.demonstrations.replay_share,
-            **{name: -1.0 if share is None else share for name, share in shares.items()},
+            **{f"robots.{name}.replay_share": -1.0 if share is None else share for name, share in shares.items()},
         }
 
     def change(self, name: str, value: Any) -> None:
