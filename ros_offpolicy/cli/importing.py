@@ -1,94 +1,92 @@
 """`ros-offpolicy import`."""
 
 import argparse
+import math
 import signal
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
 
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
-from ros_offpolicy.core.imports import require
+from ros_offpolicy.core.imports import installed, require
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.data.datasets.conversion import Conversion
+from ros_offpolicy.data.datasets import FORMATS, Dataset, open_dataset
+from ros_offpolicy.data.datasets.conversion import Conversion, Options
 from ros_offpolicy.data.importing.new_run import NewRun, new_run
-from ros_offpolicy.data.importing.runs import recode
+from ros_offpolicy.data.importing.runs import copy_run
 from ros_offpolicy.data.importing.steps import Steps
-from ros_offpolicy.data.importing.target import Target
+from ros_offpolicy.data.importing.target import Target, is_task
+
+_FOR_DATASETS = ("column", "scale", "offset", "actions", "trust_units")
 
 
 class Import:
     def __init__(
         self, settings: Settings, arguments: argparse.Namespace, run: NewRun, show: Callable[[float], None]
     ) -> None:
-        self._settings, self._successful, self._run, self._show = settings, arguments.successful, run, show
-        self._mapped = {key: names.split(",") for key, _, names in (word.partition("=") for word in arguments.column)}
+        self._settings, self._arguments, self._run, self._show = settings, arguments, run, show
         self._steps: list[Steps] = []
+        self._skipped: Counter[str] = Counter()
         self._notes: list[str] = []
+        self._assumed: list[str] = []
 
     def source(self, path: Path) -> None:
         if (path / "journal.db").is_file():
-            if self._mapped or self._successful:
-                raise SettingsError("--column and --successful are not for a run; change it with write_transitions")
-            return recode(path, Target(self._settings), self._run, self._show)
+            self._refuse((*_FOR_DATASETS, "successful"), "a run; change it with write_transitions")
+            done = copy_run(path, self._settings, self._run, self._show)
+            self._skipped, self._notes, self._assumed = done.skipped, done.notes, done.assumed
+            return None
+        if dataset := open_dataset(path):
+            return self._dataset(dataset)
         require("data")
         from ros_offpolicy.data.bags.files import bag_files
 
-        if (path / "meta/info.json").is_file():
-            from ros_offpolicy.data.datasets.lerobot import LeRobot
-
-            return self._dataset(LeRobot(path, self._mapped))
-        if folder := next((own for own in (path / "data", path) if (own / "metadata.json").is_file()), None):
-            from ros_offpolicy.data.datasets.minari import Minari
-
-            return self._dataset(Minari(folder))
-        if bags := [path] if bag_files(path) else [own for own in sorted(path.glob("*/")) if bag_files(own)]:
+        if bags := [path] if bag_files(path) else [inner for inner in sorted(path.glob("*/")) if bag_files(inner)]:
             return self._bags(bags)
-        raise SettingsError(
-            f"{path} is no rosbag2 (.mcap or .db3), Minari dataset (data/metadata.json), LeRobot dataset "
-            "(meta/info.json) or run (journal.db)"
-            + "; convert a ROS 1 bag with rosbags-convert"
-            * (path.suffix == ".bag")
-        )
+        formats = ", ".join(f"{reader.partition(':')[2]} dataset ({signs[0]})" for reader, signs in FORMATS.items())
+        advice = "; convert a ROS 1 bag with rosbags-convert" if path.suffix == ".bag" else ""
+        raise SettingsError(f"{path} is no rosbag2 (.mcap or .db3), {formats} or run (journal.db){advice}")
 
     def account(self) -> list[str]:
-        skipped, endings = (
-            sum((getattr(own, name) for own in self._steps), Counter[str]()) for name in ("skipped", "endings")
-        )
+        skipped = sum((steps.skipped for steps in self._steps), self._skipped.copy())
+        endings = sum((steps.endings for steps in self._steps), Counter[str]())
         skipped["a value is not finite"] += sum(session.rejected for session in self._run.store.sessions.values())
         lines = [f"{count} episodes ended {how}" for how, count in endings.most_common()]
-        lines += [f"skipped {count} steps: {why}" for why, count in skipped.most_common() if count] or [
-            "skipped nothing"
-        ]
-        if endings and not (self._successful or any(own.rewarded for own in self._steps)):
+        doubts = [f"skipped {count} steps: {why}" for why, count in skipped.most_common() if count]
+        lines += doubts + self._assumed or ["skipped nothing"]
+        if endings and not (self._arguments.successful or any(steps.rewarded for steps in self._steps)):
             lines.append("all rewards are 0; add --successful if each episode ends in success, or relabel them")
         return lines + list(dict.fromkeys(self._notes))
 
+    def _refuse(self, options: Iterable[str], source: str) -> None:
+        if given := [name for name in options if getattr(self._arguments, name)]:
+            raise SettingsError(f"--{given[0].replace('_', '-')} is not for {source}")
+
     def _sink(self, target: Target, done: Callable[[], float]) -> Steps:
-        self._steps.append(Steps(target, self._run, self._successful, lambda: self._show(done())))
+        self._steps.append(Steps(target, self._run, self._arguments.successful, lambda: self._show(done())))
         return self._steps[-1]
 
-    def _dataset(self, dataset: Any) -> None:
-        conversion = Conversion(dataset, target := Target(self._settings), self._mapped, self._successful)
-        for key, source in (
-            {key: ", ".join(names) for key, names in conversion.columns.items()} | dataset.sources
-        ).items():
-            print(f"{key} <- {source}")
+    def _dataset(self, dataset: Dataset) -> None:
+        given, target = self._arguments, Target(self._settings)
+        numbers = _numbers("--scale", given.scale), _numbers("--offset", given.offset)
+        options = Options(
+            _lists("--column", given.column), *numbers, given.actions, given.trust_units, given.successful
+        )
+        conversion = Conversion(dataset, target, options)
+        for key in (*conversion.columns.frames, *conversion.columns.values):
+            print(f"{key} <- {conversion.columns.describe(key)}")
         conversion.run(steps := self._sink(target, lambda: conversion.done / max(1, dataset.episodes)))
         steps.flush()
-        self._notes += [f"{count} episodes {what}" for what, count in conversion.found.items()]
-        if dataset.rate and "rate" not in target.spaces.interface:
-            self._notes.append(f"the dataset has {dataset.rate:g} steps a second; this environment states no rate")
+        self._notes, self._assumed = conversion.notes, conversion.assumed
 
     def _bags(self, paths: list[Path]) -> None:
         from ros_offpolicy.data.bags.robots import Bags
 
-        if self._mapped:
-            raise SettingsError("--column is for datasets; a bag's topics are those in env_kwargs")
+        self._refuse(_FOR_DATASETS, "a bag, whose topics are those in env_kwargs")
         bags = Bags(self._settings, self._run.scratch, self._sink)
         for path in paths:
             bags.read(path)
@@ -103,6 +101,10 @@ def main(arguments: argparse.Namespace) -> None:
     if not arguments.overrides.get("run_dir"):
         raise SettingsError("say where the transitions go: add run_dir:=FOLDER")
     settings, run_dir = load_settings(arguments.overrides), Path(arguments.overrides["run_dir"]).expanduser()
+    if installed("ros") and not is_task(settings, settings.robot or next(iter(settings.groups()))):
+        from ros_offpolicy.ros.sharing import share_ros
+
+        share_ros()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with new_run(settings, run_dir) as run:
@@ -123,6 +125,26 @@ def main(arguments: argparse.Namespace) -> None:
     print(
         f"kept {run.summary['transitions']} transitions of {episodes} episodes in {run_dir}", *job.account(), sep="\n"
     )
+
+
+def _lists(option: str, words: list[str]) -> dict[str, list[str]]:
+    found = {key: values.split(",") for key, _, values in (word.partition("=") for word in words)}
+    if len(found) < len(words) or any("" in values for values in found.values()):
+        raise SettingsError(f"{option} takes KEY=VALUE[,VALUE...], once for each key, not {' '.join(words)}")
+    return found
+
+
+def _numbers(option: str, words: list[str]) -> dict[str, list[float]]:
+    try:
+        found = {
+            column: [math.radians(1) if text == "deg" else float(text) for text in texts]
+            for column, texts in _lists(option, words).items()
+        }
+        if all(math.isfinite(number) for numbers in found.values() for number in numbers):
+            return found
+    except ValueError:
+        pass
+    raise SettingsError(f"{option} takes finite numbers, or `deg` for degrees, not {' '.join(words)}")
 
 
 def _joined(lines: Iterable[str]) -> str:

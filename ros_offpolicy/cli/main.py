@@ -74,6 +74,10 @@ def parser() -> argparse.ArgumentParser:
     commands.choices["encoder"].add_argument("--stages", type=int, choices=range(1, 5), default=2, help=stages)
     importing = commands.choices["import"].add_argument
     importing("--column", action="append", default=[], metavar="KEY=NAME", help="a dataset's columns for a key")
+    importing("--scale", action="append", default=[], metavar="COLUMN=FACTOR", help="one, one for each value, or deg")
+    importing("--offset", action="append", default=[], metavar="COLUMN=NUMBER", help="is added after the scale")
+    importing("--actions", choices=("targets", "steps"), help="what a dataset holds, for an action that is relative_to")
+    importing("--trust-units", action="store_true", help="take a dataset's observations even far outside their bounds")
     importing("--successful", action="store_true", help="each episode ends in success, which pays 1 if nothing did")
     return top
 

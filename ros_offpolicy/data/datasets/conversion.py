@@ -1,103 +1,162 @@
-"""A dataset's episodes as a robot's steps, with their endings made sense of."""
+"""A dataset's episodes as a robot's steps, with their times and endings made sense of."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.spaces import channel_axis, is_image
-from ros_offpolicy.data.datasets import Dataset, Episode
-from ros_offpolicy.data.datasets.columns import match_columns
+from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.truth import truth
+from ros_offpolicy.data.datasets import ROLES, Dataset, Episode
+from ros_offpolicy.data.datasets.actions import Actions
+from ros_offpolicy.data.datasets.columns import Columns
+from ros_offpolicy.data.datasets.observations import Observations
+from ros_offpolicy.data.importing.scoring import SIGNALS, Scoring, bare_step, computable, functions_of
 from ros_offpolicy.data.importing.steps import Steps
-from ros_offpolicy.data.importing.target import Target, require_bounded
-from ros_offpolicy.task.observe import images
+from ros_offpolicy.data.importing.target import Target
+from ros_offpolicy.task.options import RosOptions
 
-_NO_RESULT = "the dataset lacks the observation after an episode's last action, which a time-out needs"
+_NO_RESULT = "the dataset lacks the observation after an episode's last action"
+_JITTER = 0.02
+"""Of a tick. Timestamps are stored as float32."""
+
+
+class Options(NamedTuple):
+    """What the user has said about the dataset."""
+
+    columns: Mapping[str, list[str]]
+    scales: Mapping[str, list[float]]
+    offsets: Mapping[str, list[float]]
+    actions: str | None
+    trust_units: bool
+    successful: bool
 
 
 class Conversion:
-    def __init__(self, dataset: Dataset, target: Target, mapped: dict[str, list[str]], successful: bool) -> None:
-        self._dataset, self._target, self._successful = dataset, target, successful
-        self._encoders = target.playback.offpolicy_encoders
-        self._inputs = target.bare.inputs | {key: encoder.frame_space for key, encoder in self._encoders.items()}
-        cameras = target.task.observer.cameras() if target.task else {}
-        self._resizes = {key: reader.spec.resize for key, reader in cameras.items()}
-        self.columns = match_columns(dataset, self._inputs, mapped)
-        self.found: Counter[str] = Counter()
+    def __init__(self, dataset: Dataset, target: Target, options: Options) -> None:
+        self._dataset, self._target, self._options = dataset, target, options
+        self._observations = Observations(target, options.trust_units)
+        self._actions = Actions(target, options.actions, options.trust_units)
+        self.columns = Columns(dataset, options.columns, self._observations.parts | {"action": self._actions.parts})
+        for name, numbers in (*options.scales.items(), *options.offsets.items()):
+            if name not in (known := sorted(self.columns.numbers)):
+                raise SettingsError(f"--scale and --offset take {', '.join(known)}, not '{name}'{suggest(name, known)}")
+            if len(numbers) not in (1, size := math.prod(dataset.columns[name].shape)):
+                raise SettingsError(f"--scale and --offset take one number for {name}, or {size}")
+        self._rate = target.spaces.interface.get("rate") or dataset.rate or 1.0
+        self._scoring: Scoring | None = None
+        self._found: Counter[str] = Counter()
         self.done = 0
-        rate = target.spaces.interface.get("rate")
-        if rate and dataset.rate and not math.isclose(rate, dataset.rate, rel_tol=0.01):
-            raise SettingsError(
-                f"the dataset has {dataset.rate:g} steps a second, but the settings have a rate of {rate:g}; "
-                "its actions would mean something else"
-            )
+        self.notes: list[str] = []
+        self.assumed = list(self.columns.assumed)
 
     def run(self, steps: Steps) -> None:
-        for episode in self._dataset.read({name: None for names in self.columns.values() for name in names}):
-            if len(episode.actions):
-                self._episode(episode, steps)
+        measured = self._observations.measured
+        self._actions.survey((values["action"], measured(values, episode.place)) for episode, values in self._read(()))
+        for episode, values in self._read(set(self.columns.frames.values())):
+            if len(values["action"]):
+                self._episode(episode, values, steps)
+            self._found.update(episode.doubts)
             self.done += 1
         if self.done != self._dataset.episodes:
-            self.found[f"are in its files, of the {self._dataset.episodes} that it lists"] = self.done
+            self.notes.append(f"{self.done} episodes are in its files, of the {self._dataset.episodes} that it lists")
+        if self._dataset.rate and "rate" not in self._target.spaces.interface:
+            self.notes.append(f"the dataset has {self._rate:g} steps a second; this environment states no rate")
+        self.notes += self._actions.found
+        self.assumed += self._actions.assumed + [f"{count} episodes {what}" for what, count in self._found.items()]
 
-    def _episode(self, episode: Episode, steps: Steps) -> None:
-        actions = require_bounded(episode.actions, self._target.spaces, f"the actions of episode {self.done}")
-        count, success = len(actions), episode.success
-        rewards = next((own for own in (episode.rewards, success) if own is not None), np.zeros(count))
-        terminated, truncated = self._endings(episode, count)
-        observations: Iterator[Any] = map(self._observation, episode.observations)
-        steps.begin(observation := next(observations))
-        for i in range(count):
-            if (following := next(observations, None)) is None and not (terminated[i] or self._successful):
-                steps.skipped[_NO_RESULT + ", although it was rewarded" * bool(rewards[i])] += 1
-                break
-            observation = observation if following is None else following  # nothing is learned from a terminal one
-            ends, judged = (terminated[i], truncated[i]), None if success is None else bool(success[i])
-            steps.add(actions[i], observation, float(rewards[i]), ends, is_success=judged)
-            if any(ends) and i + 1 < count:
+    def _read(self, frames: Collection[str]) -> Iterator[tuple[Episode, dict[str, np.ndarray]]]:
+        scales, offsets = self._options.scales, self._options.offsets
+        for episode in self._dataset.read(self.columns.numbers, frames):
+            for name in {*scales, *offsets}:
+                rows = episode.numbers[name].reshape(len(episode.numbers[name]), -1)
+                episode.numbers[name] = rows * scales.get(name, 1) + offsets.get(name, 0)
+            yield episode, self.columns.take(episode)
+
+    def _episode(self, episode: Episode, values: dict[str, np.ndarray], steps: Steps) -> None:
+        observe, count = self._observations.observe, len(values["action"])
+        durations, gaps = self._durations(episode, count)
+        measured = self._observations.measured(values, episode.place)
+        actions, previous = self._actions(values["action"], measured, episode.place)
+        signals, running = self._signals(episode, values, count), False
+        rows = self._observations.rows(values, self.columns.pictures(episode), previous, episode.place)
+        pairs = itertools.pairwise(itertools.chain(rows, [_NO_RESULT]))
+        for i, (before, after) in enumerate(itertools.islice(pairs, count)):
+            given = {role: column[i] for role, column in signals.items()}
+            if after is _NO_RESULT and not (self._scoring and self._scoring.functions):
+                # Nothing is learned from the observation after a terminal step.
+                after = before if given["terminated"] or self._options.successful else after
+            if reason := next((row for row in (before, after, gaps[i]) if isinstance(row, str)), None):
+                steps.skipped[f"{reason}, although they were rewarded" if given.get("reward") else reason] += 1
+                steps.cut("at a time-out" if reason is _NO_RESULT else "at a gap", whole=reason is _NO_RESULT)
+                running = False
+                continue
+            if not running:
+                steps.begin(observation := observe(before))
+            step, running = bare_step(observation, observation := observe(after), actions[i], durations[i]), True
+            self._scoring = self._scoring or self._choose_scoring(step)
+            reward, terminated, success = self._scoring(step, given)
+            ends = terminated, given["truncated"]
+            steps.add(actions[i], observation, reward, ends, is_success=success, duration=durations[i])
+            if any(ends):
                 steps.skipped["they follow the end of their episode"] += count - i - 1
                 break
-        steps.cut("at a time-out")
+        steps.cut("in success" if self._options.successful else "at a time-out")
 
-    def _endings(self, episode: Episode, count: int) -> tuple[np.ndarray, np.ndarray]:
-        terminated, truncated, limit = episode.terminated.copy(), episode.truncated.copy(), self._target.limit
-        succeeded = episode.success is not None and episode.success[-1]
-        terminated[:-1] &= ~np.logical_and.accumulate(terminated[::-1])[:0:-1]  # some mark the last few steps
-        if succeeded and not (terminated.any() or truncated.any()):
-            self.found["mark no ending but a success, and count as terminated"] += 1
+    def _durations(self, episode: Episode, count: int) -> tuple[list[float], list[str | None]]:
+        """Each step's ticks, and for one at which a live robot would have stopped, the reason."""
+        seconds = np.diff(episode.seconds) if episode.seconds is not None else np.zeros(0)
+        usual, stated = float(np.median(seconds)) if len(seconds) else 1 / self._rate, self._dataset.rate
+        if stated and not any(math.isclose(self._rate, rate, rel_tol=0.01) for rate in (stated, 1 / usual)):
+            raise SettingsError(
+                f"the dataset has {stated:g} steps a second, but the settings have a rate of {self._rate:g}; "
+                f"its actions would mean something else. Set env_kwargs.rate:={stated:g}"
+            )
+        ticks = np.append(seconds * self._rate, np.ones(count))[:count]
+        ticks = np.where((abs(ticks - ticks.round()) < _JITTER) & (ticks > 0.5), ticks.round(), ticks)
+        longest = max((self._target.task.spec if self._target.task else RosOptions()).sensor_timeout, 2.5 * usual)
+        gap = "the next row comes more than sensor_timeout later"
+        return ticks.tolist(), [gap if duration > max(1, longest * self._rate) else None for duration in ticks]
+
+    def _signals(self, episode: Episode, values: dict[str, np.ndarray], count: int) -> dict[str, list[Any]]:
+        signals: dict[str, list[Any]] = {"terminated": [False] * count, "truncated": [False] * count}
+        for role in values.keys() & ROLES[1:]:
+            numbers, what = values[role][:count, 0].tolist(), f"{episode.place}: {self.columns.describe(role)}"
+            if role == "reward" and not np.isfinite(numbers).all():
+                raise SettingsError(f"{what} is not finite in row {np.isfinite(numbers).argmin()}")
+            unjudged = role == "success" and np.isnan(numbers).all()
+            signals[role] = numbers if role == "reward" else [None if unjudged else truth(n, what) for n in numbers]
+        terminated, truncated, limit = signals["terminated"], signals["truncated"], self._target.limit
+        succeeded = signals.get("success", [False])[-1]
+        last_few = len(list(itertools.takewhile(bool, reversed(terminated))))  # some datasets mark several
+        terminated[count - last_few : -1] = [False] * max(0, last_few - 1)
+        if succeeded and not any(terminated + truncated):
+            self._found["mark no ending but a success, and count as terminated"] += 1
             terminated[-1] = True
-        elif not (terminated.any() or truncated.any()):
-            self.found[f"mark no ending, and count as {'successes' if self._successful else 'timed out'}"] += 1
+        elif not any(terminated + truncated):
+            self._found[f"mark no ending, and count as {'successes' if self._options.successful else 'timed out'}"] += 1
         elif terminated[-1] and count == limit and not (truncated[-1] or succeeded):
-            self.found[f"are marked terminal at the limit of {limit} steps, and count as timed out"] += 1
+            self._found[f"are marked terminal at the limit of {limit} steps, and count as timed out"] += 1
             terminated[-1], truncated[-1] = False, True
         elif terminated[-1] and not (limit or truncated[-1] or succeeded):
-            self.found["are marked terminal; if some only timed out, set env_kwargs.max_episode_steps"] += 1
-        return terminated, truncated
+            self._found["are marked terminal; if some only timed out, set env_kwargs.max_episode_steps"] += 1
+        if limit and count > limit:
+            self._found[f"are longer than max_episode_steps, {limit}, and are kept whole"] += 1
+        return signals
 
-    def _observation(self, row: dict[str, Any]) -> Any:
-        parts = {}
-        for key, space in self._inputs.items():
-            values = [row[name] for name in self.columns[key]]
-            if is_image(space):
-                parts[key] = self._resized(values[0], key)
-            else:
-                parts[key] = np.concatenate([np.ravel(value) for value in values]).reshape(space.shape)
-        parts |= {key: encoder(parts[key]) for key, encoder in self._encoders.items()}
-        return parts if self._target.bare.keyed else parts["observation"]
-
-    def _resized(self, pixels: np.ndarray, key: str) -> np.ndarray:
-        """As a camera's message would be."""
-        space = self._inputs[key]
-        if pixels.shape == space.shape:
-            return pixels
-        pixels, first = np.moveaxis(pixels, int(np.argmin(pixels.shape)), -1), channel_axis(space) == 0
-        (height, width, channels), shape = pixels.shape, (*space.shape[1:], space.shape[0]) if first else space.shape
-        message = SimpleNamespace(height=height, width=width, is_bigendian=False, data=pixels.tobytes())
-        message.encoding = "mono8" if channels == 1 else "rgb8"
-        picture = images.picture(message, shape, self._resizes.get(key, "nearest"), (-math.inf, math.inf))
-        return np.moveaxis(picture, -1, 0) if first else picture
+    def _choose_scoring(self, step: Any) -> Scoring:
+        """The settings' functions, as in a live run; and the dataset's values where those need messages."""
+        task, recorded = self._target.task, {"terminated", *self.columns.values} & set(SIGNALS)
+        wanted = functions_of(task.spec) if task else {}
+        functions = computable({key: name for key, name in wanted.items() if key not in self._options.columns}, step)
+        if task and "success" in functions and not (task.spec.reward or "reward" in self._options.columns):
+            recorded.discard("reward")
+        self.notes += [f"{signal} is computed by {name}" for signal, name in functions.items()]
+        asked = {signal for signal in SIGNALS if task and getattr(task.spec, signal) not in (None, "manual")}
+        for signal in sorted(asked - {*functions, *self._options.columns}):
+            instead = "the dataset's stands for it" if signal in self.columns.values else "it is left out"
+            self.assumed.append(f"`{signal}` of the settings needs messages, so {instead}")
+        return Scoring(functions, recorded)

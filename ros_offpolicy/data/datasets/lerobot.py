@@ -1,8 +1,8 @@
 """A LeRobot dataset of version 2 or 3: Parquet and video files. LeRobot's own reader would bring torch."""
 
 import io
-import itertools
 import json
+import math
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,100 +13,167 @@ import PIL.Image
 from pyarrow import parquet
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.data.datasets import Episode
+from ros_offpolicy.data.datasets import ROLES, Column, Episode, reading
 
-_USUAL = {
-    "action": "action",
-    "reward": "next.reward",
-    "terminated": "next.done",
-    "truncated": "next.truncated",
-    "success": "next.success",
-}
+_USUAL = dict(zip(ROLES, ("action", "next.reward", "next.done", "next.truncated", "next.success"), strict=True))
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+_DEPTH_CODES = 4095
+Row = dict[str, Any]
 
 
 class LeRobot:
-    def __init__(self, path: Path, mapped: dict[str, list[str]]) -> None:
-        self._path, self._info = path, json.loads((path / "meta/info.json").read_bytes())
-        if (version := self._info["codebase_version"])[:2] not in ("v2", "v3"):
-            raise SettingsError(f"{path} is a LeRobot dataset of {version}; this release reads v2 and v3")
-        self._features = features = self._info["features"]
-        self.sources = {key: name for key, name in _USUAL.items() if name in features}
-        self.sources |= {key: ",".join(names) for key, names in mapped.items() if key in _USUAL}
-        self._own = {key: names.split(",") for key, names in ({"action": "action"} | self.sources).items()}
-        taken = [name for names in self._own.values() for name in names]
-        if missing := [name for name in taken if name not in features]:
-            raise SettingsError(
-                f"{path} has no column {missing[0]}, only {', '.join(features)}; name one with --column"
-            )
-        self.columns = {
-            name: tuple(feature["shape"])
-            for name, feature in features.items()
-            if name not in (*_BOOKKEEPING, *taken) and feature["dtype"] != "string"
-        }
-        self.images = {name for name in self.columns if features[name]["dtype"] in ("image", "video")}
-        self.rate: float | None = float(self._info["fps"])
-        self.episodes = int(self._info["total_episodes"])
-
-    def read(self, columns: Collection[str]) -> Iterator[Episode]:
-        videos = [name for name in columns if self._features[name]["dtype"] == "video"]
-        places = self._places(videos)
-        stored = {"episode_index", *columns, *itertools.chain(*self._own.values())} - set(videos)
-        for number, group in itertools.groupby(self._rows(sorted(stored)), lambda row: row["episode_index"]):
-            rows = list(group)
-            own = {
-                key: np.concatenate([np.reshape([row[name] for row in rows], (len(rows), -1)) for name in names], 1)
-                for key, names in self._own.items()
+    def __init__(self, file: Path) -> None:
+        self._folder = file.parents[1]
+        with reading(file):
+            info = json.loads(file.read_bytes())
+            if not isinstance(info, dict) or "codebase_version" not in info:
+                raise ValueError("it has no codebase_version, so LeRobot did not write it")
+            self._version, self._features = str(info["codebase_version"])[:2], info["features"]
+            if self._version not in ("v2", "v3"):
+                raise ValueError(f"it is of LeRobot's format {info['codebase_version']}; convert it to v2 or v3")
+            self.episodes, self._fps = int(info["total_episodes"]), float(info["fps"])
+            if not 0 < self._fps < math.inf:
+                raise ValueError(f"its fps is {self._fps:g}")
+            self.columns = {
+                name: _column(feature)
+                for name, feature in self._features.items()
+                if name not in _BOOKKEEPING and feature["dtype"] != "string"
             }
-            flags = {key: own[key][:, 0] > 0 for key in ("terminated", "truncated", "success") if key in own}
-            each = [
-                self._video(name, number, places, len(rows)) if name in videos else self._values(name, rows)
-                for name in columns
-            ]
-            yield Episode(
-                (dict(zip(columns, row, strict=True)) for row in zip(*each, strict=True)),
-                own["action"],
-                own["reward"][:, 0] if "reward" in own else None,
-                flags.get("terminated", np.zeros(len(rows), bool)),
-                flags.get("truncated", np.zeros(len(rows), bool)),
-                flags.get("success"),
-            )
+        self.rate: float | None = self._fps
+        self.roles = {role: name for role, name in _USUAL.items() if name in self.columns}
 
-    def _rows(self, columns: list[str]) -> Iterator[dict[str, Any]]:
-        for path in sorted(self._path.glob("data/*/*.parquet")):
-            with path.open("rb") as file:
-                for batch in parquet.ParquetFile(file).iter_batches(256, columns=columns):
-                    yield from batch.to_pylist()
+    def read(self, numbers: Collection[str], frames: Collection[str]) -> Iterator[Episode]:
+        videos = [name for name in frames if self._features[name]["dtype"] == "video"]
+        stored = {"episode_index", "timestamp", *numbers, *frames} - set(videos)
+        spans, shown = self._spans(videos), set()
+        if not (files := sorted(self._folder.glob("data/*/*.parquet"))):
+            raise SettingsError(f"{self._folder} has no data/*/*.parquet; were its files downloaded?")
+        for file in files:
+            with reading(file):
+                for rows in _episodes(file, stored):
+                    number, seconds = rows[0]["episode_index"], self._numbers("timestamp", rows)[:, 0]
+                    if not (rising := np.diff(seconds) > 0).all():
+                        raise ValueError(f"the timestamps of episode {number} do not rise after row {rising.argmin()}")
+                    pictures = {name: self._images(file, name, rows) for name in frames}
+                    for name in videos:
+                        if (span := self._span(file, number, name, spans)) in shown:
+                            raise ValueError(f"two episodes are numbered {number}, so their videos are not known")
+                        shown.add(span)
+                        pictures[name] = self._video(name, *span, seconds)
+                    found = {name: self._numbers(name, rows) for name in numbers}
+                    yield Episode(f"{file}, episode {number}", found, pictures, seconds, _doubts(rows, bool(videos)))
 
-    def _values(self, name: str, rows: list[dict[str, Any]]) -> Iterator[np.ndarray]:
-        for row in rows:
-            if name in self.images:
-                yield np.asarray(PIL.Image.open(io.BytesIO(row[name]["bytes"])).convert("RGB"))
-            else:
-                yield np.asarray(row[name])
+    def _numbers(self, name: str, rows: list[Row]) -> np.ndarray:
+        size = math.prod(self.columns[name].shape) if name in self.columns else 1
+        values = [np.full(size, np.nan) if row[name] is None else np.ravel(row[name]) for row in rows]
+        if sizes := {len(row) for row in values} - {size}:
+            raise ValueError(f"a row of {name} has {min(sizes)} values, but meta/info.json says {size}")
+        return np.array(values, float)
 
-    def _places(self, videos: list[str]) -> dict[int, dict[str, Any]]:
-        """In version 3, a video file holds many episodes."""
-        names = [f"videos/{name}/{key}" for name in videos for key in ("chunk_index", "file_index", "from_timestamp")]
-        tables = (
-            parquet.ParquetFile(path).read(["episode_index", *names])
-            for path in self._path.glob("meta/episodes/*/*.parquet")
-        )
-        return {row["episode_index"]: row for table in tables for row in table.to_pylist()} if videos else {}
+    def _info(self, name: str) -> dict[str, Any]:
+        feature = self._features[name]
+        info = (feature.get("video_info") or {}) | (feature.get("info") or {})
+        return {key.removeprefix("video."): value for key, value in info.items()}
 
-    def _video(self, name: str, episode: int, places: dict[int, Any], count: int) -> Iterator[np.ndarray]:
-        if places:
-            chunk, number, start = (
-                places[episode][f"videos/{name}/{key}"] for key in ("chunk_index", "file_index", "from_timestamp")
-            )
-            file = f"{name}/chunk-{chunk:03d}/file-{number:03d}.mp4"
-        else:
-            file, start = f"chunk-{episode // self._info['chunks_size']:03d}/{name}/episode_{episode:06d}.mp4", 0.0
-        assert self.rate
-        with (self._path / "videos" / file).open("rb") as opened, av.open(opened, "r", "mp4") as video:
+    def _images(self, file: Path, name: str, rows: list[Row]) -> Iterator[np.ndarray | None]:
+        unit = {"mm": 1e-3, "m": 1.0}.get(self._info(name).get("depth_unit", ""))
+        with reading(file):
+            for cell in (row[name] for row in rows):
+                if cell is None:
+                    yield None
+                    continue
+                if not self.columns[name].encoded:
+                    pixels = np.array(cell, self._features[name]["dtype"]).reshape(self.columns[name].shape)
+                elif not cell["bytes"]:
+                    raise ValueError(f"{name} holds only the paths of its images, such as {cell['path']}")
+                else:
+                    image = PIL.Image.open(io.BytesIO(cell["bytes"]))
+                    pixels = np.asarray(image if image.mode[0] in "IF" else image.convert("RGB"))
+                yield np.float32(unit) * pixels if unit and pixels.dtype != np.uint8 else pixels
+
+    def _spans(self, videos: list[str]) -> dict[int, list[Row]]:
+        """In version 3, a video file holds many episodes. These say where, by the episode's number."""
+        spans: dict[int, list[Row]] = {}
+        for file in self._folder.glob("meta/episodes/*/*.parquet") if videos else ():
+            with reading(file), parquet.ParquetFile(file) as table:
+                wanted = [key for key in table.schema_arrow.names if key.startswith(("episode_", "data/", "videos/"))]
+                for row in table.read(wanted).to_pylist():
+                    spans.setdefault(row["episode_index"], []).append(row)
+        return spans
+
+    def _span(self, data: Path, number: int, name: str, spans: dict[int, list[Row]]) -> tuple[Path, float, float]:
+        """An episode's video, and the seconds in it at which the episode begins and ends."""
+        if self._version == "v2":
+            return self._folder / "videos" / data.parent.name / name / f"{data.stem}.mp4", 0.0, math.inf
+        rows = spans.get(number, [])
+        rows = [row for row in rows if len(rows) == 1 or data.match(f"{_chunk_and_file(row, 'data')}.parquet")]
+        if len(rows) != 1:
+            raise ValueError(f"meta/episodes has {len(rows)} entries for episode {number}, so its video is not known")
+        start, end = (rows[0].get(f"videos/{name}/{side}_timestamp", math.inf) for side in ("from", "to"))
+        return self._folder / f"videos/{name}/{_chunk_and_file(rows[0], f'videos/{name}')}.mp4", start, end
+
+    def _video(self, name: str, file: Path, start: float, end: float, seconds: Any) -> Iterator[np.ndarray | None]:
+        half, info = 0.5 / self._fps, self._info(name)
+        # With its format given, since FFmpeg would follow a playlist to other files and hosts.
+        with reading(file), file.open("rb") as opened, av.open(opened, "r", "mp4") as video:
+            if (video.duration or math.inf) / av.time_base < end + 3 * half:
+                end = math.inf  # no episode follows, and some writers give the last frame's time as the end
             video.seek(round(start * av.time_base))
-            frames = (frame for frame in video.decode(video=0) if frame.time > start - 0.5 / self.rate)
-            for done in range(count):
-                if (frame := next(frames, None)) is None:
-                    raise SettingsError(f"videos/{file} ends after {done} of the {count} frames of episode {episode}")
-                yield frame.to_ndarray(format="rgb24")
+            frames = (frame for frame in video.decode(video=0) if frame.time > start - half)
+            frame = next(frames, None)
+            for at in start + seconds:
+                while frame is not None and frame.time < at - half:
+                    frame = next(frames, None)
+                if frame is None or frame.time >= min(at + half, end - half / 2):
+                    yield None
+                else:
+                    yield _metres(frame, info) if info.get("is_depth_map") else frame.to_ndarray(format="rgb24")
+
+
+def _column(feature: dict[str, Any]) -> Column:
+    names, shape = feature.get("names") or [], tuple(int(size) for size in feature["shape"])
+    groups = names.values() if isinstance(names, dict) else names  # such as {"motors": [...]}, or [[...]]
+    if isinstance(names, dict) and all(isinstance(place, int) for place in groups):
+        groups = sorted(names, key=names.__getitem__)
+    names = [str(name) for group in groups for name in (group if isinstance(group, list) else [group])]
+    return Column(shape, names if shape == (len(names),) else (), feature["dtype"] in ("image", "video"))
+
+
+def _episodes(file: Path, columns: set[str]) -> Iterator[list[Row]]:
+    """An episode never spans files. Where datasets were joined by hand, only its clock may show where it begins."""
+    rows: list[Row] = []
+    with parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False) as table:
+        if missing := columns - set(table.schema_arrow.names):
+            raise ValueError(f"it has no column {min(missing)}")
+        for batch in table.iter_batches(64, columns=sorted({*columns, "frame_index"}), use_threads=False):
+            for row in batch.to_pylist():
+                anew = rows and row["timestamp"] <= rows[0]["timestamp"] < rows[-1]["timestamp"]
+                if rows and (anew or row["episode_index"] != rows[0]["episode_index"] or row.get("frame_index") == 0):
+                    yield rows
+                    rows = []
+                rows.append(row)
+    if rows:
+        yield rows
+
+
+def _doubts(rows: list[Row], filmed: bool) -> list[str]:
+    first, last = (row.get("frame_index", 0) for row in (rows[0], rows[-1]))
+    doubts = (
+        ["lack some rows, during which the action before is taken to have lasted"] if last - first >= len(rows) else []
+    )
+    if filmed and not first and rows[0]["timestamp"]:
+        doubts.append("begin after the time 0, and their timestamps are taken to be their videos'")
+    return doubts
+
+
+def _chunk_and_file(row: Row, prefix: str) -> str:
+    return f"chunk-{row[f'{prefix}/chunk_index']:03d}/file-{row[f'{prefix}/file_index']:03d}"
+
+
+def _metres(frame: Any, info: dict[str, Any]) -> np.ndarray:
+    """LeRobot stores depth as codes of 12 bits, whose meaning is in meta/info.json."""
+    if not {"depth_min", "depth_max", "shift", "use_log"} <= info.keys():
+        raise ValueError("meta/info.json does not say which depths this video's values stand for")
+    share, shift = frame.to_ndarray(format="gray12le") / _DEPTH_CODES, info["shift"]
+    near, far = info["depth_min"] + shift, info["depth_max"] + shift
+    return (near * (far / near) ** share if info["use_log"] else near + (far - near) * share) - shift

@@ -9,42 +9,47 @@ from minari.dataset.minari_storage import MinariStorage
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.nested import flat_space, part
-from ros_offpolicy.core.spaces import is_image
-from ros_offpolicy.data.datasets import Episode
+from ros_offpolicy.data.datasets import Column, Episode, reading
 
+_STORED = {"action": "actions", "reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
 _SUCCESS = ("is_success", "success", "succeed")
 
 
 class Minari:
-    def __init__(self, path: Path) -> None:
-        if not {"observation_space", "action_space"} <= MinariStorage.read_raw_metadata(path).keys():
-            # Minari would import the module that the dataset names, to make its environment.
-            raise SettingsError(f"{path} does not state its spaces; save it again with a current Minari")
-        self._storage = MinariStorage.read(path)
+    def __init__(self, file: Path) -> None:
+        self._folder = folder = file.parent
+        with reading(file):
+            stated = MinariStorage.read_raw_metadata(folder) if file.suffix == ".json" else {}
+            if not {"observation_space", "action_space"} <= set(stated):
+                # Minari would import the module that the dataset names, to make its environment.
+                raise SettingsError(
+                    f"{file} does not state its spaces; save the dataset again with Minari 0.5 or later"
+                )
+            self._storage = MinariStorage.read(folder)
+            self.episodes = self._storage.total_episodes
         space = flat_space(self._storage.observation_space)
         self._keyed = isinstance(space, gymnasium.spaces.Dict)
         spaces = space.spaces if isinstance(space, gymnasium.spaces.Dict) else {"observation": space}
-        self.columns = {name: own.shape for name, own in spaces.items() if own.shape is not None}
-        self.images = {name for name in self.columns if is_image(spaces[name])}
+        if (action := self._storage.action_space).shape is None:
+            raise SettingsError(f"{file}: its actions are {action}, but only a Box or a Discrete can be imported")
+        self.roles = {role: f"episode.{name}" for role, name in (_STORED | {"success": "infos"}).items()}
+        self.columns = {name: Column(inner.shape) for name, inner in spaces.items() if inner.shape is not None}
+        self.columns |= {name: Column(action.shape if role == "action" else ()) for role, name in self.roles.items()}
         self.rate: float | None = None
-        self.episodes = self._storage.total_episodes
-        self.sources = {
-            "action": "actions",
-            "reward": "rewards",
-            "terminated": "terminations",
-            "truncated": "truncations",
-        }
 
-    def read(self, columns: Collection[str]) -> Iterator[Episode]:
-        for episode in self._storage.get_episodes(range(self.episodes)):
-            seen, count, infos = episode["observations"], len(episode["rewards"]), episode["infos"] or {}
-            arrays = [part(seen, name) if self._keyed else seen for name in columns]
-            marks = [np.ravel(infos[key])[-count:] for key in _SUCCESS if key in infos]  # the first may be reset's
-            yield Episode(
-                (dict(zip(columns, row, strict=True)) for row in zip(*arrays, strict=True)),
-                np.asarray(episode["actions"]),
-                np.asarray(episode["rewards"]),
-                np.asarray(episode["terminations"], bool),
-                np.asarray(episode["truncations"], bool),
-                next((own.astype(bool) for own in marks if len(own) == count), None),
-            )
+    def read(self, numbers: Collection[str], frames: Collection[str]) -> Iterator[Episode]:
+        for number in range(self.episodes):
+            file = next(self._folder.glob(f"{number}/part-*"), self._folder / "main_data.hdf5")
+            with reading(file):
+                (episode,) = self._storage.get_episodes([number])
+                count, infos = len(episode["rewards"]), episode["infos"] or {}
+                arrays = {self.roles[role]: episode[name] for role, name in _STORED.items()}
+                marks = [np.ravel(infos[key])[-count:] for key in _SUCCESS if key in infos]  # the first may be reset's
+                arrays[self.roles["success"]] = next((m for m in marks if len(m) == count), np.full(count, np.nan))
+                for name in {*numbers, *frames} - arrays.keys():
+                    arrays[name] = part(episode["observations"], name) if self._keyed else episode["observations"]
+                found = {name: np.asarray(arrays[name], float) for name in numbers}
+                for name, values in arrays.items():
+                    if len(values) - count not in ((0,) if name in self.roles.values() else (0, 1)):
+                        raise ValueError(f"episode {number} has {count} rewards, but {len(values)} rows of {name}")
+            yield Episode(f"{file}, episode {number}", found, {name: iter(arrays[name]) for name in frames})

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core import wire
-from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.folder import RunFolder
@@ -41,14 +41,22 @@ def new_run(settings: Settings, run_dir: Path) -> Iterator[NewRun]:
         scratch = Path(tempfile.mkdtemp(".partial", f".{run_dir.name}.", run_dir.parent))
     except OSError as error:
         raise SettingsError(f"run_dir: cannot use {run_dir}: {error.strerror}") from error
-    own = settings.model_copy(update={"run_dir": str(scratch / "run"), "resume": False})
+    partial = settings.model_copy(update={"run_dir": str(scratch / "run"), "resume": False})
     try:
-        folder = RunFolder(own)
-        own.run_dir = str(run_dir)  # for config.yaml
+        folder = RunFolder(partial)
+        partial.run_dir = str(run_dir)  # for config.yaml
         with contextlib.closing(folder.open()) as journal, contextlib.ExitStack() as cleanup:
             cleanup.callback(folder.release)
             yield (run := NewRun(journal, scratch))
             run.summary = folder.write_summary(journal, 0, 0, "imported", expected=[])
         folder.path.replace(run_dir.resolve())
+    except Failure as error:
+        if not str(error).startswith(f"cannot write {scratch}"):
+            raise
+        # The journal's advice is for a learner, whose robots keep what was not stored.
+        room = "Raise journal_limit_mb, free some space" if settings.journal_limit_mb else "Free some space"
+        raise Failure(
+            f"cannot write {run_dir}: {error.__cause__}. Nothing was kept. {room}, or choose another run_dir"
+        ) from error
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

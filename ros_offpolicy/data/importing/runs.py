@@ -1,6 +1,5 @@
-"""An earlier run's frames, through other encoders."""
+"""An earlier run's transitions, through other encoders and other functions for reward and success."""
 
-import contextlib
 import json
 import re
 from collections.abc import Callable
@@ -10,15 +9,18 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.data.importing.arrays import fill_observations
 from ros_offpolicy.data.importing.new_run import NewRun
+from ros_offpolicy.data.importing.rescoring import Rescoring
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.data.journal import Journal
 
 
-def recode(path: Path, target: Target, run: NewRun, show: Callable[[float], None]) -> None:
-    with contextlib.closing(Journal(path / "journal.db")) as journal:
+def copy_run(path: Path, settings: Settings, run: NewRun, show: Callable[[float], None]) -> Rescoring:
+    target = Target(settings)
+    with Journal.of_run(path) as journal:
         if not (theirs := journal.spaces()):
             raise SettingsError(f"{path} holds no transitions yet")
         if reason := _unencoded(target.spaces).mismatch(_unencoded(theirs), "these settings", str(path)):
@@ -27,7 +29,8 @@ def recode(path: Path, target: Target, run: NewRun, show: Callable[[float], None
             if not any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES)):
                 raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
         target.spaces.angles.update(theirs.angles)
-        for arrival in journal.read(last := journal.last_id()):
+        rescoring = Rescoring(journal, settings, target, last := journal.last_id())
+        for arrival in journal.read(last):
             old = arrival.transitions.rows
             rows = np.zeros(len(old), t.record_type(target.spaces))
             for name in (*(t.HEADER_TYPE.names or ()), "action"):
@@ -35,12 +38,13 @@ def recode(path: Path, target: Target, run: NewRun, show: Callable[[float], None
             rows["ended_at"] = arrival.times
             sides = ({key: old[side][key] for key in theirs.recorded} for side in ("observation", "next_observation"))
             fill_observations(rows, target, *sides)
-            records = t.Transitions(rows, arrival.transitions.ticks).records()
+            records = rescoring(arrival._replace(transitions=t.Transitions(rows, arrival.transitions.ticks)))
             run.add(arrival.robot, str(arrival.session), target.spaces, records)
             show(arrival.ids[-1] / last)
+    return rescoring
 
 
 def _unencoded(spaces: Spaces) -> Spaces:
     """What another encoder must leave as it is. The observations' shapes show when they are copied."""
-    interface = {key: own for key, own in spaces.interface.items() if key != "encoders"}
+    interface = {key: value for key, value in spaces.interface.items() if key != "encoders"}
     return Spaces(spaces.action, spaces.action, json.loads(re.sub(r":encoder \w+", "", json.dumps(interface))))

@@ -9,7 +9,7 @@ import numpy as np
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import installed, require
 from ros_offpolicy.core.model import validate
-from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.settings import TOPICS, Settings
 from ros_offpolicy.core.spaces import FRAMES, Arrays, Spaces
 from ros_offpolicy.robot.make_env import as_agents, layers, make_agents
 from ros_offpolicy.robot.placement import Placement
@@ -17,8 +17,6 @@ from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.task import fields
 from ros_offpolicy.task.options import TaskOptions
 from ros_offpolicy.task.task import Task
-
-TOPICS = "ros_offpolicy/Topics-v0"
 
 
 class Playback(gymnasium.Env):
@@ -43,7 +41,7 @@ class Target:
         self.task: Task | None = None
         self.limit: int | None = None
         """Of an episode's steps."""
-        if settings.require_env(robot) == TOPICS and not settings.hyperparameters.env_wrapper:
+        if is_task(settings, robot):
             self.task = task = _task(settings, robot)
             bare = Spaces.of(task.observation_space, task.action_space, task.interface)
             self.playback, self.limit = Playback(bare, task.observer.encoders()), task.spec.max_episode_steps
@@ -66,11 +64,10 @@ class Target:
                 )
             if self.spaces.inputs[key] != encoder.space:
                 raise SettingsError("frames cannot be encoded afterwards with a frame_stack")
-            row = (
-                before[source].reshape(len(before[source]), -1).max(1).argmax()
-            )  # black ones may look alike to any two
-            own, given = encoder(before[source][row]), before[key][row]
-            same = given.shape == own.shape and np.allclose(given, own, atol=1e-4)
+            # The brightest, since black frames may look alike to any two encoders.
+            row = before[source].reshape(len(before[source]), -1).max(1).argmax()
+            features, given = encoder(before[source][row]), before[key][row]
+            same = given.shape == features.shape and np.allclose(given, features, atol=1e-4)
             before[key + FRAMES], after[key + FRAMES] = frames = before[source], after[source]
             if not same:  # in turns, since the encoder remembers its last frame
                 both = np.array([[encoder(frame) for frame in pair] for pair in zip(*frames, strict=True)])
@@ -81,10 +78,6 @@ class Target:
         """As `check` does. It is never reset."""
         plain = settings.model_copy(deep=True, update={"encoder": None})
         plain.hyperparameters.frame_stack = None
-        if installed("ros"):
-            from ros_offpolicy.ros.sharing import share_ros
-
-            share_ros()
         if settings.require_env(self.robot) == TOPICS:
             for block in (plain, *plain.robots.values()):
                 block.env_kwargs.pop("simulator", None)
@@ -99,10 +92,15 @@ class Target:
         return agents.spaces
 
 
+def is_task(settings: Settings, robot: str | None) -> bool:
+    """Whether the settings alone describe the robot, so that no environment is made."""
+    return settings.require_env(robot) == TOPICS and not settings.hyperparameters.env_wrapper
+
+
 def _task(settings: Settings, robot: str) -> Task:
     given = {key: value for key, value in settings.env_kwargs_of(robot).items() if key not in ("reset", "teleop")}
-    own = settings.options(robot).model_dump(include={"topic_namespace", "use_sim_time"}, exclude_none=True)
-    spec = validate(TaskOptions, given | own, "env_kwargs")
+    options = settings.options(robot).model_dump(include={"topic_namespace", "use_sim_time"}, exclude_none=True)
+    spec = validate(TaskOptions, given | options, "env_kwargs")
     if fields.other_types.get() or installed("ros"):
         return Task(spec)
     require("data")
@@ -110,20 +108,3 @@ def _task(settings: Settings, robot: str) -> Task:
 
     with fields.taking_types(Types({})):
         return Task(spec)
-
-
-def require_bounded(actions: np.ndarray, spaces: Spaces, what: str) -> np.ndarray:
-    """The actions in the space's shape and type."""
-    space = spaces.action
-    if actions.size != len(actions) * np.prod(space.shape):
-        raise SettingsError(f"{what} have the shape {actions.shape[1:]}, but the settings' have {space.shape}")
-    actions = actions.reshape(len(actions), *space.shape)
-    low, high = (space.start, space.start + space.n - 1) if spaces.discrete else (space.low, space.high)
-    margin = 1e-5 * (high - low)
-    whole = not spaces.discrete or (actions == np.round(actions)).all()
-    if not (whole and ((low - margin <= actions) & (actions <= high + margin)).all()):
-        raise SettingsError(
-            f"{what} run from {actions.min(0)} to {actions.max(0)}, but the settings allow "
-            f"{'whole numbers from ' * spaces.discrete}{low} to {high}; are they in other units?"
-        )
-    return actions.astype(space.dtype)

@@ -1,0 +1,135 @@
+"""A dataset's actions as the task's. Where those are steps, the dataset's may be steps or absolute targets."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.data.datasets.columns import Part
+from ros_offpolicy.data.datasets.observations import UNITS
+from ros_offpolicy.data.importing.bounds import ROUNDING, extent, require_bounded, require_near, span, within
+from ros_offpolicy.data.importing.target import Target
+from ros_offpolicy.task.act.cartesian import Cartesian
+from ros_offpolicy.task.act.entry import Entry
+from ros_offpolicy.task.observe.reader import Reader
+
+Measured = dict[Reader, np.ndarray]
+_POSE = [*(f"position.{axis}" for axis in "xyz"), *(f"orientation.{axis}" for axis in "xyzw")]
+_SUSPECT, _FOREIGN = 3, 20
+"""So many times larger or smaller than the joints' positions, targets get a note, or are refused."""
+
+
+class Actions:
+    """`meaning` is `targets` or `steps`, if the user has said."""
+
+    def __init__(self, target: Target, meaning: str | None, trust_units: bool) -> None:
+        self._task, self._space = target.task, target.spaces.action
+        self._meaning, self._trusted = meaning, trust_units
+        self._entries = target.task.actuator.entries if target.task else []
+        if meaning and not any(entry.steps for entry in self._entries):
+            raise SettingsError("--actions is for settings whose action is `relative_to` an observation")
+        self._targets = {entry for entry in self._entries if entry.steps and meaning == "targets"}
+        self.parts = [self._part(entry) for entry in self._entries] or [Part(math.prod(self._space.shape))]
+        self.found: list[str] = []
+        self.assumed: list[str] = []
+
+    def survey(self, episodes: Iterable[tuple[np.ndarray, Measured]]) -> None:
+        """Compare the whole dataset's actions with the positions that they began at."""
+        extents: dict[Entry, list[np.ndarray]] = {}
+        for actions, measured in episodes if any(entry.positional or entry.steps for entry in self._entries) else ():
+            for entry, given in self._split(actions):
+                if len(given) and (at := self._positions(entry, measured)) is not None:
+                    now = [extent(rows) for rows in (given, at, _steps(entry, at, given))]
+                    extents[entry] = [
+                        extent(np.vstack(pair)) for pair in zip(now, extents.get(entry, now), strict=True)
+                    ]
+        for entry, (given, at, steps) in extents.items():
+            if entry.steps and not self._trusted and not isinstance(entry.steps, Cartesian):
+                advice = f"those are the `limits` of {entry.name}. If these are other units, {UNITS}"
+                require_near(at, entry.steps.limits, f"'{entry.steps.base.name}' in the dataset", advice)
+            if entry.steps and not self._meaning:
+                self._tell_apart(entry, given, steps)
+            elif not (entry.steps or self._trusted):
+                self._compare(entry, given, at, steps)
+        self.found = [
+            f"the actions of {e.name} are targets, and became steps" for e in self._entries if e in self._targets
+        ]
+
+    def __call__(self, actions: np.ndarray, measured: Measured, place: str) -> tuple[np.ndarray, Any]:
+        """The actions, and the previous action at each row. They are NaN where a position is not known."""
+        advice = "widen them, or convert other units with --scale COLUMN=FACTOR"
+        if not self._task:
+            return require_bounded(actions, self._space, f"{place}: the actions", advice), None
+        parts, rests = [], self._task.actuator.split(self._task.actuator.rest())
+        for i, (entry, given) in enumerate(self._split(actions)):
+            at, what = self._positions(entry, measured), f"{place}: the actions of {entry.name}"
+            if entry in self._targets and at is None:
+                raise SettingsError(f"--actions targets: '{entry.spec.relative_to}' holds too little of the pose")
+            if entry in self._targets and np.isfinite(given).all():
+                known, what = np.isfinite(at[: len(given)]).all(axis=1), f"{what}, as steps,"
+                given = np.where(known[:, None], _steps(entry, at, given), 0)  # a row that is not known is skipped
+            hint = f"{advice}; for absolute poses add --actions targets" if at is None and entry.steps else advice
+            parts.append(require_bounded(given, entry.space, what, hint))
+            if not np.isfinite(rests[i]).all():  # a position rests where its joints are
+                rests[i] = rests[i] if at is None else at[0]
+        actions = np.concatenate(parts, axis=1)
+        return actions, np.clip([np.concatenate(rests), *actions], self._space.low, self._space.high, dtype=np.float32)
+
+    def _part(self, entry: Entry) -> Part:
+        names = [label.partition("+")[0] for label in entry.labels]
+        if isinstance(entry.steps, Cartesian) and entry in self._targets:
+            names = _POSE if any(name.startswith("orientation") for name in names) else _POSE[:3]
+        if entry.joints:
+            return Part(len(names), entry.joints, ("position",) if entry.positional else ("velocity", "effort"))
+        return Part(len(names), [] if names[0].startswith("data") else names)
+
+    def _split(self, actions: np.ndarray) -> Iterable[tuple[Entry, np.ndarray]]:
+        cuts = np.cumsum([part.size for part in self.parts])[:-1]
+        return zip(self._entries, np.split(actions, cuts, axis=1), strict=True)
+
+    def _positions(self, entry: Entry, measured: Measured) -> Any:
+        """The rows that an entry's numbers would be absolute targets for, if the observation has them."""
+        if isinstance(entry.steps, Cartesian):
+            base, names = entry.steps.base, self.parts[self._entries.index(entry)].names
+            posed = base.space.shape == (7,) or (base.space.shape == (3,) and base.field.endswith("position"))
+            enough = names in (_POSE, _POSE[:3]) and base.space.shape[0] >= len(names) and not base.spec.function
+            return measured[base][:, : len(names)] if posed and enough else None
+        if entry.steps:
+            return measured[entry.steps.base]
+        joints = {
+            joint: rows[:, i]
+            for reader, rows in measured.items()
+            for i, joint in enumerate(reader.spec.joints or ())
+            if reader.field == "position" and not reader.spec.function
+        }
+        observed = entry.positional and entry.joints and set(entry.joints) <= joints.keys()
+        return np.stack([joints[joint] for joint in entry.joints], axis=1) if observed else None
+
+    def _tell_apart(self, entry: Entry, given: np.ndarray, steps: np.ndarray) -> None:
+        as_steps, as_targets = within(given, entry.space, ROUNDING), within(steps, entry.space, ROUNDING)
+        if as_targets and not as_steps:
+            self._targets.add(entry)
+        elif not as_steps or within(steps, entry.space, 1):  # targets that overshoot the bounds would look the same
+            advice = "widen `low` and `high`, or convert other units with --scale COLUMN=FACTOR"
+            raise SettingsError(
+                f"the dataset's actions for {entry.name} run from {span(*given)}. If they are absolute targets, their "
+                f"steps from '{entry.spec.relative_to}' run from {span(*steps)}. The settings allow steps of "
+                f"{span(entry.space.low, entry.space.high)}; "
+                f"{'say which they are with --actions targets or --actions steps' if as_steps else advice}"
+            )
+
+    def _compare(self, entry: Entry, given: np.ndarray, at: np.ndarray, steps: np.ndarray) -> None:
+        small, large = sorted([np.abs(given).max(), np.abs(at).max()])
+        if not (large > _SUSPECT * small and (np.abs(steps) > 0.1 * (entry.space.high - entry.space.low)).any()):
+            return
+        ranges = f"the actions for {entry.name} run from {span(*given)}, but its joints from {span(*at)}"
+        if large > _FOREIGN * small:
+            raise SettingsError(f"{ranges}. If the actions are steps, use `relative_to`; if the units differ, {UNITS}")
+        self.assumed.append(f"assumed absolute targets, although {ranges}")
+
+
+def _steps(entry: Entry, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    difference = entry.steps.difference if entry.steps else lambda position, target: target - position
+    return np.array([difference(*pair) for pair in zip(positions, targets, strict=False)])
