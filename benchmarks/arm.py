@@ -36,8 +36,8 @@ def deployed(folder, episodes=100):
     from geometry_msgs.msg import Point, PoseStamped
     from std_srvs.srv import Trigger
 
+    from ros_offpolicy.ros.control.remote import Remote
     from ros_offpolicy.ros.qos import LATCHED, NEWEST
-    from ros_offpolicy.ros.remote import Remote
 
     space = namespace()
     words = [f"policy:={folder}", "config:=arm_reach", f"namespace:={space}", f"topic_namespace:=/{space}"]
@@ -50,7 +50,7 @@ def deployed(folder, episodes=100):
     try:
         assert remote.wait(lambda: len(poses) > 200, 60)
         for _ in range(episodes):
-            assert remote.wait(remote.call("reset", Trigger, Trigger.Request()).done)
+            assert remote.wait(remote.call(f"/{remote.namespace}/reset", Trigger, Trigger.Request()).done)
             del poses[:]
             assert remote.wait(lambda: len(poses) >= 50)
             tool, target = ([point.x, point.y, point.z] for point in (poses[-1].pose.position, targets[-1]))

@@ -46,8 +46,8 @@ def deployed(policy, episodes=100):
     from sensor_msgs.msg import LaserScan
     from std_srvs.srv import Trigger
 
+    from ros_offpolicy.ros.control.remote import Remote
     from ros_offpolicy.ros.qos import NEWEST
-    from ros_offpolicy.ros.remote import Remote
 
     space = namespace()
     words = [f"policy:={policy}", "config:=base_velocity", f"namespace:={space}", f"topic_namespace:=/{space}"]

@@ -46,7 +46,7 @@ def live_bag(folder):
     """A bag that is recorded beside a run of the simulated base, against that run's journal."""
     from rclpy.qos import QoSProfile, ReliabilityPolicy
 
-    from ros_offpolicy.ros.remote import Remote
+    from ros_offpolicy.ros.control.remote import Remote
     from ros_offpolicy.task.fields import interface_type
 
     space, options = namespace(), read_config("base_velocity")["env_kwargs"]

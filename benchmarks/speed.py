@@ -27,7 +27,8 @@ from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training, configure_torch
 from ros_offpolicy.robot.agents import OneAgent
 from ros_offpolicy.robot.link import Link
-from ros_offpolicy.robot.loop import ActingLoop
+from ros_offpolicy.robot.loop import collect
+from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
 
 CORES = os.sched_getaffinity(0)
@@ -199,7 +200,8 @@ def decision():
     link.policy = Policy(Exporter(training.algorithm.actor, training.normalizer, SPACES).export(1))
     training.settings.learner_timeout = float("inf")
     started = time.process_time()
-    ActingLoop(training.settings, OneAgent(Instant(safety, steps)), link, safety).run()
+    agents = OneAgent(Instant(safety, steps))
+    collect(training.settings, agents, link, Reporter(agents, link), safety)
     return {"ours": (time.process_time() - started) / steps * 1e6, "sb3_predict": peer("predict") * 1e6}
 
 

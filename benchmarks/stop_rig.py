@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from gymnasium.spaces import Box
 from rclpy.action import ActionServer, CancelResponse, GoalResponse
 from rclpy.qos import qos_profile_sensor_data
 from rclpy.task import Future
-from sensor_msgs.msg import JointState
+from sensor_msgs.msg import JointState, Joy
 from std_msgs.msg import Bool, Float64
 from std_srvs.srv import Trigger
 from test_msgs.action import NestedMessage
@@ -40,6 +41,7 @@ ARM = [
     {"topic": "gripper", "type": "std_msgs/msg/Float64", "fields": ["data"], "stop": "hold"},
 ]
 """Joint steps on a moving base, with a gripper."""
+GAMEPAD = {"topic": "joy", "type": "sensor_msgs/msg/Joy", "stop_button": 0}
 
 
 def until(condition, seconds=120):
@@ -64,6 +66,7 @@ class Robot:
         self.grips, self.parts, self.held, self._target = set(), {}, 0, None
         node.create_subscription(Float64, "gripper", lambda message: self.grips.add(message.data), 100)
         self._states = node.create_publisher(JointState, "joint_states", qos_profile_sensor_data)
+        self._joy, self._pressed = node.create_publisher(Joy, "joy", 10), False
         self.button = node.create_publisher(Bool, "emergency_stop", 10, event_callbacks=no_qos_events("Publisher"))
         node.create_subscription(Twist, "cmd_vel", lambda twist: self._note(twist.linear.x != 0, "base"), 100)
         node.create_subscription(JointTrajectory, "arm", self._on_trajectory, 100)
@@ -82,6 +85,11 @@ class Robot:
 
     def moving(self):
         return bool(self.log and self.log[-1][1])
+
+    def press(self, pressed):
+        """The gamepad's stop. As ROS's joy node does, it publishes each change and repeats its state."""
+        self._pressed = pressed
+        self._joy.publish(Joy(buttons=[int(pressed)]))
 
     def _position(self):
         return ARM_SPEED * (time.monotonic() - self._started) % 0.5
@@ -116,6 +124,7 @@ class Robot:
         return NestedMessage.Result()
 
     def _tick(self):
+        self._joy.publish(Joy(buttons=[int(self._pressed)]))
         if not self.silent:
             self._states.publish(JointState(name=["elbow"], position=[self._position()]))
 
@@ -146,7 +155,7 @@ class Rig:
         action = [entry | bounds for entry in ARM] if kind == "arm" else ACTIONS[kind] | bounds
         self.settings = {
             "env": "ros_offpolicy/Topics-v0",
-            "env_kwargs": {"observations": observations, "action": action, "rate": 10, **options},
+            "env_kwargs": {"observations": observations, "action": action, "rate": 10, "teleop": GAMEPAD, **options},
             "policy": policy,
             "namespace": self.robot.namespace,
             "topic_namespace": self.robot.namespace,
@@ -256,6 +265,15 @@ class Rig:
         self._undo.callback(self.process.communicate if name == "raise" else lambda: until(ended.exists))
         return float(until(lambda: _read(began)))
 
+    def tap(self, stall=lambda: None):
+        """The gamepad's stop, for 50 to 150 ms, once `stall` has begun."""
+        stall()
+        began = time.monotonic()
+        self.robot.press(True)
+        time.sleep(random.uniform(0.05, 0.15))
+        self.robot.press(False)
+        return began
+
     def after(self, fault):
         """An emergency stop, once `fault` has begun."""
         fault()
@@ -292,6 +310,14 @@ FAULTS = {
     "code loops": lambda rig: rig.sabotage("loop"),
     "GIL held": lambda rig: rig.sabotage("hold_gil"),
     "silent sensor": Rig.silence,
+}
+TAPS = {
+    "gamepad's stop": Rig.tap,
+    "gamepad's stop, process frozen": lambda rig: rig.tap(rig.freeze),
+    "gamepad's stop, GIL held": lambda rig: rig.tap(lambda: rig.sabotage("hold_gil")),
+    "gamepad's stop, code sleeps": lambda rig: rig.tap(lambda: rig.sabotage("sleep")),
+    "gamepad's stop, code loops": lambda rig: rig.tap(lambda: rig.sabotage("loop")),
+    "gamepad's stop, output blocked": lambda rig: rig.tap(lambda: rig.sabotage("flood")),
 }
 NOT_FOR = {
     "velocity": (),

@@ -4,6 +4,8 @@ faults: FAULTS of them (1,020), at random moments, into a velocity, a position a
 entries, side by side. The last third has a busy loop on every core. A delay runs from the fault until the robot's
 own log shows that all its parts have stopped.
 alone: 140 emergency stops and deaths of the velocity robot, with nothing else on the host.
+taps: 204 short taps on the gamepad's stop, during each kind of stall. The stalls end before `command_timeout`
+would latch a stop, so a robot whose tap was lost drives on.
 cost: a 100 Hz robot, beside the release RELEASE (a git revision) on the same robot.
 """
 
@@ -29,16 +31,17 @@ KINDS = ("velocity", "position", "goal", "arm")
 QUIET_SECONDS = 0.3
 
 
-def inject(kind, count, seed, only=("",)):
+def inject(kind, count, seed, only=("",), faults=None, **options):
     from benchmarks.stop_rig import FAULTS, GO, NOT_FOR, Rig, until
 
     with contextlib.suppress(PermissionError):
         os.nice(-15)  # a real robot does not share these cores; the policy node gets no such favour
     chance, trials = random.Random(f"{kind}{seed}"), []
-    chosen = (name for name in FAULTS if name not in NOT_FOR[kind] and name.startswith(only))
+    faults = faults or FAULTS
+    chosen = (name for name in faults if name not in NOT_FOR[kind] and name.startswith(only))
     names = list(itertools.islice(itertools.cycle(chosen), count))
     chance.shuffle(names)
-    with tempfile.TemporaryDirectory() as folder, Rig(folder, kind) as rig:
+    with tempfile.TemporaryDirectory() as folder, Rig(folder, kind, **options) as rig:
         robot = rig.robot
         for name in names:
             robot.accept_seconds = chance.uniform(0, 0.03)
@@ -46,7 +49,7 @@ def inject(kind, count, seed, only=("",)):
             time.sleep(chance.uniform(0, 0.3))
             until(robot.moving, 0.5 * ("emergency" not in name))  # some emergency stops precede a goal's acceptance
             before = {part: len(log) - 1 for part, log in list(robot.parts.items())}
-            held, began = robot.held, FAULTS[name](rig)
+            held, began = robot.held, faults[name](rig)
             until(lambda began=began: robot.log[-1][0] > began and not robot.moving(), 5)
             rig.end_fault()
             time.sleep(QUIET_SECONDS)
@@ -77,6 +80,14 @@ def judge(log, began, kind):
     return log[stop][0] - began, any(moving for _, moving in log[stop:])
 
 
+def by_fault(trials):
+    kinds = {}
+    for name in sorted({trial["fault"] for trial in trials}):
+        delays = [1e3 * trial["delay"] for trial in trials if trial["fault"] == name and trial["delay"] is not None]
+        kinds[name] = {"count": len(delays), "ms_50_99_100": np.percentile(delays, [50, 99, 100]).round(1).tolist()}
+    return kinds
+
+
 def faults():
     trials, stalest = [], 0
     for busy, count in ((False, COUNT // 6), (True, COUNT // 12)):
@@ -88,12 +99,11 @@ def faults():
         finally:
             for loop in loops:
                 loop.kill()
-    kinds = {}
-    for name in sorted({trial["fault"] for trial in trials}):
-        delays = [1e3 * trial["delay"] for trial in trials if trial["fault"] == name and trial["delay"] is not None]
-        kinds[name] = {"count": len(delays), "ms_50_99_100": np.percentile(delays, [50, 99, 100]).round(1).tolist()}
     missed, moved = sum(t["delay"] is None for t in trials), sum(t["moved_after"] or t["lost_grip"] for t in trials)
-    save("stops", {"faults": len(trials), "missed": missed, "moved_after": moved, "stalest_hold": stalest, **kinds})
+    save(
+        "stops",
+        {"faults": len(trials), "missed": missed, "moved_after": moved, "stalest_hold": stalest, **by_fault(trials)},
+    )
     (ROOT / "benchmarks/results/stops_each.json").write_text(json.dumps(trials))
     if missed or moved:
         sys.exit("a stop was missed, or motion followed one")
@@ -108,6 +118,18 @@ def alone():
         "stops_alone",
         {name: (1e3 * np.percentile(own, [50, 99, 100])).round(1).tolist() for name, own in delays.items()},
     )
+
+
+def taps():
+    from benchmarks.stop_rig import TAPS
+
+    trials = inject("velocity", int(os.environ.get("TAPS", 204)), 0, faults=TAPS, hang_seconds=0.4, command_timeout=2)[
+        0
+    ]
+    lost = sum(trial["delay"] is None or trial["moved_after"] for trial in trials)
+    save("stops_taps", {"taps": len(trials), "lost": lost, **by_fault(trials)})
+    if lost:
+        sys.exit("a tap was lost")
 
 
 ACTING = """
@@ -163,5 +185,5 @@ def cost():
 
 
 if __name__ == "__main__":
-    for part in choose(["faults", "alone", "cost"]):
-        {"faults": faults, "alone": alone, "cost": cost}[part]()
+    for part in choose(["faults", "alone", "taps", "cost"]):
+        {"faults": faults, "alone": alone, "taps": taps, "cost": cost}[part]()

@@ -207,7 +207,8 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
 
     driver = fleet.spawn(*deploy.split())
     wait_until(lambda: waits_for(driver, "arming") and "policy" in desk.output.rpartition("in control")[2])
-    press(b"\ta", lambda: "acting" in driver.output)
+    press(b"\t", lambda: re.search(r">\s+policy", desk.output))
+    press(b"a", lambda: "acting" in driver.output)
     press(b" ", lambda: waits_for(driver, "a release"))
     os.write(keyboard, b"q")
     desk.finish()

@@ -66,8 +66,8 @@ class Checks:
 
     def _discovery(self) -> str:
         require("ros")
+        from ros_offpolicy.ros.control.remote import Remote
         from ros_offpolicy.ros.distributions import discovery_variables, stays_on_this_host
-        from ros_offpolicy.ros.remote import Remote
         from ros_offpolicy.ros.topics import STATUS
 
         with contextlib.closing(Remote(self._settings.namespace)) as remote:

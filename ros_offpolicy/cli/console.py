@@ -10,7 +10,7 @@ import termios
 import time
 import tty
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Group
@@ -25,7 +25,7 @@ from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
 
 if TYPE_CHECKING:
-    from ros_offpolicy.ros.operating import Operator
+    from ros_offpolicy.ros.control.operator import Operator
 
 _KEYS = {
     "a": ("release", "arm"),
@@ -38,39 +38,39 @@ _OVERTAKEN = ("release", "stop")
 """A release that is still on its way may undo a later stop, which is therefore sent again."""
 _HELP = "SPACE or any other key: stop all   a: arm   c: confirm reset\n"
 _HELP += "y: success   n: failure   d: discard   TAB: next robot   q: quit"
+_CTRL_C = "\x03"
 _ANSWER_SECONDS = 2.0
-_SLAP_SECONDS = 1.0
-"""A hand that slaps the keyboard to stop may also hit `a`."""
+_AFTER_STOP_SECONDS, _ALONE_SECONDS = 1.0, 0.1
+"""A hand that slaps the keyboard hits several keys. So after a stop every key only stops, and any other key waits
+to see that it comes alone."""
 
 
 class Desk:
     """Keys are taken on one thread and the screen is drawn on another, so a blocked terminal holds up no stop."""
 
-    def __init__(self, operator: "Operator", robot: str | None) -> None:
-        self._operator, self._robot = operator, robot
+    def __init__(self, operator: "Operator", robot: str | None, clock: Callable[[], float] = time.monotonic) -> None:
+        self.leaving = False
+        self._operator, self._robot, self._clock = operator, robot, clock
+        self._key: tuple[str, float] | None = None
         self._calls: list[tuple[str, tuple[str, ...], Any, float]] = []
         """Each one's robot, its action and those that may follow, its future, and when it was made."""
         self._stopped_at = -math.inf
         self._said: deque[Text] = deque(maxlen=6)
 
     def press(self, key: str) -> None:
-        if key not in (*_KEYS, "\t"):
+        self.leaving |= key == _CTRL_C
+        if key not in (*_KEYS, "\t", "q") or self._key or self._clock() - self._stopped_at < _AFTER_STOP_SECONDS:
             self._stop()
-        elif key == "a" and time.monotonic() - self._stopped_at < _SLAP_SECONDS:
-            self._say("arm: too soon after the stop; press it again", fine=False)
-        elif not (robots := self._operator.robots()):
-            self._say("no robot has been found", fine=False)
-        elif key == "\t":
-            self._robot = robots[(robots.index(self._robot) + 1) % len(robots) if self._robot in robots else 0]
-        elif (robot := self._chosen()) is None:
-            self._say("choose a robot with TAB", fine=False)
         else:
-            self._ask(robot, _KEYS[key])
+            self._key = key, self._clock()
 
     def poll(self) -> None:
+        if self._key and self._clock() - self._key[1] >= _ALONE_SECONDS:
+            (key, _), self._key = self._key, None
+            self._obey(key)
         calls, self._calls = self._calls, []
         for name, actions, future, at in calls:
-            if not future.done() and time.monotonic() - at < _ANSWER_SECONDS:
+            if not future.done() and self._clock() - at < _ANSWER_SECONDS:
                 self._calls.append((name, actions, future, at))
                 continue
             answer = future.result() if future.done() else None
@@ -85,7 +85,7 @@ class Desk:
                 self._say(f"{name.partition('/')[0]}: {actions[0]}: {outcome}", fine=outcome == "done")
 
     def busy(self) -> bool:
-        return bool(self._calls)
+        return bool(self._calls or self._key)
 
     def view(self) -> Group:
         rows: dict[str, tuple[str, ...]] = dict.fromkeys(self._operator.robots(), ("", "", "", "", ""))
@@ -99,19 +99,33 @@ class Desk:
                 rates = robot.success_rate, robot.assisted_success_rate, robot.intervention_rate
                 rows[name] = (robot.control, *map(percent, rates), robot.waiting_for)
         table = Table("", "robot", "in control", "success", "assisted", "intervention", "waiting for", box=None)
+        chosen, elsewhere = self._chosen(), self._operator.elsewhere()
         for name, cells in rows.items():
-            table.add_row(*map(Text, (">" * (name == self._chosen()), name, cells[0] or "-", *cells[1:])))
+            label = f"{name} (on another host)" if name in elsewhere else name
+            table.add_row(*map(Text, (">" if name == chosen else "", label, cells[0] or "-", *cells[1:])))
         shown = table if rows else Text("no robot has been found yet", "yellow")
         return Group(
             shown, *(Text(warning, "yellow") for warning in warnings), Text(), *list(self._said), Text(_HELP, "dim")
         )
 
+    def _obey(self, key: str) -> None:
+        if key == "q":
+            self.leaving = True
+        elif not (robots := self._operator.robots()):
+            self._say("no robot has been found", fine=False)
+        elif key == "\t":
+            self._robot = robots[(robots.index(self._robot) + 1) % len(robots) if self._robot in robots else 0]
+        elif (robot := self._chosen()) is None:
+            self._say("choose a robot with TAB", fine=False)
+        else:
+            self._ask(robot, _KEYS[key])
+
     def _stop(self) -> None:
-        stops = [(name, ("stop",), future, time.monotonic()) for name, future in self._operator.stop().items()]
+        stops = [(name, ("stop",), future, self._clock()) for name, future in self._operator.stop().items()]
         releases = [
             (name, _OVERTAKEN, future, at) for name, actions, future, at in self._calls if actions[0] == "release"
         ]
-        self._calls, self._stopped_at = [*stops, *releases], time.monotonic()
+        self._calls, self._stopped_at, self._key = [*stops, *releases], self._clock(), None
         if not stops:
             self._say("stop: no robot has been found", fine=False)
 
@@ -120,10 +134,11 @@ class Desk:
         return robots[0] if len(robots) == 1 and self._robot is None else self._robot
 
     def _ask(self, robot: str, actions: tuple[str, ...]) -> None:
-        if future := self._operator.ask(robot, actions[0]):
-            self._calls.append((robot, actions, future, time.monotonic()))
+        asked = self._operator.ask(robot, actions[0], named=self._robot is not None)
+        if isinstance(asked, str):
+            self._say(f"{robot}: {actions[0]}: {asked.replace('give its name', 'choose it with TAB')}", fine=False)
         else:
-            self._say(f"{robot} does not offer {actions[0]}", fine=False)
+            self._calls += [(robot, actions, future, self._clock()) for future in asked]
 
     def _say(self, line: str, fine: bool) -> None:
         self._said.append(Text(f"{time.strftime('%H:%M:%S')} {line}", "green" if fine else "bold red"))
@@ -150,15 +165,13 @@ def main(arguments: argparse.Namespace) -> None:
         raise SettingsError("console needs a terminal; in a script, use `ros-offpolicy control`")
     settings, keyboard = load_settings(arguments.overrides), sys.stdin.fileno()
     require("ros")
-    from ros_offpolicy.ros.operating import Operator
+    from ros_offpolicy.ros.control.operator import Operator
 
     with contextlib.closing(Operator(settings.namespace)) as operator, _single_keys(keyboard):
-        desk, leaving = Desk(operator, settings.robot), False
+        desk = Desk(operator, settings.robot)
         with Live(get_renderable=desk.view, refresh_per_second=4, redirect_stderr=False):
-            while not leaving or desk.busy():
-                typed = os.read(keyboard, 64) or b"q" if select.select([keyboard], [], [], 0.02)[0] else b""
-                for key in typed.decode("latin-1"):
-                    if key != "q":
+            while not desk.leaving or desk.busy():
+                if select.select([] if desk.leaving else [keyboard], [], [], 0.02)[0]:
+                    for key in os.read(keyboard, 64).decode("latin-1") or _CTRL_C:  # a lost terminal stops too
                         desk.press(key)
-                    leaving |= key in ("q", "\x03")
                 desk.poll()

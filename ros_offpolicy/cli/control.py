@@ -15,7 +15,7 @@ from ros_offpolicy.core.model import validate
 from ros_offpolicy.core.settings import FOLLOW, Settings
 
 if TYPE_CHECKING:
-    from ros_offpolicy.ros.remote import Remote
+    from ros_offpolicy.ros.control.remote import Remote
 
 _SERVICES = (
     "arm",
@@ -46,7 +46,8 @@ def main(arguments: argparse.Namespace) -> None:
             f"{arguments.command} takes only config, namespace and robot; `control set` needs KEY:=VALUE"
         )
     require("ros")
-    from ros_offpolicy.ros.remote import Remote
+    from ros_offpolicy.ros.control.remote import Remote
+    from ros_offpolicy.ros.control.switching import require_one_host
 
     with contextlib.closing(Remote(settings.namespace)) as remote:
         if arguments.command == "status":
@@ -56,6 +57,8 @@ def main(arguments: argparse.Namespace) -> None:
             refusals = _trigger(remote, action, names + ([settings.robot] if settings.robot else []))
         else:
             node, values = _parameters(action, names, changes)
+            if action == "load":
+                require_one_host(remote, node, names[1:])
             refusals = {key: remote.set(node, key, value) for key, value in values.items()}
     for name in (name for name, reason in refusals.items() if not reason):
         print(f"{name}: done" if action in (*_SERVICES, "unpin") else f"{name} is now {values[name]}")
@@ -77,27 +80,17 @@ def _show(learner: wire.Status | None, nodes: list[wire.PolicyNodeStatus], as_js
 
 
 def _trigger(remote: "Remote", action: str, names: list[str]) -> dict[str, str]:
-    from ros_offpolicy.ros.services import SWITCHES
-    from ros_offpolicy.ros.switching import Switching
+    from ros_offpolicy.ros.control.switching import switch
 
-    service = action.replace("-", "_")
     for name in set(names) - {"learner", "policy"}:
         validate(Settings, {"robot": name})
-    if action in SWITCHES:
-        return Switching(remote, action, names).run()
     if action.startswith("discard") and not names:
         raise SettingsError(f"say whose episode: ros-offpolicy control {action} NAME")
-    if action in ("confirm-reset", "success", "failure") and not names:
-        names = list(remote.offering(service))
-        if len(names) > 1:  # someone may still have their hands on another robot
-            raise SettingsError(
-                f"say which robot{' is reset' * (action == 'confirm-reset')}: one of {', '.join(names)}"
-            )
-    return remote.trigger(service, names or remote.offering(service))
+    return switch(remote, action.replace("-", "_"), names)
 
 
 def _parameters(action: str, words: list[str], changes: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    if action == "load" and len(words) == 1:
+    if action == "load" and words and words[1:] in ([], ["policy"]):
         return "policy", {"policy": FOLLOW if words[0] == FOLLOW else str(Path(words[0]).expanduser().absolute())}
     if action == "pin" and len(words) == 1 and words[0].isdigit():
         return "learner", {"pinned_policy": int(words[0])}

@@ -20,6 +20,7 @@ from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.core.signals import Signals
+from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.evaluation import evaluate
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
@@ -59,7 +60,7 @@ def main(arguments: argparse.Namespace) -> None:
                 Signals().on_stop(safety.close)
             agents.seed = settings.robot_seed("/evaluate")  # no robot's name, so no episode that was trained on
             try:
-                result = evaluate(policy, agents, episodes)
+                result = evaluate(policy, Actor(agents, safety), episodes)
             except Interrupted:
                 return
     print(json.dumps({"policy": path, **result}, indent=2), file=output, flush=True)

@@ -20,8 +20,9 @@ _CONTROLS = """\
   checkpoint                      save a checkpoint now
   pin VERSION | unpin             have robots act on a kept policy, or on the newest again
   set KEY:=VALUE                  updates_per_transition, or a replay_share
-  load FILE                       give the policy node another policy file
-With no NAME, the action goes to every node in the namespace that offers it."""
+  load FILE [policy]              give the policy node another policy file
+With no NAME, stop, disarm and pause reach every node in the namespace. The others reach only the robots of this
+host, and of its learner."""
 
 # Each command's module, its positional words, and what it does.
 _COMMANDS = {

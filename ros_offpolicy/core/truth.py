@@ -9,7 +9,7 @@ from ros_offpolicy.core.errors import SettingsError
 
 def truth(value: Any, what: str) -> bool:
     """A truth value, exactly 0 or 1, or None for false. `what` names the value's source for the error."""
-    if value is None or isinstance(value, bool):
+    if value is None or isinstance(value, (bool, np.bool_)):
         return bool(value)
     number = np.asarray(value)
     if number.size != 1 or number.dtype.kind not in "biuf" or number.item() not in (0, 1):

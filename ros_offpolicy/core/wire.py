@@ -160,7 +160,6 @@ class PolicyNodeStatus(Message):
 
     id: Id
     host: str
-    host_id: Id = ""
     policy: str
     version: int
     steps: int

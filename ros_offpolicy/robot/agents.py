@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.truth import truth
 
 _SUCCESS_KEYS = ("success", "succeed")
 """Other names of `is_success`."""
@@ -52,11 +53,17 @@ def seed_globals(seed: int | None) -> None:
 
 
 def _judged(info: dict[str, Any]) -> dict[str, Any]:
-    for key in _SUCCESS_KEYS if info and info.get("is_success") is None else ():
+    """With `is_success` as a truth value. Under its other names, what is no single number means something else."""
+    for key in ("is_success", *_SUCCESS_KEYS) if info else ():
         value = info.get(key)
-        if isinstance(value, int | float | np.number | np.bool_) or getattr(value, "shape", None) in ((), (1,)):
-            return {**info, "is_success": bool(value)}
+        single = isinstance(value, int | float) or getattr(value, "shape", None) in ((), (1,))
+        if single or (key == "is_success" and value is not None):
+            return {**info, "is_success": truth(value, f"the environment's info['{key}']")}
     return info
+
+
+def _ends(terminated: Any, truncated: Any) -> tuple[bool, bool]:
+    return truth(terminated, "the environment's `terminated`"), truth(truncated, "the environment's `truncated`")
 
 
 def _pack(observations: Arrays, agent: int) -> bytes:
@@ -91,8 +98,8 @@ class OneAgent:
     def step(self, actions: np.ndarray) -> list[Step]:
         observation, reward, terminated, truncated, info = self.env.step(actions[0].copy())
         self._now = self.spaces.copy_observation(observation)
-        self.between_episodes = bool(terminated or truncated)
-        ends, before, self._packed = (bool(terminated), bool(truncated)), self._packed, self._pack()
+        ends, before, self._packed = _ends(terminated, truncated), self._packed, self._pack()
+        self.between_episodes = any(ends)
         return [Step(0, before, actions[0], self._packed, _number(reward), *ends, _judged(info))]
 
     def _pack(self) -> bytes:
@@ -134,11 +141,11 @@ class ManyAgents:
             after, info = _pack(self._now, i), infos
             if self._mode == "SameStep" and self._ended[i]:
                 after, info = _pack(self.spaces.copy_observation(infos["final_obs"][i]), 0), infos.get("final_info", {})
-            own = {
+            agents_info = {
                 key: info[key][i] for key in _INFO_KEYS if key in info and (f"_{key}" not in info or info[f"_{key}"][i])
             }
-            ends = bool(terminated[i]), bool(truncated[i])
-            steps.append(Step(i, _pack(before, i), actions[i], after, float(rewards[i]), *ends, _judged(own)))
+            ends = _ends(terminated[i], truncated[i])
+            steps.append(Step(i, _pack(before, i), actions[i], after, float(rewards[i]), *ends, _judged(agents_info)))
         return steps
 
 

@@ -1,4 +1,4 @@
-"""The acting loop of a deployed robot: the same observing, policy and safety as in training, and nothing else."""
+"""When a deployed robot acts: whenever it may, with no end of its episode."""
 
 import threading
 from typing import Any
@@ -8,16 +8,16 @@ import gymnasium
 from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.policy import Policy
-from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.actor import Actor, Unusable
 from ros_offpolicy.robot.make_env import layers
-from ros_offpolicy.robot.safety import Safety, unusable
+from ros_offpolicy.robot.safety import Safety
 
 
 class Deployment:
-    """Other threads may replace `policy` at any time, and `agents` while they hold `busy`."""
+    """Other threads may replace `policy` at any time, and `actor` while they hold `busy`."""
 
     def __init__(self, safety: Safety) -> None:
-        self.agents: Agents | None = None
+        self.actor: Actor | None = None
         self.policy: Policy | None = None
         self.may_reset = False
         self.busy = threading.Lock()
@@ -40,29 +40,25 @@ class Deployment:
                     log.info("acting")
                 safety.wait_for("")
             with self.busy:
-                if self.agents and self.policy and not safety.obstacle():
-                    self._step(self.agents, self.policy)
+                if self.actor and self.policy and not safety.obstacle():
+                    self._step(self.actor, self.policy)
 
-    def _step(self, agents: Agents, policy: Policy) -> None:
+    def _step(self, actor: Actor, policy: Policy) -> None:
         try:
-            observations = agents.observe()
+            steps = actor.act(policy)
         except Interrupted:
             return
-        actions = policy.run(["action"], observations)[0]
-        if fault := unusable(observations, actions):
-            self._safety.stop(fault)
-            agents.between_episodes = True
+        except Unusable as fault:
+            self._safety.stop(str(fault))
+            actor.reset()
             return
-        if self._safety.obstacle():  # it may have come during a long reset
-            return
-        self.action = actions[0]
-        for step in agents.step(actions):
-            self.steps += 1
+        for step in steps:
+            self.steps, self.action = self.steps + 1, step.action
             if not (self.may_reset or step.info.get("interrupted")):
                 if step.terminated:
                     self._safety.stop("the end of its episode")
                 else:
-                    agents.between_episodes = False
+                    actor.agents.between_episodes = False
 
 
 def lift_time_limits(env: Any) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.policy import Policy
-from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.actor import Actor, Unusable
 from ros_offpolicy.robot.recorder import horizon
-from ros_offpolicy.robot.safety import unusable
 
 
-def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
+def evaluate(policy: Policy, actor: Actor, episodes: int) -> dict[str, Any]:
+    agents = actor.agents
     policy.attach(agents.spaces)
     # Each agent has a quota: taking the first episodes to end would favour the short ones.
     left = [math.ceil((episodes - agent) / agents.count) for agent in range(agents.count)]
@@ -19,10 +19,11 @@ def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
     finished, successes = [], []
     disturbed: set[int] = set()  # an episode that was stopped or steered says nothing about the policy
     while any(left):
-        actions = policy.run(["action"], observations := agents.observe())[0]
-        if fault := unusable(observations, actions):
-            raise Failure(f"the evaluation was ended by {fault}; is the observation finite?")
-        for step in agents.step(actions):
+        try:
+            steps = actor.act(policy)
+        except Unusable as fault:
+            raise Failure(f"the evaluation was ended by {fault}; is the observation finite?") from fault
+        for step in steps:
             reward, duration, _ = horizon(step)
             totals = running[step.agent]
             totals[:] = totals[0] + reward, totals[1] + 1, totals[2] + duration
@@ -35,14 +36,14 @@ def evaluate(policy: Policy, agents: Agents, episodes: int) -> dict[str, Any]:
                     successes.append(step.info.get("is_success"))
                 running[step.agent] = [0.0, 0.0, 0.0]
                 disturbed.discard(step.agent)
-    returns, steps, ticks = zip(*finished, strict=True)
+    returns, lengths, ticks = zip(*finished, strict=True)
     judged = any(success is not None for success in successes)
     return {
         "policy_version": policy.version,
         "episodes": episodes,
         "mean_return": statistics.fmean(returns),
         "std_return": statistics.pstdev(returns),
-        "mean_steps": statistics.fmean(steps),
+        "mean_steps": statistics.fmean(lengths),
         "mean_ticks": statistics.fmean(ticks),
         "success_rate": statistics.fmean(map(bool, successes)) if judged else None,
     }

@@ -12,8 +12,6 @@ class Marks:
 
     def __init__(self) -> None:
         self.pending: bool | None = None
-        self.too_late = "the episode is over"
-        """Why a late mark cannot be kept. Empty where something will `offer` to."""
         self._lock = threading.Lock()
         self._rescore: Callable[[bool], float] | None = None
         self._amend: Amend | None = None
@@ -25,7 +23,7 @@ class Marks:
             if self._rescore is None:
                 raise ValueError("no episode of a topic environment has begun")
             if self._over and not self._amend:
-                raise ValueError(self.too_late or "its last episode has no step to put that on")
+                raise ValueError("the episode is over, and has no stored step to put that on")
             self.pending = success
             self._flush()
 

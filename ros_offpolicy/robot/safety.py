@@ -1,16 +1,14 @@
 """The safety chain: whether the robot may move, and what of an action may reach it. It is not certified."""
 
 import contextlib
-import math
 import threading
 import time
 import uuid
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Protocol
 
-import numpy as np
-
 from ros_offpolicy.core.errors import Interrupted
+from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.marks import Marks
 
@@ -44,7 +42,7 @@ class Safety:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.lock = threading.Condition()
-        self.id = uuid.uuid4().hex[:8]
+        self.id = host_id() + uuid.uuid4().hex[:8]
         self.attached: list[Attached] = []
         self.armed = True
         self.paused = False
@@ -184,11 +182,3 @@ class Safety:
             if was_free and self.obstacle():
                 self.holds += 1
                 self.halt()
-
-
-def unusable(observations: dict[str, np.ndarray], actions: np.ndarray) -> str:
-    """Why the actions must not be taken, or nothing. NaN does not show in a random action, nor in a discrete one."""
-    for key, values in observations.items():
-        if values.dtype.kind == "f" and math.isnan(values.max()):
-            return f"NaN in '{key}', at {np.flatnonzero(np.isnan(values))[:8].tolist()}"
-    return "" if math.isfinite(actions.sum()) else "an action that is not finite"

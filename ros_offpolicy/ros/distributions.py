@@ -176,8 +176,3 @@ def with_sender(callback: Callable[[Any, bytes | None], object]) -> Callable[...
     if _HUMBLE:
         return lambda message: callback(message, None)
     return lambda message, info: callback(message, (info.get("publisher_gid") or {}).get("data"))
-
-
-def count_servers(node: Any, service: str) -> int:
-    """Humble cannot count them, and gives 0."""
-    return 0 if _HUMBLE else node.count_services(service)

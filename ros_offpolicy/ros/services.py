@@ -18,8 +18,6 @@ from ros_offpolicy.ros.qos import LATCHED
 if TYPE_CHECKING:
     from ros_offpolicy.robot.safety import Safety
 
-SWITCHES = ("stop", "disarm", "arm", "release")
-OF_EPISODES = ("confirm_reset", "success", "failure")
 Actions = dict[str, Callable[[], None]]
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
@@ -41,22 +39,26 @@ def offer(node: Node, prefix: str, actions: Actions) -> None:
         node.create_service(Trigger, f"{prefix}/{name}", partial(serve, name))
 
 
-def own_prefix(prefix: str, safety: "Safety") -> str:
-    """Two nodes may have one name, and a call may then reach only one. This hidden name is a single process's."""
+def hidden_prefix(prefix: str, safety: "Safety") -> str:
+    """Two nodes may have one name, and a call may then reach only one. This name is one process's, with its host."""
     return f"{prefix}/_commander_{safety.id}"
 
 
-def offer_safety(node: Node, prefix: str, safety: "Safety", **instead: Callable[[], None] | None) -> None:
-    """`stop` and `disarm` answer only when the robot's stop has been sent."""
+def offer_safety(node: Node, prefix: str, safety: "Safety", more: Actions) -> None:
+    """The four switches, and `more`. `stop` and `disarm` answer only when the robot's stop has been sent."""
 
     def confirmed(switch: Callable[[], None]) -> None:
         switch()
         safety.confirm()
 
-    given = {name: getattr(safety, name) for name in (*SWITCHES, *OF_EPISODES)} | instead
-    actions = {name: partial(confirmed, f) if name in SWITCHES[:2] else f for name, f in given.items() if f}
-    offer(node, own_prefix(prefix, safety), {name: actions[name] for name in SWITCHES})
+    actions = {name: getattr(safety, name) for name in ("stop", "disarm", "arm", "release")} | more
+    actions |= {name: partial(confirmed, actions[name]) for name in ("stop", "disarm")}
+    offer(node, hidden_prefix(prefix, safety), actions)
     offer(node, prefix, actions)
+
+
+def of_episodes(safety: "Safety") -> Actions:
+    return {"confirm_reset": safety.confirm_reset, "success": safety.success, "failure": safety.failure}
 
 
 def hear_button(node: Node, topic: str, heard: Callable[[bool, bytes | None], object]) -> None:

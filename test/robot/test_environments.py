@@ -1,6 +1,7 @@
 """Making environments, and what is recorded of their steps."""
 
 import gymnasium
+import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
@@ -115,3 +116,12 @@ def test_variable_horizon_keeps_tick_rewards_over_the_jitter_of_a_ros_environmen
     env = VariableHorizon(inner, lambda *_: [0.1], gymnasium.spaces.Discrete(1))
     env.reset()
     assert env.step(0)[4] == {"duration": 3, "tick_rewards": [1, 1, 1]}
+
+
+@pytest.mark.parametrize(("terminated", "info"), [(0.02, {}), (False, {"is_success": 0.02}), (False, {"success": 0.5})])
+def test_a_probability_is_neither_a_success_nor_an_end(terminated, info):
+    agents = agents_for(settings(env="support.tasks:Ladder"))
+    observation = agents.observe()["observation"][0]
+    agents.env.step = lambda action: (observation, 0.0, terminated, False, info)
+    with pytest.raises(SettingsError, match="only true, false, 0 or 1 counts"):
+        agents.step(np.zeros((1, 1), np.float32))

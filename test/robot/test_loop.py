@@ -5,7 +5,8 @@ import pytest
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import read_transitions
 from ros_offpolicy.learner.policies.versions import Version
-from ros_offpolicy.robot.loop import ActingLoop
+from ros_offpolicy.robot.loop import collect
+from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
 
 from support.data import agents_for, settings
@@ -23,8 +24,9 @@ def running(tmp_path):
     link = net.start_robot("a", agents.spaces, real_time=True)
     net.learner.versions.offers.append(Version(2, constant_policy(agents.spaces, [0.1], 2)))
     net.run()
-    loop = ActingLoop(net.settings, agents, link, safety)
-    thread = threading.Thread(target=loop.run, daemon=True)
+    reporter = Reporter(agents, link)
+    reporter.env = agents.env
+    thread = threading.Thread(target=collect, args=(net.settings, agents, link, reporter, safety), daemon=True)
     thread.start()
 
     def take(count):
@@ -32,7 +34,7 @@ def running(tmp_path):
         turns.release(count)
         wait_until(lambda: link.backlog() == goal)
 
-    yield net, loop, safety, take
+    yield net, reporter, safety, take
     safety.close()
     turns.release()
     thread.join()
@@ -53,13 +55,13 @@ def test_without_its_learner_a_robot_finishes_its_episode_and_waits(running):
 
 
 def test_discarding_the_current_and_the_last_episode(running):
-    net, loop, _, take = running
+    net, reporter, _, take = running
     with pytest.raises(ValueError, match="no episode has finished"):
-        loop.discard(last=True)
+        reporter.discard(last=True)
     take(9)
-    loop.discard(last=True)
+    reporter.discard(last=True)
     take(7)
-    loop.discard(last=False)
+    reporter.discard(last=False)
     take(1)
     net.run()
     data = read_transitions(net.folder.path)
@@ -67,9 +69,9 @@ def test_discarding_the_current_and_the_last_episode(running):
 
 
 def test_a_stop_during_a_reset_keeps_the_next_action_from_the_robot(running):
-    net, loop, safety, take = running
+    net, reporter, safety, take = running
     take(1)
-    env = loop._agents.env
+    env = reporter.env
     reset = env.reset
     env.reset = lambda **options: (safety.stop(), reset(**options))[1]
     take(6)

@@ -9,6 +9,7 @@ import pytest
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
 from ros_offpolicy.robot.evaluation import evaluate
 from ros_offpolicy.robot.safety import Safety
@@ -32,7 +33,7 @@ def test_a_bad_policy_file(model, message):
 
 def test_evaluation_gives_each_agent_its_quota():
     agents = agents_for(settings(env="support.tasks:ladders", env_kwargs={"mode": "NextStep"}))
-    result = evaluate(Policy(constant_policy(agents.spaces, [0.1])), agents, 10)
+    result = evaluate(Policy(constant_policy(agents.spaces, [0.1])), Actor(agents, Safety()), 10)
     assert (result["mean_return"], result["mean_ticks"], result["success_rate"]) == (2.5, 4.0, None)
 
 
@@ -44,7 +45,7 @@ def test_deployment_neither_resets_a_real_robot_nor_stops_at_a_time_limit():
     )
     lift_time_limits(agents.env)
     deployment = Deployment(safety)
-    deployment.agents, deployment.policy = agents, Policy(constant_policy(agents.spaces, [0.1]))
+    deployment.actor, deployment.policy = Actor(agents, safety), Policy(constant_policy(agents.spaces, [0.1]))
     step = agents.step
     agents.step = lambda chosen: (deployment.steps == 19 and safety.close(), step(chosen))[1]
     deployment.run()

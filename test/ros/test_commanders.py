@@ -51,18 +51,11 @@ def test_a_second_commander_is_refused_and_a_stop_reaches_all_of_one_name(fleet,
     assert robot.started().step([0.5, 0]) and wait_until(lambda: robot.speed == 0.5)
 
 
-def test_a_stop_fails_for_a_robot_that_only_its_learner_knows_and_reaches_an_older_release(fleet, robot):
+def test_a_stop_fails_for_a_robot_that_only_its_learner_knows_and_reaches_a_plain_name(fleet, robot):
     job = fleet.start("train", env=COUNTER, env_kwargs={"seconds": 0.05}, real_time=True, total_transitions=ENDLESS)
     nobody = fleet.start("control", "stop", namespace="nobody")
     robot.node.create_service(Trigger, f"/{fleet.namespace}/old/stop", lambda *_: Trigger.Response(success=True))
     fleet.wait_for_more(1)
-    asked = []
-    twin = robot.node.create_service(
-        Trigger, f"/{fleet.namespace}/robot_0/stop", lambda *_: asked.append(1) or Trigger.Response(success=True)
-    )
-    if os.environ.get("ROS_DISTRO") != "humble":  # which cannot count a service's servers
-        assert "robot_0 (first release)" in fleet.do("control", "stop", status=1) and asked
-    robot.on_its_thread(lambda: robot.node.destroy_service(twin))
     os.kill(job.node("environment_node"), signal.SIGSTOP)
     output = fleet.do("control", "stop", status=1)
     assert "old: done" in output and "robot_0: no answer" in output

@@ -12,9 +12,11 @@ import pytest
 from geometry_msgs.msg import Twist, TwistStamped
 from rclpy.qos import qos_profile_sensor_data
 from std_msgs.msg import Float64
+from std_srvs.srv import Trigger
 
-from benchmarks.stop_rig import FAULTS, Rig
+from benchmarks.stop_rig import FAULTS, TAPS, Rig
 from ros_offpolicy import read_transitions
+from ros_offpolicy.ros.control.addresses import discover
 
 from support.processes import wait_until
 from support.ros_robot import DRIVE
@@ -57,6 +59,30 @@ def test_a_process_that_is_dead_or_stuck_is_not_needed(tmp_path, kind, fault):
         wait_until(lambda: not rig.robot.moving(), 30)
         assert kind != "position" or rig.robot.jumps
     wait_until(lambda: not any(map(exists, guards)), 30)
+
+
+def test_the_guard_itself_hears_a_tap_on_the_gamepad_and_a_disarming(tmp_path):
+    with Rig(tmp_path, "velocity", **LONG) as rig:
+        rig.recover()
+        TAPS["gamepad's stop, process frozen"](rig)
+        wait_until(lambda: not rig.robot.moving())
+        commands = len(rig.robot.log)
+        rig.end_fault()
+        wait_until(lambda: "a release, after the stop button" in rig.output())
+        assert len(rig.robot.log) == commands
+
+        rig.recover()
+        rig.freeze()
+        (path,) = [a.path for a in discover(rig.robot.node, rig.robot.namespace) if a.guard and a.action == "disarm"]
+        client = rig.robot.node.create_client(Trigger, path)
+        wait_until(lambda: client.call_async(Trigger.Request()) and not rig.robot.moving())
+        rig.end_fault()
+        wait_until(lambda: "waiting for arming" in rig.output())
+
+
+def test_a_reward_that_held_the_gil_is_named(robot, caplog):
+    env = robot.started(reward={"function": "support.ros_tasks:holding_the_gil"}, command_timeout=0.5)
+    wait_until(lambda: env.step(GO) and "busy in holding_the_gil (" in caplog.text, what=lambda: caplog.text)
 
 
 @pytest.mark.parametrize("kind", ["velocity", "goal"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from builtin_interfaces.msg import Time
 from geometry_msgs.msg import Twist, TwistStamped, Vector3
-from sensor_msgs.msg import Imu, JointState
+from sensor_msgs.msg import Imu
 from std_msgs.msg import Bool, Header
 
 from ros_offpolicy.ros.qos import LATCHED
@@ -19,19 +19,6 @@ from support.ros_robot import DRIVE, SPEED
 GO = np.float32([0.25, 0])
 IMU = {"topic": "imu", "type": "sensor_msgs/msg/Imu", "field": "angular_velocity.z"}
 STAMPED = DRIVE | {"topic": "stamped", "type": "geometry_msgs/msg/TwistStamped"}
-
-
-def test_a_joint_outside_its_bounds_is_not_yanked_inside(robot):
-    from trajectory_msgs.msg import JointTrajectory
-
-    heard = robot.listen("arm", JointTrajectory)
-    robot.publish("joint_states", JointState, lambda: JointState(name=["hip", "knee"], position=[1.04, 2.0]))
-    joints = {"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "joints": ["hip", "knee"]}
-    action = {"topic": "arm", "type": "trajectory_msgs/msg/JointTrajectory", "joints": ["hip", "knee"]}
-    env = robot.started(observations=[joints], action=action | {"low": -1, "high": 1}, max_action_change=0.05)
-    assert "the joint 'knee' resting at 2" in env.step(np.float32([0, 0]))[4].get("interrupted", "")
-    env.close()
-    assert heard == []
 
 
 def test_a_button_that_said_true_once_holds_until_it_says_false_or_is_gone(robot):

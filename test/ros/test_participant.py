@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from ros_offpolicy.ros.remote import Remote
+from ros_offpolicy.ros.control.remote import Remote
 
 from support.processes import wait_until
 

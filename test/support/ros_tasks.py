@@ -1,5 +1,6 @@
 """Environments and functions that talk to ROS, for the tests to name in their settings."""
 
+import ctypes
 import re
 import time
 from pathlib import Path
@@ -64,6 +65,11 @@ class TwoWheels(gymnasium.Env):
 def stuck_while_there_is_a_file(step):
     while Path("stuck").exists():
         time.sleep(0.01)
+    return 1.0
+
+
+def holding_the_gil(step):
+    ctypes.PyDLL(None).usleep(800_000)
     return 1.0
 
 

@@ -50,8 +50,10 @@ class Connection:
         start_ros()
         namespace = place.topic_namespace if options.topic_namespace is None else f"/{options.topic_namespace}"
         # The process's own remapping of `__ns` and `__node` is meant for its main node, not this one.
-        own = ["--ros-args", "-r", f"__ns:={namespace}", "-r", f"__node:=env_{uuid.uuid4().hex[:8]}"]
-        self.node = node = rclpy.create_node("env", cli_args=own, start_parameter_services=False, enable_rosout=False)
+        arguments = ["--ros-args", "-r", f"__ns:={namespace}", "-r", f"__node:=env_{uuid.uuid4().hex[:8]}"]
+        self.node = node = rclpy.create_node(
+            "env", cli_args=arguments, start_parameter_services=False, enable_rosout=False
+        )
         self.safety = safety = place.safety
         self.options = options
         self.dry_run, self.autostart, self.observe = place.dry_run, options.autostart, observe
@@ -85,8 +87,8 @@ class Connection:
         for topic in buttons:
             services.watch_emergency_stop(node, topic, safety)
         if not (place.has_node or safety.attached):
-            services.offer_safety(node, name, safety)
-        guard = f"{services.own_prefix(name, safety)}/guard_{uuid.uuid4().hex[:8]}"
+            services.offer_safety(node, name, safety, services.of_episodes(safety))
+        guard = f"{services.hidden_prefix(name, safety)}/guard_{uuid.uuid4().hex[:8]}"
         owner = f"{place.name or 'a RosEnv'} (process {os.getpid()} on {os.uname().nodename})"
         setup = Setup(
             namespace,
@@ -204,7 +206,7 @@ class Connection:
         if self._matched_guard is not self.commander.pulse.shared:
             self.wait(lambda: self.dry_run or all(map(self.subscriber_types, self.commanded)), _MATCH_SECONDS)
             self._matched_guard = self.commander.pulse.shared
-        self.wait_naming(lambda: self.check_listeners() or self._unmatched())
+        self.wait_naming(self._unmatched)
         self.safety.wait_for("")
 
     def wait_for_sensors(self) -> None:
@@ -375,6 +377,7 @@ class Connection:
 
     def _unmatched(self) -> str:
         """The first commands of a guard that the robot has not yet discovered would be lost."""
+        self.check_listeners()
         if absent := self.absent():
             return absent
         return "" if self.dry_run or self.commander.matched() else f"its guard to find {', '.join(self.commanded)}"

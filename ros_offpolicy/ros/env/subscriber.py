@@ -33,7 +33,7 @@ class Subscriber:
         node: Node,
         topic: str,
         kind: Any,
-        callback: Callable[[Any], None],
+        callback: Callable[[Any], object],
         latched: bool = False,
         depth: int = 1,
         events: bool = False,
@@ -101,8 +101,8 @@ def _make_room(node: Node) -> None:
         with contextlib.suppress(OSError):
             if not os.readlink(f"/proc/self/fd/{number}").startswith("socket:"):
                 continue
-            with socket.socket(fileno=os.dup(int(number))) as own:
-                udp = (own.family, own.type) == (socket.AF_INET, socket.SOCK_DGRAM)
-                ours = udp and 0 <= own.getsockname()[1] - first < 330
-                if ours and own.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < _BUFFER_BYTES:
-                    own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)
+            with socket.socket(fileno=os.dup(int(number))) as sock:
+                udp = (sock.family, sock.type) == (socket.AF_INET, socket.SOCK_DGRAM)
+                ours = udp and 0 <= sock.getsockname()[1] - first < 330
+                if ours and sock.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < _BUFFER_BYTES:
+                    sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _BUFFER_BYTES)

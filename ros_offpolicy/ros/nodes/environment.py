@@ -15,9 +15,10 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.courier import Courier
 from ros_offpolicy.robot.link import Link
-from ros_offpolicy.robot.loop import ActingLoop
+from ros_offpolicy.robot.loop import collect
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import reset_profile
@@ -72,21 +73,22 @@ def run_robot(
         hello = wire.Hello(spaces=agents.spaces.describe(), real_time=real_time, role=options.role, gated=options.gated)
         send = topics.Sender(node, namespace, topics.TRANSITIONS)
         link = Link(settings, name, hello, send, time.monotonic, run)
-        loop = ActingLoop(settings, agents, link, safety)
+        reporter = Reporter(agents, link, safety.marks if safety.attached else None)
 
         topics.policies(link.channel).subscribe(node, namespace, link.receive_policy)
         topics.replies(name).subscribe(node, namespace, link.receive_reply)
         actions: services.Actions = {
             "pause": safety.pause,
             "resume": safety.resume,
-            "discard": lambda: loop.discard(last=False),
-            "discard_last": lambda: loop.discard(last=True),
+            "discard": lambda: reporter.discard(last=False),
+            "discard_last": lambda: reporter.discard(last=True),
         }
-        safety.commands["discard"] = lambda: loop.discard(last=agents.between_episodes)
+        safety.commands["discard"] = lambda: reporter.discard(last=agents.between_episodes)
         if real_time or safety.attached:
-            services.offer_safety(node, prefix, safety)
+            services.offer_safety(node, prefix, safety, actions | services.of_episodes(safety))
             services.watch_emergency_stop(node, f"/{namespace}/emergency_stop", safety)
-        services.offer(node, prefix, actions)
+        else:
+            services.offer(node, prefix, actions)
 
         spinner = Spinner(node, safety.close)
         cleanup.callback(spinner.close)
@@ -96,7 +98,7 @@ def run_robot(
         signals.on_stop(courier.hurry)
         cleanup.callback(deadline.cancel)
         cleanup.callback(safety.close)
-        loop.run()
+        collect(settings, agents, link, reporter, safety)
     if error := courier.error or spinner.error:
         raise error
 

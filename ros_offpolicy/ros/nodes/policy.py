@@ -9,11 +9,11 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.signals import Signals
+from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
@@ -47,9 +47,7 @@ class PolicyNode(LifecycleNode):
         refuse_invalid_transitions(self)
         parameters.Live(self, lambda _, source: self._load(source)).declare({"policy": self._source})
         parameters.declare(self, settings)
-        services.offer_safety(
-            self, self._name, safety, arm=self._arm, disarm=self._disarm, **dict.fromkeys(services.OF_EPISODES)
-        )
+        services.offer_safety(self, self._name, safety, {"arm": self._arm, "disarm": self._disarm})
         safety.commands["arm"] = self._arm
         self._send_status = topics.Sender(self, settings.namespace, topics.POLICY_NODES)
         services.watch_emergency_stop(self, f"/{settings.namespace}/emergency_stop", safety)
@@ -84,7 +82,8 @@ class PolicyNode(LifecycleNode):
         place = Placement(self._safety, "/", self._name, deploying=True, dry_run=self._settings.dry_run)
         share_ros()
         try:
-            self._deployment.agents = agents = make_agents(self._settings, self._settings.robot, place)
+            agents = make_agents(self._settings, self._settings.robot, place)
+            self._deployment.actor = Actor(agents, self._safety)
             if self._settings.dry_run and not self._safety.attached:
                 raise SettingsError(
                     "dry_run needs a ROS environment: any other cannot be observed without being commanded"
@@ -123,7 +122,7 @@ class PolicyNode(LifecycleNode):
         return _DONE
 
     def _arm(self) -> None:
-        if self._deployment.agents is None:
+        if self._deployment.actor is None:
             raise ValueError("the node is not configured")
         if not self._active:
             self.trigger_activate()
@@ -135,9 +134,9 @@ class PolicyNode(LifecycleNode):
 
     def _release_robot(self) -> None:
         with self._deployment.busy:
-            agents, self._deployment.agents, self._deployment.policy = self._deployment.agents, None, None
-            if agents:
-                agents.env.close()
+            actor, self._deployment.actor, self._deployment.policy = self._deployment.actor, None, None
+            if actor:
+                actor.agents.env.close()
             self._safety.detach()
 
     def _load(self, source: Any) -> None:
@@ -161,8 +160,8 @@ class PolicyNode(LifecycleNode):
             self._follow(self._followed)
 
     def _adopt(self, policy: Policy) -> None:
-        if agents := self._deployment.agents:
-            policy.attach(agents.spaces)
+        if actor := self._deployment.actor:
+            policy.attach(actor.agents.spaces)
             self._deployment.policy = policy
 
     def _on_policy(self, payload: bytes) -> None:
@@ -187,11 +186,11 @@ class PolicyNode(LifecycleNode):
             self._throttle.warn("policy", f"ignored a policy: {error}")
 
     def _other_run(self) -> list[str]:
-        own, newest = self._followed, self._newest
-        if self._source != FOLLOW or not own or not newest or own.run == newest.run:
+        followed, newest = self._followed, self._newest
+        if self._source != FOLLOW or not followed or not newest or followed.run == newest.run:
             return []
         return [
-            f"the learner in this namespace now belongs to another run; keeping policy {own.version} of the run "
+            f"the learner in this namespace now belongs to another run; keeping policy {followed.version} of the run "
             f"that was followed. To follow the new one: ros-offpolicy control load {FOLLOW}"
         ]
 
@@ -200,7 +199,6 @@ class PolicyNode(LifecycleNode):
         status = wire.PolicyNodeStatus(
             id=safety.id,
             host=os.uname().nodename,
-            host_id=host_id(),
             policy=str(self._source),
             version=policy.version if policy else 0,
             steps=self._deployment.steps,

@@ -89,8 +89,8 @@ class Actuator:
         wanted = self.split(np.reshape(action, self.space.shape))
         parts = zip(self.entries, wanted, self.split(previous), self.changes, self._approaches, strict=True)
         commands = [
-            self._follow(entry, *given, approach) if by_person else entry.plan(*given)
-            for entry, *given, approach in parts
+            self._follow(entry, part, before, change, approach) if by_person else entry.plan(part, before, change)
+            for entry, part, before, change, approach in parts
         ]
         executed = [c.action if c else _middle(entry) for entry, c in zip(self.entries, commands, strict=True)]
         return Plan([command for command in commands if command], np.concatenate(executed))

@@ -64,7 +64,8 @@ class Cartesian(Offsets):
         return self._position(self.pose(message))
 
     def step(self, message: Any, action: np.ndarray, resuming: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        pose = self.pose(message)
+        if not np.isfinite(pose := self.pose(message)).all():
+            return pose, action
         at, (start, step) = self._position(pose), self._holding(pose, resuming)
         for _ in range(_ROUNDS):  # a turn moves the rotation vector by nearly, but not quite, itself
             reached = self._position(self._moved(start, step, action))

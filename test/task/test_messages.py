@@ -73,20 +73,16 @@ def test_a_wrong_observation(kind, options, message):
 def test_commands():
     action = np.float32([0.5, -0.25])
     trajectory = writer("trajectory_msgs/msg/JointTrajectory", joints=["a", "b"])
-    message = trajectory.message(action, None)
+    message = trajectory.write(action)
     assert (message.joint_names, list(message.points[0].positions)) == (["a", "b"], [0.5, -0.25])
-    assert (message.points[0].time_from_start.nanosec, trajectory.stop_command()) == (250_000_000, "hold")
+    assert message.points[0].time_from_start.nanosec == 250_000_000
     message.joint_names, message.points[0].positions = ["x", "b", "a"], [9.0, 0.5, -0.25]
-    assert trajectory.action(message).tolist() == [-0.25, 0.5]
+    assert trajectory.read(message).tolist() == [-0.25, 0.5]
 
     array = writer("std_msgs/msg/Float64MultiArray", joints=["a", "b"])
-    assert list(array.message(action, None).data) == [0.5, -0.25]
-    with pytest.raises(SettingsError, match="stop: zero"):
-        array.stop_command()
+    assert list(array.write(action).data) == [0.5, -0.25]
 
     paths = ["pose.position.x", "pose.orientation.yaw"]
-    pose = writer("geometry_msgs/msg/PoseStamped", fields=paths, constants={"header.frame_id": "map"}).message(
-        action, None
-    )
+    pose = writer("geometry_msgs/msg/PoseStamped", fields=paths, constants={"header.frame_id": "map"}).write(action)
     assert isinstance(pose, PoseStamped)
     assert (pose.header.frame_id, fields.yaw(pose.pose.orientation)) == ("map", pytest.approx(-0.25))

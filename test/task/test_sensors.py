@@ -15,6 +15,8 @@ from ros_offpolicy.task.act.options import ActionSpec
 from ros_offpolicy.task.act.writer import Writer
 from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
+from support.offline import Offline
+
 ORANGE, BLUE = [230, 120, 30], [20, 60, 200]
 SCENE = np.uint8([[ORANGE] * 8 + [BLUE] * 8] * 8)
 
@@ -150,8 +152,8 @@ def test_a_trajectory_without_positions(quantity):
     with pytest.raises(SettingsError, match=r"joint_trajectory_controller rejects.*without_positions"):
         writer("trajectory_msgs/JointTrajectory", **options)
     allowed = writer("trajectory_msgs/JointTrajectory", **options, without_positions=True)
-    assert list(getattr(allowed.message(np.float32([0.5]), None).points[0], quantity)) == [0.5]
-    assert (allowed.labels, allowed.stop_command()) == ([f"{quantity}:a"], "zero")
+    assert list(getattr(allowed.write(np.float32([0.5])).points[0], quantity)) == [0.5]
+    assert allowed.labels == [f"{quantity}:a"]
 
 
 @pytest.mark.parametrize(
@@ -164,10 +166,11 @@ def test_a_trajectory_without_positions(quantity):
 )
 def test_a_joint_state_as_the_command(paths, names, values, stop):
     write = writer("sensor_msgs/JointState", joints=["a", "b"], fields=paths)
-    message, quantity = write.message(np.float32([0.5, 1]), None), (paths or ["position"])[0].partition(".")[0]
+    message, quantity = write.write(np.float32([0.5, 1])), (paths or ["position"])[0].partition(".")[0]
     assert (message.name, list(getattr(message, quantity))) == (list(names), values)
-    assert not stop or write.stop_command() == stop
-    assert write.action(JointState(name=["x", "b", "a"], **{quantity: [9.0, 1.0, 0.5]})).tolist() == [0.5, 1]
+    action = {"topic": "t", "type": "sensor_msgs/JointState", "joints": ["a", "b"], "low": -1, "high": 1}
+    assert not stop or Offline(action=action | {"fields": paths}).actuator.entries[0].stop == stop
+    assert write.read(JointState(name=["x", "b", "a"], **{quantity: [9.0, 1.0, 0.5]})).tolist() == [0.5, 1]
 
 
 def test_a_goal_without_a_frame_is_noticed():

@@ -3,21 +3,21 @@
 import contextlib
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import rclpy
 from rcl_interfaces.srv import SetParameters
 from rclpy.parameter import Parameter
-from std_srvs.srv import Trigger
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.ros import topics
+from ros_offpolicy.ros.control.addresses import Address, discover
 from ros_offpolicy.ros.distributions import start_ros
 
 _SECONDS = 10.0
-_SETTLE_SECONDS = 1.5
+SETTLE_SECONDS = 1.5
 """Discovery never says that it is complete, so it counts as complete once nothing new has appeared for this long."""
 
 
@@ -62,39 +62,29 @@ class Remote:
 
         if not self.wait(lambda: learner or nodes, seconds):
             raise self.absent("no learner is running")
-        self.wait(lambda: learner, _SETTLE_SECONDS)
+        self.wait(lambda: learner, SETTLE_SECONDS)
         self.wait(all_heard, seconds)
         return learner[-1] if learner else None, list({node.id: node for node in nodes}.values())
 
-    def offering(self, service: str, seconds: float = _SECONDS) -> Iterator[str]:
-        """The names of the nodes that offer a service, each as soon as it is discovered."""
-        found: set[str] = set()
+    def settled(self, action: str, names: list[str]) -> list[Address]:
+        """All services, once those nodes, or any, offer the action and no more have appeared for a while."""
+        found: list[Address] = []
+        offering: set[str] = set()
 
-        def new() -> set[str]:
-            paths = (name.rsplit("/", 2) for name, _ in self.node.get_service_names_and_types())
-            return {path[1] for path in paths if path[::2] == [f"/{self.namespace}", service]} - found
+        def grown() -> bool:
+            return len(discover(self.node, self.namespace)) > len(found)
 
-        while self.wait(new, _SETTLE_SECONDS if found else seconds):
-            for name in sorted(new()):
-                found.add(name)
-                yield name
-        if not found:
-            raise self.absent(f"no node offers '{service}'")
-
-    def trigger(self, service: str, names: Iterator[str] | list[str]) -> dict[str, str]:
-        """Each node's reason for not doing it, or an empty string. A dead node holds up no other's call."""
-        calls = {name: self.call(f"{name}/{service}", Trigger, Trigger.Request()) for name in names}
-        self.wait(lambda: all(future.done() for future in calls.values()))
-        answers = {name: future.result() if future.done() else None for name, future in calls.items()}
-        return {
-            name: "" if a and a.success else a.message if a else f"no answer from {name}/{service}"
-            for name, a in answers.items()
-        }
+        while self.wait(grown, SETTLE_SECONDS if offering and offering >= set(names) else _SECONDS):
+            found = discover(self.node, self.namespace)
+            offering = {address.name for address in found if address.action == action}
+        if not offering:
+            raise self.absent(f"no node offers '{action}'")
+        return found
 
     def set(self, name: str, key: str, value: Any) -> str:
         """The node's reason for refusing, or an empty string."""
         request = SetParameters.Request(parameters=[Parameter(key, value=value).to_parameter_msg()])
-        future = self.call(f"{name}/set_parameters", SetParameters, request)
+        future = self.call(f"/{self.namespace}/{name}/set_parameters", SetParameters, request)
         if not self.wait(future.done):
             raise self.absent(f"no {name} node answers")
         result = future.result().results[0]
@@ -102,7 +92,7 @@ class Remote:
 
     def call(self, service: str, kind: Any, request: Any) -> Any:
         """A future for the response. The request goes out as soon as the service can hear it."""
-        client, answer = self.node.create_client(kind, f"/{self.namespace}/{service}"), rclpy.Future()
+        client, answer = self.node.create_client(kind, service), rclpy.Future()
 
         def send() -> None:
             if client.service_is_ready():

@@ -1,0 +1,1 @@
+"""Reaching a running fleet, for `status`, `control` and the console."""
