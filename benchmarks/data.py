@@ -1,6 +1,7 @@
 """Bags, earlier runs and encoders. `python -m benchmarks.data [NAME...]`"""
 
 import os
+import shutil
 import subprocess
 import tempfile
 import time
@@ -12,11 +13,13 @@ from rosbags.typesys import Stores, get_typestore
 
 from benchmarks.common import (
     COMMAND,
+    ROOT,
     SEEDS,
     choose,
     evaluate,
     namespace,
     query,
+    released,
     run,
     save,
     start,
@@ -85,10 +88,11 @@ def compare(folder, given):
 
 
 def large_bag(folder):
-    """2 GB: a 640x480 camera of noise at 30 Hz, and commands at 15 Hz."""
+    """2 GB, or BAG_FRAMES: a 640x480 camera of noise at 30 Hz. This tree and the last release import it in turns."""
     kinds, random = STORE.types, np.random.default_rng(0)
     header = kinds["std_msgs/msg/Header"](kinds["builtin_interfaces/msg/Time"](0, 0), "")
-    pixels, frames = random.integers(0, 256, 480 * 640 * 3 + 2200, np.uint8), 2200
+    frames = int(os.environ.get("BAG_FRAMES", 2200))
+    pixels = random.integers(0, 256, 480 * 640 * 3 + frames, np.uint8)
     with Writer(folder / "bag", version=9, storage_plugin=StoragePlugin.MCAP) as bag:
         camera = bag.add_connection("/camera", "sensor_msgs/msg/Image", typestore=STORE)
         speed = bag.add_connection("/speed", "std_msgs/msg/Float64", typestore=STORE)
@@ -102,14 +106,25 @@ def large_bag(folder):
         "action": {"topic": "speed", "type": speed.msgtype, "low": -1, "high": 1, "stop": "zero"},
     }
     given = words({"env": "ros_offpolicy/Topics-v0", "env_kwargs": options, "run_dir": folder / "run"})
-    started = time.monotonic()
-    _, status, usage = os.wait4(subprocess.Popen([*COMMAND, "import", folder / "bag", *given]).pid, 0)
+    results = {"gigabytes": sum(path.stat().st_size for path in (folder / "bag").iterdir()) / 1e9}
+    with released() as release:
+        trees = {"released": release, "now": ROOT}
+        turns = [{name: timed_import(folder, tree, given) for name, tree in trees.items()} for _ in range(4)]
+    for name in trees:  # the first turn compiles the source and fills the disk cache
+        seconds, cpu_seconds, megabytes = np.median([turn[name] for turn in turns[1:]], 0).tolist()
+        results[name] = {"times_real_time": frames / 30 / seconds, "cpu_seconds": cpu_seconds, "megabytes": megabytes}
+    return results
+
+
+def timed_import(folder, tree, given):
+    """Seconds, CPU seconds and peak megabytes."""
+    started, environment = time.monotonic(), os.environ | {"PYTHONPATH": str(tree)}
+    job = subprocess.Popen([*COMMAND, "import", folder / "bag", *given], cwd=tree, env=environment)
+    _, status, usage = os.wait4(job.pid, 0)
+    seconds = time.monotonic() - started
     assert status == 0
-    return {
-        "gigabytes": sum(path.stat().st_size for path in (folder / "bag").iterdir()) / 1e9,
-        "times_real_time": frames / 30 / (time.monotonic() - started),
-        "megabytes": usage.ru_maxrss / 1e3,
-    }
+    shutil.rmtree(folder / "run")
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
 
 
 def fine_tuning(folder):

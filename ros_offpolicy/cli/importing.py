@@ -90,7 +90,7 @@ class Import:
         bags = Bags(self._settings, self._run.scratch, self._sink)
         for path in paths:
             bags.read(path)
-        self._notes += bags.notes
+        self._notes, self._assumed = bags.notes, sorted(bags.assumed)
 
 
 def main(arguments: argparse.Namespace) -> None:

@@ -11,38 +11,9 @@ import pytest
 from benchmarks.common import words
 from ros_offpolicy import SettingsError, read_transitions
 
+from support.bags import drive, number, odom, robot, ticks, times, twist
 from support.importing import every, imported, message, write_bag, write_encoder
 from support.ros_robot import DRIVE, SPEED
-
-
-def odom(time):
-    return message("nav_msgs/msg/Odometry", twist={"twist": {"linear": {"x": time}}})
-
-
-def twist(speed):
-    return message("geometry_msgs/msg/Twist", linear={"x": speed})
-
-
-def number(value):
-    return message("std_msgs/msg/Float64", data=value)
-
-
-def drive(start, stop, namespace=""):
-    commands = every(15, start, stop, f"{namespace}/cmd_vel", lambda time: twist(0.01 + time / 100))
-    return every(50, start, stop, f"{namespace}/odom", odom) + commands
-
-
-def robot(**options):
-    given = {"observations": [SPEED], "action": DRIVE, "reward": {"function": "support.tasks:first_value"}}
-    return {"env": "ros_offpolicy/Topics-v0", "env_kwargs": given | options}
-
-
-def times(data, side="observation"):
-    return data[side][:, 0].astype(float).round(2).tolist()
-
-
-def ticks(start, count):
-    return [round(start + i / 10, 2) for i in range(count)]
 
 
 @pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
@@ -83,8 +54,8 @@ def test_what_is_readable_of_a_cut_bag_is_kept(tmp_path, storage, compression):
 def test_one_silent_sensor_is_a_gap_and_no_command_outlives_it(tmp_path):
     entries = every(50, 1, 2, "/odom", odom) + every(50, 3, 5, "/odom", odom) + every(50, 1, 5, "/level", number)
     bag = write_bag(tmp_path / "bag", [*entries, (1.0, "/cmd_vel", twist(0.1)), (4.0, "/cmd_vel", twist(0.2))])
-    data, output = imported(bag, **robot(observations=[SPEED, {"topic": "level", "type": "std_msgs/Float64"}]))
-    assert times(data) == ticks(1, 10) + ticks(4, 9) and "older than sensor_timeout" in output
+    options = robot(observations=[SPEED, {"topic": "level", "type": "std_msgs/Float64"}], command_timeout=None)
+    assert times(imported(bag, **options)[0]) == ticks(1, 10) + ticks(4, 9)
 
 
 def test_commands_outside_the_bounds_are_skipped_and_counted(tmp_path):
@@ -106,7 +77,7 @@ def test_episodes_end_by_their_settings_and_a_reset_after_a_stop_is_no_transitio
     assert np.flatnonzero(data["terminated"] & data["success"]).tolist() == [2]
     assert np.flatnonzero(data["truncated"]).tolist() == [6, 8, 11]
     shown, _ = imported(tmp_path / "bag", "--successful", **robot(reward=None, success="manual"))
-    assert np.flatnonzero(shown["reward"]).tolist() == np.flatnonzero(shown["terminated"]).tolist() == [8, 11]
+    assert np.flatnonzero(shown["reward"]).tolist() == np.flatnonzero(shown["terminated"]).tolist() == [11]
 
 
 def test_simulated_time_and_its_jumps(tmp_path):
@@ -116,7 +87,7 @@ def test_simulated_time_and_its_jumps(tmp_path):
         entries += [(i / 100, "/odom", odom(time / 10)), (i / 100 + 0.001, "/clock", clock)]
         entries.append((i / 100 + 0.002, "/cmd_vel", twist(0.01 + time / 100)))
     data, output = imported(write_bag(tmp_path / "bag", entries), **robot(use_sim_time=True))
-    assert times(data) == ticks(1, 9) + ticks(0.1, 2) and "1 episodes ended at a jump" in output
+    assert times(data) == ticks(1, 9) + ticks(0.1, 3) and "1 episodes ended at a jump" in output
     assert data["action"][:, 0] == pytest.approx(0.01 + data["observation"][:, 0] / 10)
 
 

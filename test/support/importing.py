@@ -37,14 +37,20 @@ def every(hertz, start, stop, topic, make):
     return [(i / hertz, topic, make(i / hertz)) for i in range(round(start * hertz), round(stop * hertz))]
 
 
-def write_bag(path, entries, storage="MCAP", compression="NONE"):
+def serialized(value):
+    return value.__msgtype__, bytes(STORE.serialize_cdr(value, value.__msgtype__))
+
+
+def write_bag(path, entries, storage="MCAP", compression="NONE", order=lambda entry: entry[0], epoch=10**18):
+    """An entry is a time, a topic, and a message of rosbags or a pair of its type and its bytes."""
     writer, connections = Writer(path, version=9, storage_plugin=StoragePlugin[storage]), {}
     writer.set_compression(CompressionMode[compression], CompressionFormat.ZSTD)
     with writer:
-        for time, topic, value in sorted(entries, key=lambda entry: entry[0]):
+        for time, topic, value in sorted(entries, key=order):
+            kind, data = value if isinstance(value, tuple) else serialized(value)
             if topic not in connections:
-                connections[topic] = writer.add_connection(topic, value.__msgtype__, typestore=STORE)
-            writer.write(connections[topic], 10**18 + round(time * 1e9), STORE.serialize_cdr(value, value.__msgtype__))
+                connections[topic] = writer.add_connection(topic, kind, typestore=STORE)
+            writer.write(connections[topic], epoch + round(time * 1e9), data)
     return path
 
 

@@ -74,7 +74,9 @@ class Bag:
                     self.done = (number + min(1, max(0, time - first) / max(1, last - first))) / len(self._files)
                     yield wanted[topic], time, _unzstd(data) if data[:4] == _ZSTD_MAGIC else data
             except Exception as error:
-                self.notes.append(f"{name} is damaged ({error}); what came before that is used")
+                self.notes.append(
+                    f"{name} is damaged ({str(error) or type(error).__name__}); what came before that is used"
+                )
                 self.whole &= number + 1 < len(self._files)
 
 
@@ -120,7 +122,9 @@ class _Mcap:
         wanted = {number: channel.topic for number, channel in self._channels.items() if channel.topic in topics}
         records = self._scan()
         if self._chunks:
-            by_time = not any(map(self._rewinds, wanted))
+            by_time = True
+            with contextlib.suppress(*_UNREADABLE):  # damage is reported where the messages reach it
+                by_time = not any(map(self._rewinds, wanted))
             records = (message for _, _, message in self._reader.iter_messages(topics, log_time_order=by_time))
         for record in records:
             if isinstance(record, Message) and record.channel_id in wanted:

@@ -1,17 +1,20 @@
-"""One transition for each tick of a bag. docs/data.md gives the rules."""
+"""One transition for each tick of a bag. docs/bags.md gives the rules. Times are nanoseconds."""
 
 import math
-from collections import Counter, deque
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.data.bags.sensors import Sensor, Wiring
-from ros_offpolicy.data.bags.timeline import JUMP, Timeline
+from ros_offpolicy.data.bags.commands import Commands, unplaced_rest
+from ros_offpolicy.data.bags.resets import Resets
+from ros_offpolicy.data.bags.sensors import Wiring
+from ros_offpolicy.data.bags.timeline import DAMAGE, JUMP, TICK, Message, Timeline
+from ros_offpolicy.data.importing.steps import Steps
 from ros_offpolicy.task import fields
-from ros_offpolicy.task.act.entry import Entry
+from ros_offpolicy.task.observe.sensor import Sensor
 from ros_offpolicy.task.scorer import Scorer, Step
 from ros_offpolicy.task.task import Task
 
@@ -19,187 +22,165 @@ _ROUNDING = 1e-3
 """Of an action's range. A command is kept in fewer digits than the difference from a position needs."""
 _STOP_REPEATS, _LONE_PERIODS = 0.25e9, 1.2
 """A stop may be sent several times within so many nanoseconds. With silence after it, it is no action but an end."""
-
-
-class Sink(Protocol):
-    skipped: Counter[str]
-
-    def begin(self, observation: Any) -> None: ...
-
-    def add(self, action: Any, observation: Any, reward: float, ends: tuple[bool, bool], **info: Any) -> None: ...
-
-    def cut(self, reason: str, whole: bool = True) -> None: ...
+_PAUSE_PERIODS = 1.5
+"""A live robot waits a tick after its reset, so two or more pass between its commands."""
+_OLD = (
+    "the last command on {} was older than command_timeout, so the driver may have dropped it; "
+    "if yours keeps it, add env_kwargs.command_timeout:=null"
+)
+_STILL_OVER = "the episode before them had ended, and still was"
+_HOMING = "they follow an episode's end, and come before the next start from reset.home"
 
 
 class Replay:
-    def __init__(self, task: Task, sink: Sink) -> None:
-        self.wiring, self.old_commands = Wiring(), 0
+    def __init__(self, task: Task, sink: Steps) -> None:
         self._task, self._sink, spec = task, sink, task.spec
+        self.assumed: set[str] = set()
         self._period, self._timeout = round(1e9 / spec.rate), 1e9 * spec.sensor_timeout
-        task.observer.connect(self.wiring)
-        self._scorer = Scorer(spec, task.observer, self.wiring)
-        for own in task.actuator.entries:
-            if own.spec.server:
-                raise SettingsError(f"a bag does not hold the goals of {own.name}; only a `topic` can be imported")
-            self.wiring.take(own.name, fields.type_name(own.kind), partial(self._on_command, own))
-            self.wiring.commands.add(own.name)
-        if spec.use_sim_time:
-            self.wiring.take(spec.clock_topic, "rosgraph_msgs/msg/Clock", lambda *_: None)
-        self._commands: dict[Entry, tuple[np.ndarray, float]] = {}
-        self._commanded_at: deque[float] = deque(maxlen=6)
-        self._began: float | None = None
-        """The tick under way, if there is one."""
-        self._action: Any = None
-        """Known from the middle of the tick."""
-        self._steps, self._over, self._halted = 0, False, False
-        self._ended = False
-        """The last step ended its episode, with the robot in motion."""
+        self._message = Message(0, "")
+        """The newest, whose time is the present."""
+        self.wiring = wiring = Wiring(lambda: (self._message.time / 1e9,) * 2)
+        task.observer.connect(wiring)
+        self._scorer = Scorer(spec, task.observer, wiring)
+        self._commands = [Commands(entry, self._period) for entry in task.actuator.entries]
+        for commands in self._commands:
+            if (entry := commands.entry).spec.server:
+                raise SettingsError(f"a bag does not hold the goals of {entry.name}; only a `topic` can be imported")
+            wiring.take(entry.name, fields.type_name(entry.kind), partial(self._on_command, commands))
+            wiring.commands.add(entry.name)
+        self._resets = [Resets(sensor, self._timeout) for sensor in wiring.sensors if not sensor.latched]
+        self._marks: dict[Sensor, int] = {}
+        """Each sensor's count at the last reset."""
+        self._began: int | None = None
+        """Of the tick under way, if there is one."""
+        self._ends = self._fresh_from = self._steps = self._commanded_at = 0
+        self._stopped_at = self._ended_at = -math.inf
+        self._pause = ""
+        """Why the robot rests. Whether its episode ended there shows only in what follows."""
+        self._terminated = self._halted = self._homing = self._was_home = False
 
     def run(self, timeline: Timeline) -> None:
         """A command follows the observation that it answers, so ticks count from one."""
-        self._timeline, now = timeline, 0
-        # What came at a tick's very end belongs to it; what came after a clock's message does not.
-        lag = 0 if self._task.spec.use_sim_time else 1
-        for now, topic, value in timeline:
-            self._advance(now - lag)
-            if topic == JUMP:
-                self._break("at a jump of the clock", *self.wiring.sensors)
-            for take in self.wiring.takers.get(topic, ()):
-                take(value, now)
-            if self._began is None and self._commands and not self._silent(now):
-                self._scorer.forget()
-                self._began = now
-                self._begin()
-        self._advance(now)
-        self._break("at the end of the bag")
+        self._timeline, simulated = timeline, self._task.spec.use_sim_time
+        for message in timeline:
+            # What came at a tick's very end belongs to it; what came after a clock's message does not.
+            self._advance(message.time if simulated else message.time - 1)
+            self._message = message
+            if simulated and message.time <= self._middle():
+                self._fresh_from = message.time  # a coarse clock may never show the middle itself
+            if message.topic == DAMAGE:
+                self._break("at a message that could not be decoded")
+            elif message.topic == JUMP:
+                self._reset("at a jump of the clock")
+            elif any(resets.shown_by(message, self._coming(), self._leap) for resets in self._resets):
+                self._reset(f"at a reset, where {message.topic} jumped")
+            for take in self.wiring.takers.get(message.topic, ()):
+                take(message.value)
+            ticking = not simulated or message.topic == TICK
+            if self._began is None and ticking and any(commands.heard for commands in self._commands):
+                self._start()
+        self._advance(self._message.time)
+        reason = self._pause or "at the end of the bag"
+        self._sink.cut(reason if timeline.whole() else "where the bag is cut off", timeline.whole())
 
-    def unheard(self) -> list[str]:
-        return [name for name, sensor in self._task.observer.sensors.items() if sensor.latest is None]
+    # Ticks.
 
-    def _advance(self, now: float) -> None:
-        while self._began is not None and now >= self._began + self._period // 2:
-            if self._action is None:
-                if self._ended and all(self._is_stop(own, command) for own, (command, _) in self._commands.items()):
-                    return self._halt()
-                self._action = self._in_force()
-            if now < self._began + self._period:
-                break
-            self._finish(self._began + self._period)
+    def _middle(self) -> int:
+        return self._ends - self._period // 2
+
+    def _advance(self, now: int) -> None:
+        """As on a live robot, a tick lasts until each sensor has been heard in its second half."""
+        while self._began is not None and now >= self._ends and self._fresh():
+            self._finish(max(self._ends, self._message.time))
         if any(sensor.latest is not None for sensor in self._silent(now)):
             self._break("at a gap")
-        return None
 
-    def _silent(self, now: float) -> list[Sensor]:
-        sensors = self.wiring.sensors
-        return [s for s in sensors if s.latest is None or (not s.latched and now - s.heard_at > self._timeout)]
+    def _fresh(self) -> bool:
+        return all(s.latched or s.heard_at[0] >= self._fresh_from / 1e9 for s in self.wiring.sensors)
 
-    def _break(self, reason: str, *stale: Sensor) -> None:
-        self._sink.cut(reason)
-        self._began, self._action, self._steps, self._over = None, None, 0, False
-        self._commands.clear()
-        self._ended = self._halted = False
-        for sensor in stale:
-            sensor.heard_at = -math.inf
+    def _silent(self, now: int) -> list[Sensor]:
+        since = (now - self._timeout) / 1e9
+        return [s for s in self.wiring.sensors if s.latest is None or not (s.latched or s.heard_at[0] >= since)]
 
-    def _begin(self) -> None:
-        self._observe(None)
-        self._sink.begin(self._seen[0])
+    def _start(self) -> None:
+        now = self._message.time
+        if self._began is None and not self._silent(now) and all(s.count > n for s, n in self._marks.items()):
+            self._scorer.forget()
+            self._ends = now
+            self._next_tick(now)
+            self._begin_episode()
 
-    def _observe(self, action: Any) -> None:
-        observation, messages = self._task.observe(action)
-        self._seen = observation, messages | self._scorer.take_events()
+    def _next_tick(self, now: int) -> None:
+        """Ticks keep to a grid, which starts anew after a long one."""
+        self._began, self._ends = now, (self._ends if now - self._ends < self._period / 4 else now) + self._period
+        self._fresh_from = now if self._task.spec.use_sim_time else self._middle()
+        for commands in self._commands:
+            commands.drop_before(now)
 
-    def _on_command(self, own: Entry, message: Any, now: float) -> None:
-        command = self._command(own, message)
-        if not self._is_stop(own, command) or not (
-            self._halted or self._stands_alone(own, now) or self._follows_an_end(own)
-        ):
-            self._commands[own], self._halted = (command, now), False
-            self._commanded_at.append(now)
-            return
-        if self._action is not None:
-            self._finish(now)
-        self._halt()
+    def _begin_episode(self) -> None:
+        observation, messages = self._task.observe(None)
+        self._steps, self._seen = 0, (observation, messages | self._scorer.take_events())
+        self._sink.begin(observation)
 
-    def _halt(self) -> None:
-        """The robot may be put back at a start now, which is no result of any action."""
-        self._break("at a stop")
-        self._halted = True
-
-    def _command(self, own: Entry, message: Any) -> np.ndarray:
-        return own.command(message, 0).values
-
-    def _is_stop(self, own: Entry, command: np.ndarray) -> bool:
-        """Held positions look like any other, and one entry of a list may rest while the others move."""
-        stop = 0 if own.stop == "zero" else own.stop
-        return (
-            len(self._task.actuator.entries) == 1 and not isinstance(stop, str) and np.allclose(command, stop, atol=0)
-        )
-
-    def _stands_alone(self, own: Entry, now: float) -> bool:
-        usual = min(self._timeout, np.median(np.diff(self._commanded_at))) if len(self._commanded_at) > 1 else 0
-        silence, last = _LONE_PERIODS * max(self._period, usual), now
-        for time, _, message in self._timeline.coming(own.name, now + _STOP_REPEATS + silence):
-            if time - last > silence:
-                break
-            if time - now > _STOP_REPEATS or not self._is_stop(own, self._command(own, message)):
-                return False
-            last = time
-        return True
-
-    def _follows_an_end(self, own: Entry) -> bool:
-        """A live robot's tick may end a little before ours, and its reset would hide the ending."""
-        if self._action is None or self._is_stop(own, self._action):
-            return False
-        observation, messages = self._task.observer(lambda: self._action)
-        events = dict.fromkeys(self._seen[1])
-        step = Step(observation, self._seen[0], events | messages, self._seen[1], self._action, 1.0, None, None)
-        return self._steps + 1 == self._task.spec.max_episode_steps or self._scorer.would_end(step)
-
-    def _in_force(self) -> np.ndarray:
-        """NaN where it is not known."""
-        parts = []
-        for own in self._task.actuator.entries:
-            if own not in self._commands:
-                parts.append(np.full(own.space.shape, math.nan) if (rest := own.rest()) is None else rest)
-                continue
-            command, time = self._commands[own]
-            self.old_commands += not own.positional and (self._began or 0) - time > self._timeout
-            relative = own.steps and np.isfinite(command).all()
-            parts.append(
-                own.steps.towards(self._seen[1][own.steps.base.source], command)
-                if own.steps and relative
-                else command[: own.space.shape[0]]
-            )
-        return np.concatenate(parts).astype(np.float32)
-
-    def _finish(self, now: float) -> None:
+    def _step(self, now: int, events: dict[str, Any]) -> tuple[Step, np.ndarray]:
+        """The tick under way as if it ended now, and its action before any bounds."""
         assert self._began is not None
-        began, action, self._began, self._action = self._began, self._action, now, None
-        for sensor in self.wiring.sensors:
-            late = not sensor.latched and sensor.heard_at < began + self._period // 2
-            if late and not any(self._timeline.coming(sensor.topic, sensor.heard_at + self._timeout)):
-                return self._break("at a gap", sensor)
-        (before, earlier), space, duration = self._seen, self._task.action_space, (now - began) / self._period
-        bounded = np.clip(action, space.low, space.high)
-        self._observe(bounded)
-        step = Step(self._seen[0], before, self._seen[1], earlier, bounded, duration, None, None)
+        (before, earlier), space = self._seen, self._task.action_space
+        action = np.concatenate([self._action(commands, now) for commands in self._commands])
+        bounded = np.clip(action, space.low, space.high).astype(np.float32)
+        observation, messages = self._task.observe(bounded)
+        duration = (now - self._began) / self._period
+        return Step(observation, before, messages | events, earlier, bounded, duration, None, None), action
+
+    def _action(self, commands: Commands, now: int) -> np.ndarray:
+        entry, action = commands.entry, commands.action(self._began or 0, now, self._seen[1])
+        if action is not None:
+            return action
+        if (rest := commands.rest()) is not None:
+            return np.clip(rest, entry.space.low, entry.space.high) if entry.gripper else rest
+        if not entry.gripper:
+            return np.full(entry.space.shape, math.nan)
+        rest, source = unplaced_rest(entry, self._task)
+        self.assumed.add(
+            f"until its first command, {entry.name} was taken to be {source}; to measure it, give it `joints` "
+            "that are observed"
+        )
+        return rest
+
+    def _finish(self, now: int) -> None:
+        step, action = self._step(now, self._scorer.take_events())
         reward, terminated, success = self._scorer(step, None)
-        over, self._over, self._steps = self._over, terminated, self._steps + 1
-        truncated = self._steps == self._task.spec.max_episode_steps
-        self._ended = (terminated or truncated) and not self._is_stop(self._task.actuator.entries[0], action)
-        if reason := "the episode before them had ended, and still was" if over and terminated else self._fault(action):
-            self._sink.skipped[reason] += 1
-            self._sink.cut("before a skipped step", whole=False)
+        over, self._terminated, self._steps = self._terminated and terminated, terminated, self._steps + 1
+        truncated, stopped = self._steps == self._task.spec.max_episode_steps, self._stopped_at > self._middle()
+        if old := next((commands.entry.name for commands in self._commands if self._is_old(commands)), None):
+            skipped, self._pause = _OLD.format(old), self._pause or "where the commands paused"
         else:
-            ends = terminated, truncated
-            self._sink.add(bounded, self._seen[0], reward, ends, duration=duration, is_success=success)
+            self._resume()
+            skipped = _HOMING if self._homing else _STILL_OVER if over else self._fault(action)
+            if skipped:
+                self._sink.cut("before a skipped step", whole=False)
+        if skipped:
+            self._sink.skipped[skipped] += 1
+            self._sink.begin(step.observation)
+        else:
+            ends = terminated, terminated and truncated
+            self._sink.add(step.action, step.observation, reward, ends, duration=step.duration, is_success=success)
+        self._seen = step.observation, step.messages
+        self._next_tick(now)
         if terminated or truncated:
-            self._steps = 0
-            self._begin()
-        elif reason:
-            self._sink.begin(self._seen[0])
-        return None
+            self._sink.cut("at a time-out", whole=False)
+            self._ended_at, self._homing = now, self._homing or (terminated and bool(self._task.homing))
+            if stopped:
+                self._halt(ending=True)
+            else:
+                self._begin_episode()
+
+    def _is_old(self, commands: Commands) -> bool:
+        """A position stands until the next, but no live robot lets another command stand for so long."""
+        timeout, standing = self._task.spec.command_timeout, commands.standing(self._middle())
+        if not (timeout and standing) or commands.entry.positional or commands.is_stop(standing.command):
+            return False
+        return (self._began or 0) - standing.until() > 1e9 * timeout
 
     def _fault(self, action: np.ndarray) -> str:
         space, labels = self._task.action_space, self._task.interface["actions"]
@@ -209,3 +190,99 @@ class Replay:
                 return f"no command gave {labels[i]}"
             return f"{labels[i]} was outside the action's bounds, {space.low[i]:g} to {space.high[i]:g}"
         return ""
+
+    # Stops and resets.
+
+    def _on_command(self, commands: Commands, _: Any) -> None:
+        now = self._message.time
+        if self._homing:
+            self._follow_homing()
+        self._commanded_at, command = now, commands.command(self._message)
+        stop = commands.is_stop(command)
+        stopped = stop and all(other.stopped for other in self._commands if other is not commands)
+        if stopped and self._halted:
+            return None
+        if stopped and not commands.stopped and self._began is not None:
+            self._stopped_at = now
+            if self._would_end() if now >= self._middle() else self._ended_at == self._began:
+                self._finish_early()
+                return self._halt(ending=True)
+        if stopped and self._stands_alone(commands):
+            self._finish_early()
+            return self._halt(ending=False)
+        if not stopped:
+            self._halted, self._stopped_at = False, -math.inf
+            self._resume()
+        self._start()
+        return commands.add(command, now)
+
+    def _stands_alone(self, commands: Commands) -> bool:
+        """Held positions look like any other, and one entry of a list may rest while the others move."""
+        if len(self._commands) > 1 or commands.entry.positional:
+            return False
+        now = last = self._message.time
+        silence = _LONE_PERIODS * max(self._period, min(self._timeout, commands.usual_period()))
+        for message in self._timeline.coming(commands.entry.name, now + _STOP_REPEATS + silence):
+            if message.time - last > silence:
+                break
+            if message.time - now > _STOP_REPEATS or not commands.is_stop(commands.command(message)):
+                return False
+            last = message.time
+        return True
+
+    def _would_end(self) -> bool:
+        """A live robot's tick may end a little before ours, and its reset would hide the ending."""
+        now = self._message.time
+        if self._began is None or now == self._began or self._terminated:
+            return False
+        last = now >= self._middle() and self._steps + 1 == self._task.spec.max_episode_steps
+        return last or self._scorer.would_end(self._step(now, dict.fromkeys(self.wiring.events))[0])
+
+    def _finish_early(self) -> None:
+        now = self._message.time
+        if self._began is not None and ((now >= self._middle() and self._fresh()) or self._would_end()):
+            self._finish(now)
+
+    def _halt(self, ending: bool) -> None:
+        """The robot may be put back at a start now, which is no result of any action."""
+        self._pause, self._halted = self._pause or "at a stop", True
+        self._homing |= ending and bool(self._task.homing)
+        self._break("at a stop")
+
+    def _resume(self) -> None:
+        if self._pause:
+            self._sink.cut(self._pause, whole=False)
+        self._pause = ""
+
+    def _follow_homing(self) -> None:
+        """The next episode begins when the arm has been home, and leaves it or has waited there."""
+        assert self._task.homing
+        home = not self._silent(self._message.time) and self._task.homing.arrived()
+        waited = self._message.time - self._commanded_at > _PAUSE_PERIODS * self._period
+        if (home and waited and not self._halted) or (self._was_home and not home):
+            self._homing = home = False
+            self._break("at a reset")
+        self._was_home = home
+
+    def _reset(self, reason: str) -> None:
+        """An episode that had come to rest was whole."""
+        self._finish_early()
+        self._sink.cut(reason, whole=bool(self._pause))
+        self._break(reason)
+        self._marks = {resets.sensor: resets.sensor.mark() for resets in self._resets}
+        for resets in self._resets:
+            resets.forget()
+
+    def _break(self, reason: str) -> None:
+        """No command outlives it."""
+        if not self._pause:
+            self._sink.cut(reason, whole=False)
+        self._began, self._terminated, self._stopped_at = None, False, -math.inf
+        for commands in self._commands:
+            commands.forget()
+
+    def _coming(self) -> Iterator[Message]:
+        return self._timeline.coming(self._message.topic, self._message.time + self._timeout)
+
+    def _leap(self) -> float:
+        return max(commands.leap_since(self._message.time - self._timeout) for commands in self._commands)

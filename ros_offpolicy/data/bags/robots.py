@@ -20,20 +20,25 @@ class Bags:
 
     def __init__(self, settings: Settings, scratch: Path, sink: Callable[[Target, Callable[[], float]], Steps]) -> None:
         self.notes: list[str] = []
+        self.assumed: set[str] = set()
+        """What was kept although the bag does not show it."""
         self._settings, self._scratch, self._sink = settings, scratch, sink
         self._angles: dict[str, list[float]] = {}
 
     def read(self, path: Path) -> None:
         """Each robot in its own namespace; and if none is there, the first wherever its topics are."""
         robots = [self._settings.robot] if self._settings.robot else list(self._settings.groups())
-        with contextlib.ExitStack() as cleanup:
-            bag, taken = Bag(path, self._scratch, cleanup), set[str]()
-            cleanup.enter_context(fields.taking_types(types := Types(bag.definitions)))
-            for robot in robots:
-                self._replay(bag, types, robot, taken)
-            if not taken:
-                self._replay(bag, types, robots[0], taken, anywhere=True)
-            self.notes += bag.notes
+        try:
+            with contextlib.ExitStack() as cleanup:
+                bag, taken = Bag(path, self._scratch, cleanup), set[str]()
+                cleanup.enter_context(fields.taking_types(types := Types(bag.definitions)))
+                for robot in robots:
+                    self._replay(bag, types, robot, taken)
+                if not taken:
+                    self._replay(bag, types, robots[0], taken, anywhere=True)
+        except SettingsError as error:
+            raise SettingsError(f"{path}: {error}") from error
+        self.notes += bag.notes
 
     def _replay(self, bag: Bag, types: Types, robot: str, taken: set[str], anywhere: bool = False) -> None:
         target = Target(self._settings, robot)
@@ -54,12 +59,9 @@ class Bags:
         target.spaces.angles.update(self._angles)
         replay.run(timeline)
         steps.flush()
+        self.assumed |= timeline.assumed | replay.assumed
         self._angles = target.spaces.angles
         self.notes += [
             f"{count} messages on {topic} could not be decoded" for topic, count in timeline.undecoded.items()
         ]
-        self.notes += [f"the bag never gave {name}" for name in replay.unheard()]
-        if replay.old_commands:
-            self.notes.append(
-                f"{replay.old_commands} steps took a command older than sensor_timeout, which a driver may have dropped"
-            )
+        self.notes += [f"the bag never gave {s.describe()}" for s in replay.wiring.sensors if s.latest is None]

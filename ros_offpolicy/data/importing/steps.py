@@ -41,12 +41,13 @@ class Steps:
         self._advance()
 
     def cut(self, reason: str, whole: bool = True) -> None:
+        """Ends the episode under way. Only one that is `whole` can be a demonstration's success."""
         if step := self._held:
             if self._successful and whole:
                 reward, info = step.reward + (not self._paid), step.info | {"is_success": True}
                 step = step._replace(reward=reward, terminated=True, truncated=False, info=info)
             self._held, self._paid = step._replace(truncated=step.truncated or not step.terminated), False
-            self.endings[reason + ", so not in success" * (self._successful and not whole)] += 1
+            self.endings[f"{reason}, so not in success" if self._successful and not whole else reason] += 1
             self._release()
 
     def flush(self) -> None:

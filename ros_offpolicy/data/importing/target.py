@@ -98,7 +98,7 @@ def is_task(settings: Settings, robot: str | None) -> bool:
 
 
 def _task(settings: Settings, robot: str) -> Task:
-    given = {key: value for key, value in settings.env_kwargs_of(robot).items() if key not in ("reset", "teleop")}
+    given = {key: value for key, value in settings.env_kwargs_of(robot).items() if key != "teleop"}
     options = settings.options(robot).model_dump(include={"topic_namespace", "use_sim_time"}, exclude_none=True)
     spec = validate(TaskOptions, given | options, "env_kwargs")
     if fields.other_types.get() or installed("ros"):

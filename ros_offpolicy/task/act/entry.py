@@ -116,7 +116,7 @@ class Entry:
             values, action = steps.step(self._latest(steps), action, resuming)
             if not np.isfinite(values).all():
                 raise Interrupted(f"a pose of '{steps.base.name}' that is not finite, {values}")
-        return Command(self, self._framed(self.writer.write(values), steps), values, action=action.astype(np.float32))
+        return Command(self, self.framed(self.writer.write(values), steps), values, action=action.astype(np.float32))
 
     def command(self, message: Any, now: float, stamp_now: float | None = None) -> Command:
         """Of a message that was heard at `now`, in seconds. `stamp_now` is what a stamp would have said then."""
@@ -166,7 +166,7 @@ class Entry:
     def _zeros(self) -> np.ndarray:
         return np.zeros(self.space.shape, np.float32)
 
-    def _framed(self, message: Any, steps: Offsets | None) -> Any:
+    def framed(self, message: Any, steps: Offsets | None) -> Any:
         """A pose is commanded in the frame in which it was measured."""
         if isinstance(steps, Cartesian) and hasattr(message, "header") and hasattr(self._latest(steps), "header"):
             given, measured = message.header.frame_id, self._latest(steps).header.frame_id

@@ -49,6 +49,9 @@ class Homing:
     def fresh(self) -> bool:
         return all(entry.fresh(self._steps.get(entry)) for entry in self._homes)
 
+    def arrived(self) -> bool:
+        return bool((np.abs(self._positions() - self._home) <= self._spec.tolerance).all())
+
     def moves(self, driver: Driver, now: Callable[[], float]) -> Iterator[list[Command]]:
         """The commands of each tick, until it is home. Raises Interrupted if it cannot get there.
 
