@@ -6,11 +6,19 @@ export PATH := $(BIN):$(PATH)
 # A sourced ROS 2 brings its own rclpy. Without one, the wheels on PyPI stand in.
 ifdef ROS_DISTRO
 VENV_OPTIONS := --system-site-packages
+ROS_NUMPY := $(shell $(PYTHON) -c 'import numpy; print(numpy.__version__)' 2>/dev/null)
 else
 ROS_EXTRA := ,ros
 ROS_TESTS := ros-test-msgs
 endif
-INSTALL := "$(BIN)/pip" install --quiet -c constraints.txt
+
+# Where its packages need NumPy 1, as cv_bridge does on Ubuntu 22.04 and 24.04, the pins that need NumPy 2 give way.
+ifneq ($(filter 1.%,$(ROS_NUMPY)),)
+CONSTRAINTS := sed -E 's/^numpy==.*/numpy<2/; /^(minari|opencv)/d' constraints.txt
+else
+CONSTRAINTS := cat constraints.txt
+endif
+INSTALL := "$(BIN)/pip" install --quiet -c $(VENV)/constraints.txt
 
 .PHONY: train test lint soak bench docs
 
@@ -40,6 +48,7 @@ docs: $(VENV)/.train
 $(VENV)/.train: setup.py constraints.txt
 	@echo "Installing into $(VENV). This takes a few minutes, once."
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
+	$(CONSTRAINTS) > $(VENV)/constraints.txt
 	$(INSTALL) -e ".[learner$(ROS_EXTRA)]"
 	touch $@
 

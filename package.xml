@@ -19,8 +19,21 @@
   <exec_depend>sensor_msgs</exec_depend>
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>std_srvs</exec_depend>
+  <exec_depend>tf2_msgs</exec_depend>
+  <exec_depend>tf2_ros_py</exec_depend>
   <exec_depend>trajectory_msgs</exec_depend>
-  <!-- The Python libraries are in setup.py and come from pip: apt's torch and pydantic can be too old. -->
+
+  <!-- Where apt's version of one of these is too old for setup.py, pip puts a newer one in the virtual environment.
+       The libraries that rosdep could only install with pip, outside any such environment, are left to setup.py. So is torch. -->
+  <exec_depend>python3-matplotlib</exec_depend>
+  <exec_depend>python3-msgpack</exec_depend>
+  <exec_depend>python3-numpy</exec_depend>
+  <exec_depend>python3-opencv</exec_depend>
+  <exec_depend>python3-pil</exec_depend>
+  <exec_depend>python3-pydantic</exec_depend>
+  <exec_depend>python3-rich</exec_depend>
+  <exec_depend>python3-scipy</exec_depend>
+  <exec_depend>python3-yaml</exec_depend>
 
   <test_depend>python3-pytest</test_depend>
   <test_depend>test_msgs</test_depend>

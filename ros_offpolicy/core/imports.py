@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 
 _EXTRAS = {
@@ -59,7 +61,8 @@ def installed(extra: str) -> bool:
 def require(extra: str) -> None:
     """Say how to install an optional part, where an ImportError would say only what is missing."""
     if not installed(extra):
-        other = "source a ROS 2 installation, or " if extra == "ros" else ""
+        source = "source a ROS 2 installation, or " if extra == "ros" else ""
+        keep = ' "numpy<2"' if np.__version__.startswith("1.") else ""  # or pip may break ROS's cv_bridge
         raise Failure(
-            f'{_EXTRAS[extra]} is not installed: {other}run pip install ".[{extra}]" in the ros_offpolicy folder'
+            f'{_EXTRAS[extra]} is not installed: {source}run pip install ".[{extra}]"{keep} in the ros_offpolicy folder'
         )
