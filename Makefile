@@ -20,12 +20,16 @@ CONSTRAINTS := cat constraints.txt
 endif
 INSTALL := "$(BIN)/pip" install --quiet -c $(VENV)/constraints.txt
 
-.PHONY: train test lint soak bench docs
+.PHONY: train test pytest lint soak bench docs
 
 train: $(VENV)/.train
 	ros-offpolicy train $(ARGS)
 
-test: lint
+# Side by side, since mypy alone would leave a core idle.
+test: $(VENV)/.test
+	$(MAKE) --no-print-directory -j 2 lint pytest
+
+pytest: $(VENV)/.test
 	pytest -q -n 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.test

@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,18 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_docs.py")  # its long tests would otherwise run last, alone
     gc.freeze()  # each full collection would walk all of torch
+
+
+@pytest.fixture(autouse=True)
+def _short_time_out(request):
+    """For a test that hangs outside `wait_until`. The time-out in pyproject.toml is for an overloaded host."""
+    from support.patience import time_out_unless
+
+    finished = threading.Event()
+    if request.path.is_relative_to(_test) and request.config.getoption("timeout") is None:
+        threading.Thread(target=time_out_unless, args=(finished, 60), name="time-out", daemon=True).start()
+    yield
+    finished.set()
 
 
 @pytest.fixture

@@ -114,7 +114,7 @@ def test_the_rover_word_for_word(fleet):
     def until_it_moves(job, line, wanted):
         """On a busy machine a sensor may count as silent. Then a person would type the line again."""
         while not base.speed:
-            wait_until(lambda: base.speed or wanted in job.output.rpartition("[INFO]")[2], what=lambda: job.output)
+            job.wait_until(lambda: base.speed or wanted in job.output.rpartition("[INFO]")[2])
             if not base.speed:
                 again(line).popen.wait()
 
@@ -174,7 +174,7 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
         while not (value := done()):
             os.write(keyboard, key)
             with contextlib.suppress(AssertionError):
-                wait_until(done, 3)
+                wait_until(done, 1)
             assert desk.popen.poll() is None, desk.output
         return value
 
@@ -185,12 +185,12 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
         return job.output.count(f"waiting for {what}") >= times
 
     training = fleet.spawn(*train.split())
-    wait_until(lambda: waits_for(training, "arming"), what=lambda: training.output)
+    training.wait_for("waiting for arming")
     press(b"a", lambda: waits_for(training, "a manual reset"))
     press(b"c", fleet.stored)
     assert press(b"y", episodes) == [(1, 1)]
     press(b"n", lambda: episodes() == [(0, 0)])
-    wait_until(lambda: waits_for(training, "a manual reset", 2))
+    training.wait_until(lambda: waits_for(training, "a manual reset", 2))
     first = fleet.stored()
     press(b"c", lambda: fleet.stored() > first + 1)
     press(b" ", lambda: len(episodes()) == 2)
@@ -206,7 +206,7 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     assert np.flatnonzero(data["terminated"]).tolist() == [first - 1, len(data["step"]) - 2]
 
     driver = fleet.spawn(*deploy.split())
-    wait_until(lambda: waits_for(driver, "arming") and "policy" in desk.output.rpartition("in control")[2])
+    driver.wait_until(lambda: waits_for(driver, "arming") and "policy" in desk.output.rpartition("in control")[2])
     press(b"\t", lambda: re.search(r">\s+policy", desk.output))
     press(b"a", lambda: "acting" in driver.output)
     press(b" ", lambda: waits_for(driver, "a release"))

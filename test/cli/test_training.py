@@ -8,7 +8,7 @@ import pytest
 
 from ros_offpolicy import Policy, read_transitions
 
-from support.processes import COUNTER, ENDLESS, wait_until
+from support.processes import COUNTER, ENDLESS
 from support.tasks import Detour
 
 pytestmark = pytest.mark.processes
@@ -34,7 +34,7 @@ def test_no_robot_waits_for_one_that_is_stuck_in_a_step(fleet):
     paced = {"env_kwargs": {"seconds": 0.005}, "updates_per_transition": 0.1}
     job = fleet.start("train", env=COUNTER, robots=robots, total_transitions=ENDLESS, **paced)
     fleet.wait_for_more(1000, "fast")
-    wait_until(lambda: fleet.status()["robots"]["stuck"]["policy"] > 2)  # its callbacks are served all the same
+    job.wait_until(lambda: fleet.status()["robots"]["stuck"]["policy"] > 2)  # its callbacks are served all the same
     assert fleet.stored("stuck") == 0
     second = fleet.do("train", env=COUNTER, run_dir="second", robots={"other": {}}, status=2)
     assert "namespace:=" in second and not (fleet.folder / "second").exists()
@@ -85,10 +85,7 @@ def test_a_crowd_of_robots_on_one_host_all_connect(fleet):
     job = fleet.start(
         "train", env=COUNTER, env_kwargs={"seconds": 0.5}, robots=13, total_transitions=ENDLESS, policy_interval=30
     )
-    wait_until(
-        lambda: fleet.query("SELECT count(DISTINCT robot) FROM sessions WHERE transitions > 0") == [(13,)],
-        what=lambda: job.output,
-    )
+    job.wait_until(lambda: fleet.query("SELECT count(DISTINCT robot) FROM sessions WHERE transitions > 0") == [(13,)])
     job.signal_all(signal.SIGINT)
     job.finish()
 

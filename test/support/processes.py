@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 import uuid
 from collections import Counter
 from pathlib import Path
@@ -14,17 +13,10 @@ from pathlib import Path
 from benchmarks import common
 from ros_offpolicy import read_transitions
 
+from support.patience import wait_until
+
 COUNTER, ENDLESS = "support.tasks:Counter", 10**9
 SMALL = {"hyperparameters.policy_kwargs.net_arch": [16], "hyperparameters.batch_size": 32, "threads": 1}
-
-
-def wait_until(condition, seconds=500, what=None):
-    """The deadline is far off because many robots take minutes to start on two slow cores that other tests share."""
-    started = time.monotonic()
-    while not (value := condition()):
-        assert time.monotonic() < started + seconds, f"still waiting; {what() if what else ''}"
-        time.sleep(min(0.2, 0.02 + (time.monotonic() - started) / 20))
-    return value
 
 
 class Job:
@@ -37,15 +29,24 @@ class Job:
     def output(self):
         return self._log.read_text()
 
+    def wait_until(self, condition):
+        """Fails at once if the job ends first."""
+
+        def check():
+            ended, value = self.popen.poll() is not None, condition()
+            assert value or not ended, self.output
+            return value
+
+        return wait_until(check, what=lambda: self.output)
+
     def wait_for(self, text):
-        wait_until(lambda: text in self.output or self.popen.poll() is not None, what=lambda: self.output)
-        assert text in self.output
+        self.wait_until(lambda: text in self.output)
 
     def finish(self, status=0, tracebacks=False):
-        wait_until(lambda: self.popen.poll() is not None, what=lambda: self.output)
+        wait_until(lambda: self.popen.poll() is not None, 30, lambda: self.output)
         assert self.popen.returncode == status, self.output
         assert tracebacks or "Traceback" not in self.output
-        wait_until(lambda: not self.processes(), 30, lambda: f"orphans: {self.processes()}")
+        wait_until(lambda: not self.processes(), what=lambda: f"orphans: {self.processes()}")
         return self.output
 
     def processes(self):
@@ -59,9 +60,10 @@ class Job:
         return found
 
     def node(self, word):
-        return wait_until(lambda: [pid for pid, line in self.processes().items() if word in line and "nodes" in line])[
-            0
-        ]
+        def found():
+            return [pid for pid, line in self.processes().items() if word in line and "nodes" in line]
+
+        return self.wait_until(found)[0]
 
     def signal_all(self, number):
         """As a terminal does."""
@@ -114,7 +116,14 @@ class Fleet:
 
     def wait_for_more(self, count, robot="%"):
         goal = self.stored(robot) + count
-        wait_until(lambda: self.stored(robot) >= goal, what=lambda: "\n".join(job.output for job in self.jobs))
+
+        def outputs():
+            return "\n".join(job.output for job in self.jobs)
+
+        wait_until(
+            lambda: self.stored(robot) >= goal or all(job.popen.poll() is not None for job in self.jobs), what=outputs
+        )
+        assert self.stored(robot) >= goal, outputs()
 
 
 def stored_steps(fleet):
