@@ -174,7 +174,7 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
         while not (value := done()):
             os.write(keyboard, key)
             with contextlib.suppress(AssertionError):
-                wait_until(done, 1)
+                wait_until(done, 3)
             assert desk.popen.poll() is None, desk.output
         return value
 

@@ -39,13 +39,8 @@ class LearningLoop:
 
     def run(self) -> None:
         """Learn until the run ends or is stopped. Either way, leave a checkpoint and the newest policy."""
-        inbox, pacing, ending, steering, training = (
-            self._inbox,
-            self._pacing,
-            self._ending,
-            self._steering,
-            self._training,
-        )
+        inbox, pacing, training = self._inbox, self._pacing, self._training
+        ending, steering = self._ending, self._steering
         if not (self._rebuild_replay() and self._pretrain()):
             return
         self._publisher.publish()
@@ -68,9 +63,8 @@ class LearningLoop:
                 else:
                     inbox.news.wait(0.1)
                 now = time.monotonic()
-                if steering.checkpoint_wanted or (
-                    owed and now - self._saved_at >= training.settings.checkpoint_interval
-                ):
+                due = owed and now - self._saved_at >= training.settings.checkpoint_interval
+                if due or steering.checkpoint_wanted:
                     self._checkpoint()
                 self._publisher.publish_if_wanted()
                 if now - self._reported_at >= _REPORT_SECONDS:

@@ -20,6 +20,8 @@ from ros_offpolicy.learner.policies.export import load_policy_file
 from ros_offpolicy.learner.replay.normalizer import Moments
 from ros_offpolicy.learner.training import Training
 
+_NOT_IN_SB3 = ("policy_delay", "v_min", "v_max")
+
 
 def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     with contextlib.closing(Journal(run_dir / "journal.db")) as journal:
@@ -44,16 +46,12 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
         load_policy_file(training.sb3.actor, training.normalizer, spaces, run_dir / policy)
         log.info(f"the zip acts as the pinned policy {settings.pinned_policy}; its other networks are the newest")
     if algorithm != settings.algorithm:
-        network = {
-            key: value for key, value in (given.policy_kwargs or {}).items() if key not in ("dropout_rate", "n_atoms")
-        }
-        plain = trained.model_copy(
-            update={"policy_kwargs": network, "policy_delay": None, "v_min": None, "v_max": None}
-        )
+        network = given.policy_kwargs or {}
+        network = {key: value for key, value in network.items() if key not in ("dropout_rate", "n_atoms")}
+        plain = trained.model_copy(update={"policy_kwargs": network} | dict.fromkeys(_NOT_IN_SB3))
         same_actor = settings.model_copy(update={"algorithm": algorithm, "hyperparameters": plain})
-        model = build_model(
-            resolve(kind_of(algorithm).implementation, "algorithm"), same_actor, spaces, training.device
-        )
+        kind = resolve(kind_of(algorithm).implementation, "algorithm")
+        model = build_model(kind, same_actor, spaces, training.device)
         for actor in filter(None, (model.actor, getattr(model, "actor_target", None))):
             actor.load_state_dict(learned.actor.state_dict())
         log.info(f"SB3 has no {settings.algorithm}: the zip holds the trained actor, with untrained critics")

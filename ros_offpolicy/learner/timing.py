@@ -86,6 +86,6 @@ class TimedUpdates:
         best = min(ways, key=costs.__getitem__)
         if best not in self._announced and len(self._seconds[best]) == _REMEMBERED:
             self._announced.add(best)
-            library = f", with {best.blas}'s matrix products" * (best.blas != "torch")
+            library = "" if best.blas == "torch" else f", with {best.blas}'s matrix products"
             log.info(f"updates are fastest now on {best.threads} of the cores{library}")
         return best

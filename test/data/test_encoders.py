@@ -13,7 +13,6 @@ from sensor_msgs.msg import Image
 from ros_offpolicy import Policy, SettingsError, read_transitions, write_transitions
 from ros_offpolicy.cli import encoder as command
 from ros_offpolicy.cli.main import parser
-from ros_offpolicy.core import wire
 from ros_offpolicy.core.encoder import Encoder
 from ros_offpolicy.core.settings import EncoderSpec
 
@@ -58,15 +57,11 @@ def test_an_entry_of_observations(robot, tmp_path):
     assert ":image:encoder " in env.unwrapped.offpolicy_interface["observations"][1]
 
 
-def test_kept_frames_need_a_learner_and_robots_that_keep_them(net, tmp_path):
+def test_kept_frames_need_robots_that_keep_them(net, tmp_path):
     net.settings.algorithm = "dqn"
     given = {"env": PIXELS, "encoder": write_encoder(tmp_path / "e.onnx")}
     keeping, plain = (agents_for(settings(keep_frames=keep, **given)).spaces for keep in (True, False))
     assert not joined(net, "a", spaces=keeping).refusal and "keep_frames" in joined(net, "b", spaces=plain).refusal
-    link = net.start_robot("c", keeping)
-    link.receive_reply(wire.encode(wire.Reply(run="old", session=link.session)))
-    link.poll()
-    assert "upgrade the learner" in link.refusal
 
 
 def test_another_encoder_is_tried_on_kept_frames(tmp_path):

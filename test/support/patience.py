@@ -12,20 +12,21 @@ def share_of_the_host():
     return 1 / (runnable or 10)
 
 
-def wait_until(condition, seconds=20, what=None):
-    """`seconds` pass in full only while nothing else runs, so work that is under way gets its time on any machine."""
-    started = before = time.monotonic()
+def wait_until(condition, seconds=None, what=None):
+    """`seconds` are on the clock. Without them it waits for 20, which pass in full only while nothing else runs."""
+    left, started = seconds or 20, time.monotonic()
+    before = started
     while not (value := condition()):
-        assert seconds > 0, f"still waiting; {what() if what else ''}"
+        assert left > 0, f"still waiting; {what() if what else ''}"
         time.sleep(min(0.2, 0.02 + (before - started) / 20))
         now = time.monotonic()
-        seconds -= (now - before) * share_of_the_host()
+        left -= (now - before) * (1 if seconds else share_of_the_host())
         before = now
     return value
 
 
 def time_out_unless(finished: threading.Event, seconds):
-    """Set off pytest-timeout's alarm early, after `seconds` that are counted as `wait_until` counts them."""
+    """Set off pytest-timeout's alarm early, after `seconds` that pass in full only while nothing else runs."""
     while not finished.wait(1):
         seconds -= share_of_the_host()
         if seconds < 0 and callable(signal.getsignal(signal.SIGALRM)):

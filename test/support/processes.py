@@ -43,10 +43,10 @@ class Job:
         self.wait_until(lambda: text in self.output)
 
     def finish(self, status=0, tracebacks=False):
-        wait_until(lambda: self.popen.poll() is not None, 30, lambda: self.output)
+        wait_until(lambda: self.popen.poll() is not None, what=lambda: self.output)
         assert self.popen.returncode == status, self.output
         assert tracebacks or "Traceback" not in self.output
-        wait_until(lambda: not self.processes(), what=lambda: f"orphans: {self.processes()}")
+        wait_until(lambda: not self.processes(), 30, lambda: f"orphans: {self.processes()}")
         return self.output
 
     def processes(self):

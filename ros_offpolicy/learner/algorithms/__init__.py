@@ -19,5 +19,7 @@ class BuiltIn:
     """Why there is no tuned update."""
 
     def describe(self) -> str:
-        how = "the tuned update for plain MLPs" if self.tuned else f"the general update, because {self.obstacle}"
-        return f"with {how}{', its widest products in bfloat16' * bool(self.tuned and self.tuned.rounds)}"
+        if not self.tuned:
+            return f"with the general update, because {self.obstacle}"
+        rounding = ", its widest products in bfloat16" if self.tuned.uses_bfloat16 else ""
+        return f"with the tuned update for plain MLPs{rounding}"

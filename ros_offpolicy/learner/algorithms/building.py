@@ -20,7 +20,7 @@ from ros_offpolicy.learner.interface import Algorithm
 from ros_offpolicy.learner.replay.normalizer import network_spaces
 
 _MEMBERS = ("actor", "update", "state_dict", "load_state_dict")
-_THE_LEARNERS_OWN = ("gamma", "learning_starts", "batch_size", *EPSILON)
+_APPLIED_BY_THE_LEARNER = ("gamma", "learning_starts", "batch_size", *EPSILON)
 
 
 def choose_device(name: str) -> torch.device:
@@ -50,7 +50,7 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
         return SB3Adapter(model, settings)
     if settings.initial_policy and not settings.initial_run():
         raise SettingsError(f"initial_policy is a zip of Stable-Baselines3, which {settings.algorithm} is not built on")
-    options = {key: value for key, value in given.for_constructor().items() if key not in _THE_LEARNERS_OWN}
+    options = {key: value for key, value in given.for_constructor().items() if key not in _APPLIED_BY_THE_LEARNER}
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
     options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
     torch.manual_seed(settings.seed)

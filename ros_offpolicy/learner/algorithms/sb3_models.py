@@ -71,8 +71,8 @@ def _check_subclass(kind: Any, settings: Settings, spaces: Spaces) -> None:
         raise SettingsError(f"{settings.algorithm} is built on SB3, whose train() takes no prioritized_replay")
     built_in = {resolve(entry.implementation, "algorithm"): name for name, entry in ALGORITHMS.items()}
     if base := next((built_in[parent] for parent in kind.__mro__ if parent in built_in), None):
-        own = inspect.signature(kind.__init__).parameters.keys() & Hyperparameters.model_fields.keys()
-        added = {key: Hyperparameters.model_fields[key].default for key in own if base not in accepting(key)}
+        taken = inspect.signature(kind.__init__).parameters.keys() & Hyperparameters.model_fields.keys()
+        added = {key: Hyperparameters.model_fields[key].default for key in taken if base not in accepting(key)}
         try:
             settings.hyperparameters.model_copy(update=added).check_for(base, subclass=True)
         except ValueError as error:
@@ -119,7 +119,7 @@ def load_initial_policy(model: Any, path: str) -> None:
         ) from error
     zipped = Path(path).expanduser()
     pickles = [*zipped.parent.glob("*.pkl"), *zipped.with_suffix("").glob("*.pkl")]  # the zoo's is in a folder
-    for beside in (own for own in pickles if "norm" in own.name.lower()):
+    for beside in (file for file in pickles if "norm" in file.name.lower()):
         log.warning(
             f"{beside} looks like a VecNormalize file. It is a pickle, so it is not loaded, and a policy that was "
             "trained with it will act badly. If a run's folder made the zip, give that folder as initial_policy"

@@ -66,7 +66,8 @@ class XQC(BuiltIn):
         batch, steps, metrics = replay.sample(batches=count), self.tuned or self, {}
         before, after = self.actor.vector(batch.observations), self.actor.vector(batch.next_observations)
         columns = before, batch.actions, batch.rewards, (1 - batch.dones) * batch.discounts, after
-        for number, parts in enumerate(zip(*(own.chunk(count) for own in columns), strict=True), progress.updates + 1):
+        batches = zip(*(column.chunk(count) for column in columns), strict=True)
+        for number, parts in enumerate(batches, progress.updates + 1):
             metrics["critic_loss"] = steps.fit_critics(*parts)
             if number % self._delay == 0:
                 metrics["actor_loss"] = steps.fit_actor(parts[0])
@@ -104,9 +105,8 @@ class XQC(BuiltIn):
         chances = logits.softmax(1)
         lowest = (self.atoms @ chances).min(0, keepdim=True).indices
         following = chances.gather(0, lowest.expand(1, len(self.atoms), -1))[0].T
-        return project(
-            following, torch.addcmul(rewards, discounts, self.log_alpha.exp() * surprise), discounts, self.atoms
-        ).T
+        soft_rewards = torch.addcmul(rewards, discounts, self.log_alpha.exp() * surprise)
+        return project(following, soft_rewards, discounts, self.atoms).T
 
     def state_dict(self) -> dict[str, Any]:
         if self.tuned:

@@ -71,20 +71,21 @@ class Actor(nn.Module):
 
     def vector(self, observations: Any) -> Tensor:
         parts: Any = preprocess_obs(observations, self._space)
-        return (
-            torch.cat([parts[key].flatten(1) for key in self._space], 1)
-            if isinstance(parts, dict)
-            else parts.flatten(1)
-        )
+        if isinstance(parts, dict):
+            return torch.cat([parts[key].flatten(1) for key in self._space], 1)
+        return parts.flatten(1)
 
     def forward(self, observations: Any) -> tuple[Tensor, Tensor]:
         """What `networks` gives, in half as many operations: each robot loads this several times a second."""
-        own, x = self.networks, self.vector(observations)
-        scales = own.gain / (own.statistics[1] + EPSILON).sqrt()
-        offsets = (own.shift - own.statistics[0] * scales).split(own.widths)
-        for i, (weight, scale, offset) in enumerate(zip(own.weights, scales.split(own.widths), offsets, strict=True)):
-            x = nn.functional.linear((x * scale + offset).relu() if i else x * scale + offset, weight[0])
-        mean, log_std = (x + own.bias.flatten()).chunk(2, 1)
+        networks, x = self.networks, self.vector(observations)
+        means, variances = networks.statistics[0], networks.statistics[1]
+        scales = networks.gain / (variances + EPSILON).sqrt()
+        offsets = networks.shift - means * scales
+        layers = zip(networks.weights, scales.split(networks.widths), offsets.split(networks.widths), strict=True)
+        for i, (weight, scale, offset) in enumerate(layers):
+            x = x * scale + offset
+            x = nn.functional.linear(x.relu() if i else x, weight[0])
+        mean, log_std = (x + networks.bias.flatten()).chunk(2, 1)
         return mean, log_std.clamp(*LOG_STD).exp()
 
 

@@ -45,7 +45,7 @@ class Versions:
         self.pinned = 0
         self._settings, self._folder, self._journal, self._publish = settings, folder, journal, publish
         self._run, self._tell, self.stored_number = journal.get("run"), tell, journal.last_policy()
-        self._offered_at, self._given = -math.inf, settings.initial_policy or settings.pretrain_updates
+        self._offered_at, self._has_head_start = -math.inf, settings.initial_policy or settings.pretrain_updates
         self._scores: list[float] = []
         history = journal.query("SELECT policy, transitions, mean_return, passed FROM evaluations")
         self.best: tuple[float, int] | None = max(((row[2], row[0]) for row in history), default=None)
@@ -76,15 +76,17 @@ class Versions:
         on_its_way = not self.pinned and any(robot.report.policy < self.newest.version for robot in followers)
         interval = max(self._settings.policy_interval, _SECONDS_PER_ROBOT * len(robots))
         self.wanted = now - self._offered_at >= max(interval, on_its_way * len(self.newest.model) / _SLOWEST_LINK)
-        given = self._given and not self._judged  # gated robots may be waiting to start from it
-        due = final or given or transitions >= self._judged_from + self._settings.evaluation.interval
+        first = self._has_head_start and not self._judged  # gated robots may be waiting to start from it
+        due = final or first or transitions >= self._judged_from + self._settings.evaluation.interval
         if due and self.unjudged() and self.candidate is None and any(r.hello.role == "evaluator" for r in robots):
             self.candidate, self._judged_from, self._scores = self.newest, transitions, []
             self._send("candidate", self.candidate)
 
     def unjudged(self) -> bool:
         newest = self.newest
-        return bool(self.offers or (newest and (newest.updates or self._given) and newest.version > self._judged))
+        return bool(
+            self.offers or (newest and (newest.updates or self._has_head_start) and newest.version > self._judged)
+        )
 
     def disqualify(self, version: int) -> None:
         """An evaluator had to be stopped or steered, or lost a step. Its other episodes would flatter the policy."""
@@ -103,9 +105,8 @@ class Versions:
         self.candidate, self._judged = None, version
         best = self.best is None or mean >= self.best[0]
         passed = best if bar is None else mean >= bar
-        log.info(
-            f"policy {version} scored {mean:.4g}: {'passed' if passed else 'not passed'}{', the best so far' * best}"
-        )
+        verdict = ("passed" if passed else "not passed") + (", the best so far" if best else "")
+        log.info(f"policy {version} scored {mean:.4g}: {verdict}")
         if best:
             self.best = (mean, version)
             write_atomically(self._folder / "best.onnx", judged.model)

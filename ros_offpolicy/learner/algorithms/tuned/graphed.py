@@ -27,7 +27,7 @@ class GraphedSAC(TunedSAC):
 
     def train(self, replay: Sampler, count: int, done: int, rate: float) -> None:
         self._threads = torch.get_num_threads()
-        if self._threads == 1 or self.rounds:
+        if self._threads == 1 or self.uses_bfloat16:
             return super().train(replay, count, done, rate)
         torch.set_num_threads(1)  # its idle threads would spin on the cores that the graphs need
         try:
@@ -37,7 +37,7 @@ class GraphedSAC(TunedSAC):
 
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         columns = before, after, pairs, rewards, discounts
-        if self.rounds:
+        if self.uses_bfloat16:
             return super().update(*columns)
         if self._inputs is None:
             noise = torch.empty(2, len(before), pairs.shape[1] - before.shape[1])

@@ -40,13 +40,8 @@ class TunedUpdate:
             model.actor.extract_features(x, model.actor.features_extractor)
             for x in (batch.observations, batch.next_observations)
         )
-        columns = (
-            before,
-            after,
-            torch.cat([before, batch.actions], 1),
-            batch.rewards,
-            (1 - batch.dones) * batch.discounts,
-        )
+        pairs, discounts = torch.cat([before, batch.actions], 1), (1 - batch.dones) * batch.discounts
+        columns = before, after, pairs, batch.rewards, discounts
         for number, parts in enumerate(zip(*(column.split(batch_size) for column in columns), strict=True), done + 1):
             self.number = number
             self.update(*parts)
@@ -69,20 +64,20 @@ class TunedUpdate:
 
     def allow_bfloat16(self, gamma: float) -> None:
         self._round_at(gamma)
-        self._may_round = self.rounds
+        self._may_round = self.uses_bfloat16
 
     def _round_at(self, discount: float) -> None:
         for stack in self.stacks:
             stack.use_bfloat16(discount <= _FAR_SIGHTED)
 
     @property
-    def rounds(self) -> bool:
+    def uses_bfloat16(self) -> bool:
         return any(stack.rounded for stack in self.stacks)
 
     @property
     def products(self) -> tuple[str, ...]:
         """The libraries that are worth timing."""
-        return ("torch",) if self.rounds else tuple(PRODUCTS)
+        return ("torch",) if self.uses_bfloat16 else tuple(PRODUCTS)
 
     def use_blas(self, name: str) -> None:
         for stack in self.stacks:

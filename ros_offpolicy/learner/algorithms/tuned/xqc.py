@@ -53,11 +53,11 @@ class Passes:
             g = self.product(self._weights[i].mT, g)
             g = torch.constant_pad_nd(g, (0, size - rows)) if rows < size else g
             g = torch.ops.aten.threshold_backward.grad_input(g, y, 0, grad_input=g) if i else g
-            g, *own = torch.ops.aten.native_group_norm_backward.default(
+            g, *by_norm = torch.ops.aten.native_group_norm_backward.default(
                 g.view_as(x), x, mean, scale, self._norms[i][0], 1, width, size, width, (i > 0, True, True)
             )
             g = g.view_as(y) if i else g
-            by_norms.append(own)
+            by_norms.append(by_norm)
         for gradient, parts in zip((self._by_gain, self._by_shift), zip(*reversed(by_norms), strict=True), strict=True):
             torch.cat(parts, out=gradient)
         self._by_shift[: self.networks.widths[0]] = 0
@@ -88,7 +88,8 @@ class Passes:
 
 
 class TunedXQC:
-    rounds, products = False, ("torch", "numpy")  # oneDNN takes a slow path for part of a batch
+    uses_bfloat16 = False
+    products = ("torch", "numpy")  # oneDNN takes a slow path for part of a batch
 
     def __init__(self, xqc: Any) -> None:
         self._xqc, self._targets = xqc, Passes(xqc.targets)
