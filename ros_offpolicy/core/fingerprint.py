@@ -4,10 +4,12 @@ Comments, docstrings, layout and the rest of its file do not count.
 """
 
 import ast
+import functools
 import hashlib
 import importlib.util
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -25,34 +27,45 @@ def fingerprint(name: str) -> str | None:
     package = module.partition(".")[0]
     if package in _LIBRARIES:
         return None
-    parts = sorted(set(_reached(module, attribute.partition(".")[0], package, set())))
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8] if parts else None
+    read = functools.cache(functools.partial(_read, package))
+    seen, waiting, shapes = set(), [(module, attribute.partition(".")[0])], set()
+    while waiting:
+        if (place := waiting.pop()) not in seen:
+            seen.add(place)
+            definitions, imported = read(place[0])
+            statements = definitions.get(place[1], [])
+            shapes |= {repr(_shape(statement)) for statement in statements}
+            waiting += _used(*place, statements, imported)
+    return hashlib.sha256(repr(sorted(shapes)).encode()).hexdigest()[:8] if shapes else None
 
 
-def _reached(module: str, name: str, package: str, seen: set[tuple[str, str]]) -> Iterator[str]:
-    """The statements that define `name` in the module, and those of the names that they use."""
-    if (module, name) in seen or not (path := _source(module)):
-        return
-    seen.add((module, name))
-    if module.partition(".")[0] != package and not is_the_users(str(path)):
-        return
+def _read(package: str, module: str) -> tuple[dict[str, list[ast.stmt]], dict[str, str]]:
+    """The statements that define each of a module's names, and its imports. Nothing for another's library."""
+    path, definitions = _source(module), defaultdict(list)
+    if not path or not (module.partition(".")[0] == package or is_the_users(str(path))):
+        return {}, {}
     try:
         body = ast.parse(path.read_bytes()).body
     except (OSError, SyntaxError, ValueError):
-        return  # importing it will say what is wrong
-    imported = dict(_imports(body, module if path.stem == "__init__" else module.rpartition(".")[0]))
-    used = [imported[name].rpartition(".")[::2]] if name in imported else []
-    used += [(source.removesuffix(".*"), name) for source in imported.values() if source.endswith(".*")]
-    for statement in filter(lambda statement: name in _defined(statement), body):
-        yield repr(_shape(statement))
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Name):
-                used.append((module, node.id))
-            elif isinstance(node, ast.Attribute):
-                first, dot, rest = ast.unparse(node.value).partition(".")
-                used += [(imported[first] + dot + rest, node.attr)] if first in imported else []
-    for place in used:
-        yield from _reached(*place, package, seen)
+        return {}, {}  # importing it will say what is wrong
+    for statement in body:
+        for name in _defined(statement):
+            definitions[name].append(statement)
+    return definitions, dict(_imports(body, module if path.stem == "__init__" else module.rpartition(".")[0]))
+
+
+def _used(module: str, name: str, statements: list[ast.stmt], imported: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """The module and name of whatever that name is imported from, or its statements mention."""
+    if name in imported:
+        yield imported[name].rpartition(".")[::2]
+    yield from ((source.removesuffix(".*"), name) for source in imported.values() if source.endswith(".*"))
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        if isinstance(node, ast.Name):
+            yield module, node.id
+        elif isinstance(node, ast.Attribute):
+            first, dot, rest = ast.unparse(node.value).partition(".")
+            if first in imported:
+                yield imported[first] + dot + rest, node.attr
 
 
 def _imports(body: list[ast.stmt], package: str) -> Iterator[tuple[str, str]]:
@@ -90,9 +103,12 @@ def _shape(node: Any) -> Any:
 def _source(module: str) -> Path | None:
     """As `importlib.util.find_spec` finds it, but without running the packages above it."""
     first, *rest = module.split(".")
-    if not first.isidentifier() or first == "__main__":
+    if not first.isidentifier():
         return None
-    spec = PathFinder.find_spec(first, [os.getcwd(), *sys.path]) or importlib.util.find_spec(first)
+    try:
+        spec = PathFinder.find_spec(first, [os.getcwd(), *sys.path]) or importlib.util.find_spec(first)
+    except ValueError:  # a module that was made in memory
+        return None
     for part in rest:
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
     return Path(spec.origin) if spec and spec.origin and spec.origin.endswith(".py") else None

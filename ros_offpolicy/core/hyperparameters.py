@@ -227,7 +227,7 @@ class Hyperparameters(Model):
         if algorithm == "d4pg" and (self.v_min is None or self.v_max is None or self.v_min >= self.v_max):
             raise ValueError("d4pg needs hyperparameters.v_min below v_max: the range of the task's discounted return")
         if self.policy == "CnnPolicy" and not kind_of(algorithm).images:
-            raise ValueError(f"{algorithm} has no CnnPolicy: leave hyperparameters.policy out, and use an `encoder`")
+            raise ValueError(f"{algorithm} has no CnnPolicy: set hyperparameters.policy:=null, and use an `encoder`")
         if algorithm == "xqc" and (self.batch_size or 16) < 16:
             raise ValueError("xqc normalises by each batch, so it needs a hyperparameters.batch_size of 16 or more")
         if not subclass:

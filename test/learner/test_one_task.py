@@ -3,6 +3,7 @@
 import contextlib
 import re
 import shutil
+from argparse import Namespace
 from pathlib import Path
 
 import msgpack
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 
 from ros_offpolicy import SettingsError, read_transitions, write_transitions
-from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.cli import export, report
+from ros_offpolicy.cli.plan import make_plan, policy_file
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.fingerprint import fingerprint
@@ -18,6 +20,8 @@ from ros_offpolicy.core.identity import differences, task_of
 from ros_offpolicy.core.loading import load_settings, with_overrides
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.learner.checkpoints import load_checkpoint
+from ros_offpolicy.learner.training import Training
 
 from support.data import SPACES, record, settings
 from support.network import LEARNER, Network, joined, send
@@ -237,6 +241,23 @@ def test_runs_of_earlier_releases_are_held_to_their_task(tmp_path, fixture):
     assert resume(run) and start(tmp_path, run, env=env)
     assert "env_kwargs.g" in refusal(resume, run, **{"env_kwargs.g": 1})
     assert "env_kwargs.g" in refusal(start, tmp_path, run, env=env, env_kwargs={"g": 1})
+
+
+def test_a_stored_run_whose_settings_are_now_refused_opens_and_resumes_with_one_key(tmp_path):
+    run, corrected = shutil.copytree(FIXTURES / "format_2/xqc", tmp_path / "old"), {"hyperparameters.policy": None}
+    assert "hyperparameters.policy:=null" in refusal(resume, str(run))
+    assert len(read_transitions(run)["reward"]) == report.Run(str(run)).sampled.ends.size == 130
+    assert policy_file(str(run), {}) == str(run / "policy.onnx")
+    export.main(Namespace(words=[str(run)], output=str(tmp_path / "out.zip"), overrides=corrected))
+    assert (tmp_path / "out.onnx").exists()
+    with Journal.of_run(run) as journal:
+        state = load_checkpoint(run)
+        training = Training(resume(str(run), **corrected).settings, journal.spaces(), state)
+        for arrival in journal.read():
+            training.absorb(arrival)
+    assert (training.updates, len(training.replay)) == (30, 130)
+    for name, value in training.normalizer.state_dict().items():
+        assert value.numpy() == pytest.approx(state["normalizer"][name].numpy(), rel=1e-4), name
 
 
 @pytest.mark.parametrize("terminated", [True, False])
