@@ -15,7 +15,7 @@ from std_msgs.msg import Float64
 from std_srvs.srv import Trigger
 
 from benchmarks.stop_rig import FAULTS, TAPS, Rig
-from ros_offpolicy import read_transitions
+from ros_offpolicy import SettingsError, read_transitions
 from ros_offpolicy.ros.control.addresses import discover
 
 from support.processes import wait_until
@@ -196,7 +196,7 @@ def test_the_recorded_stops_of_a_subclass_that_is_killed_in_its_act(fleet, robot
     )
 
 
-def test_a_type_with_no_stop_is_warned_of_and_a_stop_that_hangs_or_raises_holds_no_other_back(robot, caplog):
+def test_a_type_with_no_stop_is_refused_and_a_stop_that_hangs_or_raises_holds_no_other_back(robot):
     free = threading.Event()
 
     class Careless(Wheel):
@@ -205,8 +205,9 @@ def test_a_type_with_no_stop_is_warned_of_and_a_stop_that_hangs_or_raises_holds_
             raise OSError("the serial port")
 
     with Careless(topic_namespace=robot.namespace, autostart=True, **LONG) as env:
-        env.publisher("power", Float64)
-        assert f"{robot.namespace}/power gets no stop" in caplog.text
+        with pytest.raises(SettingsError, match=f"{robot.namespace}/power would get no stop"):
+            env.publisher("power", Float64)
+        env.publisher("lamp", Float64, stop=False)
         env.reset()
         env.step(GO[:1])
         robot.in_background(lambda: (wait_until(lambda: robot.speeds() == [0.25, 0]), free.set()))

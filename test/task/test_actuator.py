@@ -72,6 +72,16 @@ def test_a_grippers_first_command_starts_from_its_joint_and_later_ones_from_the_
     assert arm.step([0]) == [0.25]
 
 
+def test_one_observed_joint_in_a_list_says_whether_it_is_a_gripper():
+    finger = TRAJECTORY | {"topic": "grip", "joints": ["b"]}
+    with pytest.raises(SettingsError, match="`stop: last` if it is a gripper"):
+        Offline(action=[STEPS, finger])
+    robot = Offline(0, 0.25, action=[STEPS, finger | {"stop": "last"}])
+    robot.step([0, 0, 0])
+    robot.halt()
+    assert robot.arrays("grip") == [[0], [0]]
+
+
 def test_a_joint_outside_its_bounds_is_not_yanked_inside():
     arm = Offline(2.04, 3.0, action=TRAJECTORY, max_action_change=0.05)
     with pytest.raises(Interrupted, match="the joint 'b' resting at 3"):

@@ -126,9 +126,10 @@ class RosEnv(gymnasium.Env):
         """A function that publishes a command, unless the robot is stopped or this is a dry run.
 
         `stop` is what the guard sends if this process cannot: a message, or a function that is asked for one with
-        each command. Twist and TwistStamped default to zero.
+        each command. Twist and TwistStamped default to zero. Other types need one, or False if they move nothing.
         """
-        return self._ros.publisher(topic, kind, stop if stop is None or callable(stop) else lambda: stop)
+        as_given = stop is None or stop is False or callable(stop)
+        return self._ros.publisher(topic, kind, stop if as_given else lambda: stop)
 
     def fresh(self, sensor: LiveSensor, timeout: float = 10.0) -> Any:
         """The sensor's next message."""

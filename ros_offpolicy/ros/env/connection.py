@@ -7,12 +7,12 @@ import os
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import rclpy
 
 from ros_offpolicy.core.errors import Failure, Interrupted, SettingsError
-from ros_offpolicy.core.log import Throttle, log
+from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.ros import services
 from ros_offpolicy.ros.distributions import start_ros
@@ -169,15 +169,18 @@ class Connection:
         self._simulator = Simulator(command, self.node.get_namespace())
 
     def publisher(
-        self, topic: str, kind: Any, stop: Callable[[], Any] | None, hold: Hold | None = None
+        self, topic: str, kind: Any, stop: Callable[[], Any] | Literal[False] | None, hold: Hold | None = None
     ) -> Callable[[Any], None]:
         self.commanded[name := self.node.resolve_topic_name(topic)] = kind
         zero: Any = kind() if stop is None and kind.__name__ in ("Twist", "TwistStamped") else None
         if stop is None and zero is None:
-            log.warning(f"{name} gets no stop if this process dies or freezes: give publisher() a `stop` message")
+            raise SettingsError(
+                f"{name} would get no stop if this process dies or freezes: give publisher() a `stop` message, "
+                "or stop=False if its messages move nothing"
+            )
         if self.dry_run:
             return lambda message: None
-        self.commander.add_topic(name, kind, stop if zero is None else lambda: zero, hold)
+        self.commander.add_topic(name, kind, (stop or None) if zero is None else lambda: zero, hold)
 
         def publish(message: Any) -> None:
             if hasattr(zero, "header") and isinstance(message, kind):

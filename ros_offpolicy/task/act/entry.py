@@ -60,6 +60,11 @@ class Entry:
 
         quantity, sign = quantity_of(spec, self.writer, self.steps.base if self.steps else None)
         self.stop = "last" if spec.server else choose_stop(spec, self.writer, quantity, sign)
+        if listed and self.observed and len(self.joints) == 1 and self.stop == "hold" and not (spec.stop or self.steps):
+            raise SettingsError(
+                "say `stop: last` if it is a gripper, which loses its grip if it holds its measured position; "
+                "or `stop: hold` for any other joint"
+            )
         self.positional = quantity == "position" or (not quantity and self.stop in ("hold", "last"))
         if spec.server:
             self.positional = listed  # each goal of a planner stands by itself
