@@ -65,10 +65,10 @@ def test_no_step_crosses_a_message_that_cannot_be_decoded(tmp_path):
     assert times(data) == ticks(1, 3) + ticks(1.4, 5) and "1 messages on /cmd_vel could not be decoded" in output
 
 
-@pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
-def test_topics_need_no_leading_slash(tmp_path, storage):
-    bag = write_bag(tmp_path / "bag", [(time, topic[1:], value) for time, topic, value in drive(1, 2, "/tb")], storage)
-    assert times(imported(bag, **robot())[0]) == ticks(1, 9)
+@pytest.mark.parametrize(("storage", "namespace"), [("MCAP", ""), ("SQLITE3", ""), ("MCAP", "/tb")])
+def test_topics_need_no_leading_slash(tmp_path, storage, namespace):
+    entries = [(time, topic[1:], value) for time, topic, value in drive(1, 2, namespace)]
+    assert times(imported(write_bag(tmp_path / "bag", entries, storage), **robot())[0]) == ticks(1, 9)
 
 
 def test_a_bag_s_folder_may_be_named_like_a_file(tmp_path):
