@@ -3,8 +3,7 @@
 import argparse
 import math
 import signal
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -13,84 +12,14 @@ from rich.progress import Progress
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.imports import installed, require
 from ros_offpolicy.core.loading import load_settings
-from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.data.datasets import FORMATS, Dataset, open_dataset
 from ros_offpolicy.data.datasets.conversion import Conversion, Options
-from ros_offpolicy.data.importing.new_run import NewRun, new_run
+from ros_offpolicy.data.importing.job import Job
+from ros_offpolicy.data.importing.new_run import new_run
 from ros_offpolicy.data.importing.runs import copy_run
-from ros_offpolicy.data.importing.steps import Steps
-from ros_offpolicy.data.importing.target import Target, is_task
+from ros_offpolicy.data.importing.target import is_task
 
 _FOR_DATASETS = ("column", "scale", "offset", "actions", "trust_units")
-
-
-class Import:
-    def __init__(
-        self, settings: Settings, arguments: argparse.Namespace, run: NewRun, show: Callable[[float], None]
-    ) -> None:
-        self._settings, self._arguments, self._run, self._show = settings, arguments, run, show
-        self._steps: list[Steps] = []
-        self._skipped: Counter[str] = Counter()
-        self._notes: list[str] = []
-        self._assumed: list[str] = []
-
-    def source(self, path: Path) -> None:
-        if (path / "journal.db").is_file():
-            self._refuse((*_FOR_DATASETS, "successful"), "a run; change it with write_transitions")
-            done = copy_run(path, self._settings, self._run, self._show)
-            self._skipped, self._notes, self._assumed = done.skipped, done.notes, done.assumed
-            return None
-        if dataset := open_dataset(path):
-            return self._dataset(dataset)
-        require("data")
-        from ros_offpolicy.data.bags.files import bag_files
-
-        if bags := [path] if bag_files(path) else [inner for inner in sorted(path.glob("*/")) if bag_files(inner)]:
-            return self._bags(bags)
-        formats = ", ".join(f"{reader.partition(':')[2]} dataset ({signs[0]})" for reader, signs in FORMATS.items())
-        advice = "; convert a ROS 1 bag with rosbags-convert" if path.suffix == ".bag" else ""
-        raise SettingsError(f"{path} is no rosbag2 (.mcap or .db3), {formats} or run (journal.db){advice}")
-
-    def account(self) -> list[str]:
-        skipped = sum((steps.skipped for steps in self._steps), self._skipped.copy())
-        endings = sum((steps.endings for steps in self._steps), Counter[str]())
-        skipped["a value is not finite"] += sum(session.rejected for session in self._run.store.sessions.values())
-        lines = [f"{count} episodes ended {how}" for how, count in endings.most_common()]
-        doubts = [f"skipped {count} steps: {why}" for why, count in skipped.most_common() if count]
-        lines += doubts + self._assumed or ["skipped nothing"]
-        if endings and not (self._arguments.successful or any(steps.rewarded for steps in self._steps)):
-            lines.append("all rewards are 0; add --successful if each episode ends in success, or relabel them")
-        return lines + list(dict.fromkeys(self._notes))
-
-    def _refuse(self, options: Iterable[str], source: str) -> None:
-        if given := [name for name in options if getattr(self._arguments, name)]:
-            raise SettingsError(f"--{given[0].replace('_', '-')} is not for {source}")
-
-    def _sink(self, target: Target, done: Callable[[], float]) -> Steps:
-        self._steps.append(Steps(target, self._run, self._arguments.successful, lambda: self._show(done())))
-        return self._steps[-1]
-
-    def _dataset(self, dataset: Dataset) -> None:
-        given, target = self._arguments, Target(self._settings)
-        numbers = _numbers("--scale", given.scale), _numbers("--offset", given.offset)
-        options = Options(
-            _lists("--column", given.column), *numbers, given.actions, given.trust_units, given.successful
-        )
-        conversion = Conversion(dataset, target, options)
-        for key in (*conversion.columns.frames, *conversion.columns.values):
-            print(f"{key} <- {conversion.columns.describe(key)}")
-        conversion.run(steps := self._sink(target, lambda: conversion.done / max(1, dataset.episodes)))
-        steps.flush()
-        self._notes, self._assumed = conversion.notes, conversion.assumed
-
-    def _bags(self, paths: list[Path]) -> None:
-        from ros_offpolicy.data.bags.robots import Bags
-
-        self._refuse(_FOR_DATASETS, "a bag, whose topics are those in env_kwargs")
-        bags = Bags(self._settings, self._run.scratch, self._sink)
-        for path in paths:
-            bags.read(path)
-        self._notes, self._assumed = bags.notes, sorted(bags.assumed)
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -110,8 +39,8 @@ def main(arguments: argparse.Namespace) -> None:
         with new_run(settings, run_dir) as run:
             with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
                 bar = progress.add_task("importing", total=1)
-                job = Import(settings, arguments, run, lambda done: progress.update(bar, completed=done))
-                job.source(source)
+                job = Job(settings, run, arguments.successful, lambda done: progress.update(bar, completed=done))
+                _import(source, job, arguments)
                 progress.update(bar, completed=1)
             if not run.store.last_id:
                 raise SettingsError(f"{source} gave no transitions: {_joined(job.account())}")
@@ -125,6 +54,45 @@ def main(arguments: argparse.Namespace) -> None:
     print(
         f"kept {run.summary['transitions']} transitions of {episodes} episodes in {run_dir}", *job.account(), sep="\n"
     )
+
+
+def _import(path: Path, job: Job, given: argparse.Namespace) -> None:
+    if (path / "journal.db").is_file():
+        _refuse(given, (*_FOR_DATASETS, "successful"), "a run; change it with write_transitions")
+        copy_run(path, job)
+    elif dataset := open_dataset(path):
+        _dataset(dataset, job, given)
+    else:
+        _bags(path, job, given)
+
+
+def _dataset(dataset: Dataset, job: Job, given: argparse.Namespace) -> None:
+    numbers = _numbers("--scale", given.scale), _numbers("--offset", given.offset)
+    options = Options(_lists("--column", given.column), *numbers, given.actions, given.trust_units)
+    conversion = Conversion(dataset, job, options)
+    for key in (*conversion.columns.frames, *conversion.columns.values):
+        print(f"{key} <- {conversion.columns.describe(key)}")
+    conversion.run()
+
+
+def _bags(path: Path, job: Job, given: argparse.Namespace) -> None:
+    require("data")
+    from ros_offpolicy.data.bags.files import bag_files
+    from ros_offpolicy.data.bags.robots import Bags
+
+    if not (paths := [path] if bag_files(path) else [inner for inner in sorted(path.glob("*/")) if bag_files(inner)]):
+        formats = ", ".join(f"{reader.partition(':')[2]} dataset ({signs[0]})" for reader, signs in FORMATS.items())
+        advice = "; convert a ROS 1 bag with rosbags-convert" if path.suffix == ".bag" else ""
+        raise SettingsError(f"{path} is no rosbag2 (.mcap or .db3), {formats} or run (journal.db){advice}")
+    _refuse(given, _FOR_DATASETS, "a bag, whose topics are those in env_kwargs")
+    bags = Bags(job)
+    for inner in paths:
+        bags.read(inner)
+
+
+def _refuse(given: argparse.Namespace, options: Iterable[str], source: str) -> None:
+    if names := [name for name in options if getattr(given, name)]:
+        raise SettingsError(f"--{names[0].replace('_', '-')} is not for {source}")
 
 
 def _lists(option: str, words: list[str]) -> dict[str, list[str]]:

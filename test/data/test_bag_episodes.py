@@ -109,6 +109,19 @@ def test_a_transform_is_interpolated_to_its_oldest_link_as_in_tf2(tmp_path):
     )
 
 
+def test_a_transform_that_the_bag_never_completes_is_named(tmp_path):
+    entries = every(50, 1, 2, "/tf", lambda time: link("base", "tool", time)) + forward(1, 2)
+    with pytest.raises(SettingsError, match="never gave the transform from odom to tool on /tf"):
+        imported(write_bag(tmp_path / "bag", entries), **robot(observations=[{"transform": "tool", "frame": "odom"}]))
+
+
+def test_a_transform_goes_on_after_a_reset_turned_its_stamps_back(tmp_path):
+    entries = every(50, 1, 5, "/tf", lambda time: link("odom", "base", 1 + (time - 1) % 2, x=time / 100))
+    options = robot(observations=[{"transform": "base", "frame": "odom"}])
+    data, output = imported(write_bag(tmp_path / "bag", entries + forward(1, 5)), **options)
+    assert len(data["step"]) >= 37 and "1 episodes ended at a reset" in output
+
+
 @pytest.mark.parametrize("clocked", [True, False])
 def test_time_that_ran_slowly_is_refused_without_use_sim_time(tmp_path, clocked):
     entries = every(50, 4, 8, "/odom", lambda time: at(time / 4, 0 if clocked else time / 4)) + forward(4, 8)

@@ -5,6 +5,7 @@ import sqlite3
 import mcap.writer
 import numpy as np
 import pytest
+import yaml
 from rclpy.serialization import deserialize_message, serialize_message
 from sensor_msgs.msg import JointState
 from test_msgs.message_fixtures import get_test_msg
@@ -14,6 +15,7 @@ from ros_offpolicy.data.bags.types import Types
 from ros_offpolicy.task import fields
 
 from support.bags import drive, robot, ticks, times
+from support.datasets import POINTER
 from support.importing import STORE, every, imported, serialized, write_bag
 
 
@@ -47,7 +49,7 @@ def test_a_file_of_many_chunks_is_read_up_to_its_cut_or_its_damage(tmp_path, com
         file.write_bytes(content)
         data, output = imported(file, "--successful", **robot())
         assert 30 < len(data["step"]) < 70 and times(data) == ticks(1, len(data["step"])) and said in output
-        assert not data["success"].any() and not data["terminated"].any()
+        assert not data["success"].any() and not data["terminated"].any() and "skipped nothing" not in output
 
 
 def test_spare_bytes_after_a_message_are_ignored(tmp_path):
@@ -63,6 +65,7 @@ def test_no_step_crosses_a_message_that_cannot_be_decoded(tmp_path):
     bag = write_bag(tmp_path / "bag", [*drive(1, 2), (1.35, "/cmd_vel", ("geometry_msgs/msg/Twist", b"\0\1\0\0"))])
     data, output = imported(bag, **robot())
     assert times(data) == ticks(1, 3) + ticks(1.4, 5) and "1 messages on /cmd_vel could not be decoded" in output
+    assert "skipped nothing" not in output
 
 
 @pytest.mark.parametrize(("storage", "namespace"), [("MCAP", ""), ("SQLITE3", ""), ("MCAP", "/tb")])
@@ -109,6 +112,36 @@ def test_installed_types_are_decoded_as_rclpy_does(name):
     for data in map(serialize_message, get_test_msg(name)):
         assert flat(decode(data)) == flat(deserialize_message(data, kind))
         assert getattr(decode(data), "INT8_CONST", None) == getattr(kind, "INT8_CONST", None)
+
+
+@pytest.mark.parametrize(
+    ("listed", "successes"), [(["bag_0.mcap", "bag_1.mcap"], 0), (["bag/a_0.mcap", "bag/bag_0.mcap"], 1)]
+)
+def test_a_file_that_the_metadata_lists_is_missed(tmp_path, listed, successes):
+    next((bag := write_bag(tmp_path / "bag", drive(1, 2))).glob("*.mcap")).rename(bag / "bag_0.mcap")
+    assert "skipped nothing" in imported(bag, **robot())[1]  # it was only renamed
+    (bag / "metadata.yaml").write_text(yaml.dump({"rosbag2_bagfile_information": {"relative_file_paths": listed}}))
+    data, output = imported(bag, "--successful", **robot())
+    assert times(data) == ticks(1, 9) and data["success"].sum() == successes
+    assert ".mcap: No such file" in output and "skipped nothing" not in output
+
+
+@pytest.mark.parametrize("storage", ["MCAP", "SQLITE3"])
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [(lambda file: file.unlink(), "No such file"), (lambda file: file.write_bytes(POINTER), "git lfs pull")],
+)
+def test_a_bag_whose_file_was_not_fetched_is_refused_among_others(tmp_path, storage, spoil, cause):
+    (tmp_path / "all").mkdir()
+    write_bag(tmp_path / "all/a", drive(1, 2))
+    spoil(file := next(write_bag(tmp_path / "all/b", drive(1, 2), storage).glob("b*")))
+    with pytest.raises(SettingsError, match=f"{file}.*{cause}"):
+        imported(tmp_path / "all", **robot())
+
+
+def test_a_bag_without_topics_is_called_empty(tmp_path):
+    with pytest.raises(SettingsError, match="bag holds no messages"):
+        imported(write_bag(tmp_path / "bag", [], "SQLITE3"), **robot())
 
 
 def test_an_error_names_the_bag(tmp_path):

@@ -35,7 +35,7 @@ def test_a_split_bag_needs_no_metadata_and_a_file_serves_alone(tmp_path):
         next(write_bag(tmp_path / str(part), drive(start, start + 1)).glob("*.mcap")).rename(folder / f"a_{part}.mcap")
     (folder / "a_11.mcap").touch()
     data, output = imported(folder, **robot())
-    assert times(data) == ticks(1, 19) and "a_11.mcap cannot be read" in output
+    assert times(data) == ticks(1, 19) and "a_11.mcap: it is empty" in output
     assert times(imported(folder / "a_10.mcap", **robot())[0]) == ticks(2, 9)
 
 

@@ -16,6 +16,7 @@ from support.datasets import (
     ABSOLUTE,
     CAMERA,
     JOINTS,
+    POINTER,
     POSITIONS,
     RELATIVE,
     STATE,
@@ -333,8 +334,13 @@ def test_an_episode_past_the_limit_is_noted(folder):
     assert len(data["reward"]) == 6 and "1 episodes are longer than max_episode_steps" in output
 
 
+def test_episodes_whose_files_are_missing_are_not_passed_over(folder):
+    (write_lerobot(folder, episode(0), episode(1)) / DATA).unlink()
+    _, output = imported(folder, **arm(**LIMITED))
+    assert "1 episodes are in its files, of the 2 that it lists" in output and "skipped nothing" not in output
+
+
 DATA, INFO, FILM = "data/chunk-000/episode_000000.parquet", "meta/info.json", "videos/chunk-000/eye/episode_000000.mp4"
-POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 
 
 @pytest.mark.parametrize(

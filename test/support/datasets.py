@@ -16,6 +16,7 @@ RELATIVE = ABSOLUTE | {"relative_to": "joint_states", "low": -0.1, "high": 0.1, 
 CAMERA = {"topic": "eye", "type": "sensor_msgs/Image", "size": [4, 4]}
 POSITIONS = np.float32([[1 + i / 20, -2 + i / 50] for i in range(6)])
 STEP = np.float32([0.05, 0.02])
+POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 
 
 def arm(*observations, action=ABSOLUTE, **more):

@@ -1,4 +1,4 @@
-"""A bag's files, whole or cut off. A recorder that was killed leaves no metadata.yaml, so nothing here needs one."""
+"""A bag's files, whole or cut off. A recorder that was killed leaves no metadata.yaml, so none is needed."""
 
 import contextlib
 import io
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import lz4.frame
+import yaml
 import zstandard
 from mcap.data_stream import ReadDataStream
 from mcap.exceptions import McapError
@@ -19,6 +20,8 @@ from mcap.records import Channel, Chunk, Footer, Message, MessageIndex, Schema
 from mcap.stream_reader import StreamReader
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.data.importing.files import reading
+from ros_offpolicy.data.importing.job import Job
 
 Raw = tuple[str, int, bytes]
 """A topic, the nanoseconds at which it was received, and the message."""
@@ -32,51 +35,57 @@ file by time would shuffle its episodes together."""
 
 
 def bag_files(path: Path) -> list[Path]:
+    """With those that its metadata lists but that are missing, unless they were only renamed."""
     inside = path.iterdir() if path.is_dir() else [path]
-    found = [file for file in inside if _NAME.fullmatch(file.name) and not file.is_dir()]
-    found = [file for file in found if file.suffix != ".zstd" or file.with_suffix("") not in found]
-    return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.name))
+    found = {file for file in inside if _NAME.fullmatch(file.name) and not file.is_dir()}
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, yaml.YAMLError):
+        metadata = yaml.safe_load((path / "metadata.yaml").read_bytes())["rosbag2_bagfile_information"]
+        if len(listed := metadata["relative_file_paths"]) > len(found):
+            found |= {path / Path(name).name for name in listed}
+    files = [file for file in found if file.suffix != ".zstd" or file.with_suffix("") not in found]
+    return sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), file.name))
 
 
 class Bag:
-    """Files that are compressed as a whole are unpacked into `scratch`."""
+    """Files that are compressed as a whole are unpacked into the run's scratch folder."""
 
-    def __init__(self, path: Path, scratch: Path, cleanup: contextlib.ExitStack) -> None:
-        self.notes: list[str] = []
-        self._files: list[tuple[str, _Mcap | _Sqlite]] = []
+    def __init__(self, path: Path, job: Job, cleanup: contextlib.ExitStack) -> None:
+        self._job, unread = job, []
+        self._files: list[tuple[Path, _Mcap | _Sqlite]] = []
         self.whole = False
         """Whether it ends where its recorder was stopped, and not at a cut or at damage."""
         for file in bag_files(path):
             self.whole = False
             try:
-                plain = _unpacked(file, scratch) if file.suffix == ".zstd" else file
-                opened = (_Mcap if plain.suffix == ".mcap" else _Sqlite)(plain, cleanup)
-            except Exception as error:  # each library has its own for a damaged file
-                self.notes.append(f"{file.name} cannot be read: {error}")
+                with reading(file):
+                    plain = _unpacked(file, job.run.scratch) if file.suffix == ".zstd" else file
+                    opened = (_Mcap if plain.suffix == ".mcap" else _Sqlite)(plain, cleanup)
+            except SettingsError as error:
+                unread.append(str(error))
                 continue
-            self._files.append((file.name, opened))
+            self._files.append((file, opened))
             self.whole = not opened.cut
             if opened.cut:
-                self.notes.append(f"{file.name} was cut off; what is readable is used")
-        if not self._files:
-            raise SettingsError("; ".join(self.notes))
+                job.doubts.add(f"{file} was cut off; what is readable is used")
+        job.doubts.update(unread)
         self.topics = {_absolute(topic): kind for _, file in self._files for topic, kind in file.topics.items()}
         self.definitions = {kind: text for _, file in self._files for kind, text in file.definitions.items() if text}
-        self.done = 0.0
-        """The share of it that `messages` has gone through."""
+        if not self.topics:
+            raise SettingsError("; ".join(unread) or f"{path} holds no messages")
 
     def messages(self, topics: Collection[str]) -> Iterator[Raw]:
-        for number, (name, file) in enumerate(self._files):
-            first, last = file.span
+        for number, (path, file) in enumerate(self._files):
+            (first, last), shown = file.span, 0.0
             wanted = {topic: _absolute(topic) for topic in file.topics if _absolute(topic) in topics}
             try:
                 for topic, time, data in file.messages(wanted):
-                    self.done = (number + min(1, max(0, time - first) / max(1, last - first))) / len(self._files)
+                    if (done := min(1, (time - first) / max(1, last - first))) > shown + 0.01:
+                        self._job.show((number + done) / len(self._files))
+                        shown = done
                     yield wanted[topic], time, _unzstd(data) if data[:4] == _ZSTD_MAGIC else data
             except Exception as error:
-                self.notes.append(
-                    f"{name} is damaged ({str(error) or type(error).__name__}); what came before that is used"
-                )
+                cause = str(error) or type(error).__name__
+                self._job.doubts.add(f"{path} is damaged ({cause}); what came before that is used")
                 self.whole &= number + 1 < len(self._files)
 
 

@@ -12,6 +12,7 @@ from ros_offpolicy.data.bags.commands import Commands, unplaced_rest
 from ros_offpolicy.data.bags.resets import Resets
 from ros_offpolicy.data.bags.sensors import Wiring
 from ros_offpolicy.data.bags.timeline import DAMAGE, JUMP, TICK, Message, Timeline
+from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.steps import Steps
 from ros_offpolicy.task import fields
 from ros_offpolicy.task.observe.sensor import Sensor
@@ -33,9 +34,8 @@ _HOMING = "they follow an episode's end, and come before the next start from res
 
 
 class Replay:
-    def __init__(self, task: Task, sink: Steps) -> None:
-        self._task, self._sink, spec = task, sink, task.spec
-        self.assumed: set[str] = set()
+    def __init__(self, task: Task, sink: Steps, job: Job) -> None:
+        self._task, self._sink, self._job, spec = task, sink, job, task.spec
         self._period, self._timeout = round(1e9 / spec.rate), 1e9 * spec.sensor_timeout
         self._message = Message(0, "")
         """The newest, whose time is the present."""
@@ -82,6 +82,7 @@ class Replay:
         self._advance(self._message.time)
         reason = self._pause or "at the end of the bag"
         self._sink.cut(reason if timeline.whole() else "where the bag is cut off", timeline.whole())
+        self._sink.flush()
 
     # Ticks.
 
@@ -141,7 +142,7 @@ class Replay:
         if not entry.gripper:
             return np.full(entry.space.shape, math.nan)
         rest, source = unplaced_rest(entry, self._task)
-        self.assumed.add(
+        self._job.doubts.add(
             f"until its first command, {entry.name} was taken to be {source}; to measure it, give it `joints` "
             "that are observed"
         )
@@ -160,7 +161,7 @@ class Replay:
             if skipped:
                 self._sink.cut("before a skipped step", whole=False)
         if skipped:
-            self._sink.skipped[skipped] += 1
+            self._job.skipped[skipped] += 1
             self._sink.begin(step.observation)
         else:
             ends = terminated, terminated and truncated

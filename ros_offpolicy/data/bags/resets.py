@@ -69,7 +69,8 @@ class Resets:
 def _position(message: Any) -> tuple[float, ...]:
     """Empty for a message that holds none."""
     for name in ("pose", "position", "point", "transform", "translation"):
-        if hasattr(inner := getattr(message, name, None), "get_fields_and_field_types"):
+        inner: Any = getattr(message, name, None)
+        if hasattr(inner, "get_fields_and_field_types"):
             return (inner.x, inner.y, inner.z) if name == "translation" else _position(inner)
     if type(message).__name__.startswith(("Point", "Pose")):
         return tuple(getattr(message, axis) for axis in "xyz" if hasattr(message, axis))

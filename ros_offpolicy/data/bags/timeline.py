@@ -47,7 +47,7 @@ class Timeline:
         for topic, kind in wiring.types.items():
             found = bag.topics.get(name := resolved(topic, namespace))
             if found is None and topic not in wiring.optional:
-                hint = suggest(name, bag.topics) or ("; record it, or import with settings that do without it")
+                hint = suggest(name, bag.topics) or "; record it, or import with settings that do without it"
                 raise SettingsError(f"the bag has no topic {name}, only {', '.join(sorted(bag.topics))}{hint}")
             if found not in (None, kind) and not (topic in wiring.commands and {found, kind} == _TWISTS):
                 raise SettingsError(f"{name} is a {found} in the bag, but a {kind} in the settings")

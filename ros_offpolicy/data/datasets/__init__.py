@@ -3,7 +3,6 @@
 To add a format, write a `Dataset` in a module of this folder, and list it in `FORMATS`.
 """
 
-import contextlib
 import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import require
 
 FORMATS = {
@@ -60,21 +58,3 @@ def open_dataset(path: Path) -> Dataset | None:
             require("data")
             return pkgutil.resolve_name(f"{__name__}.{reader}")(file)
     return None
-
-
-@contextlib.contextmanager
-def reading(file: Path) -> Iterator[None]:
-    """Names the file in whatever its library raises."""
-    try:
-        with file.open("rb") as opened:
-            start = opened.read(32)
-        if start.startswith(b"version https://git-lfs"):
-            raise SettingsError(f"{file} is only a Git LFS pointer; fetch the file itself with `git lfs pull`")
-        if not start:
-            raise ValueError("it is empty")
-        yield
-    except Failure:
-        raise
-    except Exception as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
-        raise SettingsError(f"cannot read {file}: {cause}") from error

@@ -10,6 +10,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.data.datasets.columns import Part
 from ros_offpolicy.data.datasets.observations import UNITS
 from ros_offpolicy.data.importing.bounds import ROUNDING, extent, require_bounded, require_near, span, within
+from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.task.act.cartesian import Cartesian
 from ros_offpolicy.task.act.entry import Entry
@@ -24,16 +25,14 @@ _SUSPECT, _FOREIGN = 3, 20
 class Actions:
     """`meaning` is `targets` or `steps`, if the user has said."""
 
-    def __init__(self, target: Target, meaning: str | None, trust_units: bool) -> None:
-        self._task, self._space = target.task, target.spaces.action
+    def __init__(self, target: Target, job: Job, meaning: str | None, trust_units: bool) -> None:
+        self._task, self._space, self._job = target.task, target.spaces.action, job
         self._meaning, self._trusted = meaning, trust_units
         self._entries = target.task.actuator.entries if target.task else []
         if meaning and not any(entry.steps for entry in self._entries):
             raise SettingsError("--actions is for settings whose action is `relative_to` an observation")
         self._targets = {entry for entry in self._entries if entry.steps and meaning == "targets"}
         self.parts = [self._part(entry) for entry in self._entries] or [Part(math.prod(self._space.shape))]
-        self.found: list[str] = []
-        self.assumed: list[str] = []
 
     def survey(self, episodes: Iterable[tuple[np.ndarray, Measured]]) -> None:
         """Compare the whole dataset's actions with the positions that they began at."""
@@ -53,9 +52,7 @@ class Actions:
                 self._tell_apart(entry, given, steps)
             elif not (entry.steps or self._trusted):
                 self._compare(entry, given, at, steps)
-        self.found = [
-            f"the actions of {e.name} are targets, and became steps" for e in self._entries if e in self._targets
-        ]
+        self._job.notes |= {f"the actions of {entry.name} are targets, and became steps" for entry in self._targets}
 
     def __call__(self, actions: np.ndarray, measured: Measured, place: str) -> tuple[np.ndarray, Any]:
         """The actions, and the previous action at each row. They are NaN where a position is not known."""
@@ -127,7 +124,7 @@ class Actions:
         ranges = f"the actions for {entry.name} run from {span(*given)}, but its joints from {span(*at)}"
         if large > _FOREIGN * small:
             raise SettingsError(f"{ranges}. If the actions are steps, use `relative_to`; if the units differ, {UNITS}")
-        self.assumed.append(f"assumed absolute targets, although {ranges}")
+        self._job.doubts.add(f"assumed absolute targets, although {ranges}")
 
 
 def _steps(entry: Entry, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:

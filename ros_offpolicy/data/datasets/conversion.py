@@ -14,6 +14,7 @@ from ros_offpolicy.data.datasets import ROLES, Dataset, Episode
 from ros_offpolicy.data.datasets.actions import Actions
 from ros_offpolicy.data.datasets.columns import Columns
 from ros_offpolicy.data.datasets.observations import Observations
+from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.scoring import SIGNALS, Scoring, bare_step, computable, functions_of
 from ros_offpolicy.data.importing.steps import Steps
 from ros_offpolicy.data.importing.target import Target
@@ -32,14 +33,14 @@ class Options(NamedTuple):
     offsets: Mapping[str, list[float]]
     actions: str | None
     trust_units: bool
-    successful: bool
 
 
 class Conversion:
-    def __init__(self, dataset: Dataset, target: Target, options: Options) -> None:
-        self._dataset, self._target, self._options = dataset, target, options
+    def __init__(self, dataset: Dataset, job: Job, options: Options) -> None:
+        self._dataset, self._job, self._options = dataset, job, options
+        self._target = target = Target(job.settings)
         self._observations = Observations(target, options.trust_units)
-        self._actions = Actions(target, options.actions, options.trust_units)
+        self._actions = Actions(target, job, options.actions, options.trust_units)
         self.columns = Columns(dataset, options.columns, self._observations.parts | {"action": self._actions.parts})
         for name, numbers in (*options.scales.items(), *options.offsets.items()):
             if name not in (known := sorted(self.columns.numbers)):
@@ -49,24 +50,22 @@ class Conversion:
         self._rate = target.spaces.interface.get("rate") or dataset.rate or 1.0
         self._scoring: Scoring | None = None
         self._found: Counter[str] = Counter()
-        self.done = 0
-        self.notes: list[str] = []
-        self.assumed = list(self.columns.assumed)
 
-    def run(self, steps: Steps) -> None:
-        measured = self._observations.measured
+    def run(self) -> None:
+        job, measured, listed = self._job, self._observations.measured, self._dataset.episodes
         self._actions.survey((values["action"], measured(values, episode.place)) for episode, values in self._read(()))
-        for episode, values in self._read(set(self.columns.frames.values())):
+        steps, done = Steps(self._target, job), 0
+        for done, (episode, values) in enumerate(self._read(set(self.columns.frames.values())), 1):
             if len(values["action"]):
                 self._episode(episode, values, steps)
             self._found.update(episode.doubts)
-            self.done += 1
-        if self.done != self._dataset.episodes:
-            self.notes.append(f"{self.done} episodes are in its files, of the {self._dataset.episodes} that it lists")
+            job.show(done / max(1, listed))
+        steps.flush()
+        job.doubts |= {*self.columns.assumed, *(f"{count} episodes {what}" for what, count in self._found.items())}
+        if done != listed:
+            job.doubts.add(f"{done} episodes are in its files, of the {listed} that it lists")
         if self._dataset.rate and "rate" not in self._target.spaces.interface:
-            self.notes.append(f"the dataset has {self._rate:g} steps a second; this environment states no rate")
-        self.notes += self._actions.found
-        self.assumed += self._actions.assumed + [f"{count} episodes {what}" for what, count in self._found.items()]
+            job.notes.add(f"the dataset has {self._rate:g} steps a second; this environment states no rate")
 
     def _read(self, frames: Collection[str]) -> Iterator[tuple[Episode, dict[str, np.ndarray]]]:
         scales, offsets = self._options.scales, self._options.offsets
@@ -83,14 +82,14 @@ class Conversion:
         actions, previous = self._actions(values["action"], measured, episode.place)
         signals, running = self._signals(episode, values, count), False
         rows = self._observations.rows(values, self.columns.pictures(episode), previous, episode.place)
-        pairs = itertools.pairwise(itertools.chain(rows, [_NO_RESULT]))
+        pairs: Iterator[Any] = itertools.pairwise(itertools.chain(rows, [_NO_RESULT]))
         for i, (before, after) in enumerate(itertools.islice(pairs, count)):
             given = {role: column[i] for role, column in signals.items()}
             if after is _NO_RESULT and not (self._scoring and self._scoring.functions):
                 # Nothing is learned from the observation after a terminal step.
-                after = before if given["terminated"] or self._options.successful else after
+                after = before if given["terminated"] or self._job.successful else after
             if reason := next((row for row in (before, after, gaps[i]) if isinstance(row, str)), None):
-                steps.skipped[f"{reason}, although they were rewarded" if given.get("reward") else reason] += 1
+                self._job.skipped[f"{reason}, although they were rewarded" if given.get("reward") else reason] += 1
                 steps.cut("at a time-out" if reason is _NO_RESULT else "at a gap", whole=reason is _NO_RESULT)
                 running = False
                 continue
@@ -102,9 +101,9 @@ class Conversion:
             ends = terminated, given["truncated"]
             steps.add(actions[i], observation, reward, ends, is_success=success, duration=durations[i])
             if any(ends):
-                steps.skipped["they follow the end of their episode"] += count - i - 1
+                self._job.skipped["they follow the end of their episode"] += count - i - 1
                 break
-        steps.cut("in success" if self._options.successful else "at a time-out")
+        steps.cut("in success" if self._job.successful else "at a time-out")
 
     def _durations(self, episode: Episode, count: int) -> tuple[list[float], list[str | None]]:
         """Each step's ticks, and for one at which a live robot would have stopped, the reason."""
@@ -137,7 +136,7 @@ class Conversion:
             self._found["mark no ending but a success, and count as terminated"] += 1
             terminated[-1] = True
         elif not any(terminated + truncated):
-            self._found[f"mark no ending, and count as {'successes' if self._options.successful else 'timed out'}"] += 1
+            self._found[f"mark no ending, and count as {'successes' if self._job.successful else 'timed out'}"] += 1
         elif terminated[-1] and count == limit and not (truncated[-1] or succeeded):
             self._found[f"are marked terminal at the limit of {limit} steps, and count as timed out"] += 1
             terminated[-1], truncated[-1] = False, True
@@ -154,9 +153,9 @@ class Conversion:
         functions = computable({key: name for key, name in wanted.items() if key not in self._options.columns}, step)
         if task and "success" in functions and not (task.spec.reward or "reward" in self._options.columns):
             recorded.discard("reward")
-        self.notes += [f"{signal} is computed by {name}" for signal, name in functions.items()]
+        self._job.notes |= {f"{signal} is computed by {name}" for signal, name in functions.items()}
         asked = {signal for signal in SIGNALS if task and getattr(task.spec, signal) not in (None, "manual")}
-        for signal in sorted(asked - {*functions, *self._options.columns}):
+        for signal in asked - {*functions, *self._options.columns}:
             instead = "the dataset's stands for it" if signal in self.columns.values else "it is left out"
-            self.assumed.append(f"`{signal}` of the settings needs messages, so {instead}")
+            self._job.doubts.add(f"`{signal}` of the settings needs messages, so {instead}")
         return Scoring(functions, recorded)

@@ -13,7 +13,8 @@ import PIL.Image
 from pyarrow import parquet
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.data.datasets import ROLES, Column, Episode, reading
+from ros_offpolicy.data.datasets import ROLES, Column, Episode
+from ros_offpolicy.data.importing.files import reading
 
 _USUAL = dict(zip(ROLES, ("action", "next.reward", "next.done", "next.truncated", "next.success"), strict=True))
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")

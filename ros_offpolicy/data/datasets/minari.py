@@ -9,7 +9,8 @@ from minari.dataset.minari_storage import MinariStorage
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.nested import flat_space, part
-from ros_offpolicy.data.datasets import Column, Episode, reading
+from ros_offpolicy.data.datasets import Column, Episode
+from ros_offpolicy.data.importing.files import reading
 
 _STORED = {"action": "actions", "reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
 _SUCCESS = ("is_success", "success", "succeed")

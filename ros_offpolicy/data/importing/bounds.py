@@ -46,7 +46,7 @@ def require_bounded(actions: np.ndarray, space: Any, what: str, advice: str) -> 
         raise SettingsError(f"{what} are not finite in row {finite.argmin()}, which is {actions[finite.argmin()]}")
     if isinstance(space, spaces.Discrete):
         allowed = f"whole numbers from {space.start} to {space.start + space.n - 1}"
-        fits = np.isin(actions, space.start + np.arange(space.n)).all()
+        fits = bool(np.isin(actions, space.start + np.arange(space.n)).all())
     else:
         allowed, fits = span(space.low, space.high), within(actions, space, ROUNDING)
     if not fits:

@@ -1,16 +1,15 @@
 """A run's steps, scored by other settings than those that collected them. A person's marks win."""
 
 import contextlib
-from collections import Counter
 from typing import Any, NamedTuple
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.fingerprint import fingerprint
 from ros_offpolicy.core.identity import CODE, Identity, describe, differences, how_to_allow, task_of, with_code
-from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.episodes import Episodes, Key
+from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.scoring import SIGNALS, Scoring, bare_step, computable, functions_of
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.data.journal import Arrival, Journal
@@ -42,7 +41,8 @@ class Rules:
         """Whether the old settings gave this ending. A mark during an episode is stored just as theirs are."""
         if not self._old:
             # A run's folder may be a stranger's, so it gets no module imported that the settings do not name.
-            modules, intact = {name.partition(":")[0] for name in self._functions.values()}, {}
+            modules = {name.partition(":")[0] for name in self._functions.values()}
+            intact: dict[str, str] = {}
             for signal in ("terminated", "success"):
                 name = self._old_task.get(f"env_kwargs.{signal}.function", "")
                 if name.partition(":")[0] in modules and self._old_task.get(CODE + name) in (None, fingerprint(name)):
@@ -75,16 +75,13 @@ class Rules:
 
 
 class Rescoring:
-    def __init__(self, journal: Journal, settings: Settings, target: Target, until: int) -> None:
-        self.skipped: Counter[str] = Counter()
-        self.notes: list[str] = []
-        self.assumed: list[str] = []
-        self._spaces, self._rules = target.spaces, dict[str, Rules]()
+    def __init__(self, journal: Journal, job: Job, target: Target, until: int) -> None:
+        self._job, self._spaces, self._rules = job, target.spaces, dict[str, Rules]()
         self._marks: dict[Key, Mark] = {}
         self._returns: dict[Key, float] = {}
         self._over: dict[tuple[Any, int], Key] = {}
         """Each agent's latest episode that has ended by the new rules."""
-        theirs = journal.spaces() or target.spaces
+        theirs, settings = journal.spaces() or target.spaces, job.settings
         # These come after the observation that functions are given.
         wrapped = (settings.hyperparameters.frame_stack or 1) > 1 or settings.encoder or "encoders" in theirs.interface
         for robot, old in stored_tasks(journal).items():
@@ -99,7 +96,7 @@ class Rescoring:
                 )
             if found:
                 self._rules[robot] = Rules(old, new, found, Target(settings, robot), not wrapped)
-                self.notes.append(f"scored anew, since {describe(found)}")
+                job.notes.add(f"scored anew, since {describe(found)}")
         if self._rules:
             self._find_marks(journal, theirs, until)
 
@@ -112,7 +109,7 @@ class Rescoring:
             if flags & t.NO_STEP:
                 records += [row.tobytes()] if flags & t.DISCARD else []
             elif self._over.get(key[:2]) == key:
-                self.skipped["they follow the new end of their episode"] += 1
+                self._job.skipped["they follow the new end of their episode"] += 1
             else:
                 records += self._step(self._rules[arrival.robot], key, row)
         return records
@@ -127,9 +124,10 @@ class Rescoring:
                     self._marks[key] = Mark(int(row["step"]), given["success"], given["reward"])
             for episode, step, i in episodes.follow(arrival).amended:
                 self._marks[episode.key] = Mark(step, bool(episode.success), float(rows[i]["reward"]))
-        self.notes += [f"{len(self._marks)} episodes keep a person's mark"] if self._marks else []
+        if self._marks:
+            self._job.notes.add(f"{len(self._marks)} episodes keep a person's mark")
         if any(rules.in_doubt() for rules in self._rules.values()):
-            self.assumed.append("assumed that the other endings were not marks, since the old functions cannot be run")
+            self._job.doubts.add("assumed that the other endings were not marks, since the old functions cannot be run")
 
     def _step(self, rules: Rules, key: Key, row: Any) -> list[bytes]:
         flags, mark = int(row["flags"]), self._marks.get(key)

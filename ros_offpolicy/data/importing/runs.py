@@ -2,24 +2,22 @@
 
 import json
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.data.importing.arrays import fill_observations
-from ros_offpolicy.data.importing.new_run import NewRun
+from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.rescoring import Rescoring
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.data.journal import Journal
 
 
-def copy_run(path: Path, settings: Settings, run: NewRun, show: Callable[[float], None]) -> Rescoring:
-    target = Target(settings)
+def copy_run(path: Path, job: Job) -> None:
+    target = Target(job.settings)
     with Journal.of_run(path) as journal:
         if not (theirs := journal.spaces()):
             raise SettingsError(f"{path} holds no transitions yet")
@@ -29,7 +27,7 @@ def copy_run(path: Path, settings: Settings, run: NewRun, show: Callable[[float]
             if not any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES)):
                 raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
         target.spaces.angles.update(theirs.angles)
-        rescoring = Rescoring(journal, settings, target, last := journal.last_id())
+        rescoring = Rescoring(journal, job, target, last := journal.last_id())
         for arrival in journal.read(last):
             old = arrival.transitions.rows
             rows = np.zeros(len(old), t.record_type(target.spaces))
@@ -39,9 +37,8 @@ def copy_run(path: Path, settings: Settings, run: NewRun, show: Callable[[float]
             sides = ({key: old[side][key] for key in theirs.recorded} for side in ("observation", "next_observation"))
             fill_observations(rows, target, *sides)
             records = rescoring(arrival._replace(transitions=t.Transitions(rows, arrival.transitions.ticks)))
-            run.add(arrival.robot, str(arrival.session), target.spaces, records)
-            show(arrival.ids[-1] / last)
-    return rescoring
+            job.run.add(arrival.robot, str(arrival.session), target.spaces, records)
+            job.show(arrival.ids[-1] / last)
 
 
 def _unencoded(spaces: Spaces) -> Spaces:

@@ -1,13 +1,12 @@
 """Imported steps, on their way through a robot's own recorder into a new run."""
 
 import uuid
-from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ros_offpolicy.data.importing.new_run import BATCH_BYTES, NewRun
+from ros_offpolicy.data.importing.job import Job
+from ros_offpolicy.data.importing.new_run import BATCH_BYTES
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.robot.agents import Step
 from ros_offpolicy.robot.recorder import Recorder
@@ -16,11 +15,8 @@ from ros_offpolicy.robot.recorder import Recorder
 class Steps:
     """The latest step is held back, since its episode may turn out to end there."""
 
-    def __init__(self, target: Target, run: NewRun, successful: bool, advance: Callable[[], None]) -> None:
-        self.skipped: Counter[str] = Counter()
-        self.endings: Counter[str] = Counter()
-        self.rewarded = False
-        self._target, self._run, self._successful, self._advance = target, run, successful, advance
+    def __init__(self, target: Target, job: Job) -> None:
+        self._target, self._job = target, job
         self._recorder, self._tick = Recorder(target.spaces, 1), 1 / target.spaces.interface.get("rate", 1)
         self._session = uuid.uuid4().hex[:16]
         self._held: Step | None = None
@@ -38,27 +34,27 @@ class Steps:
         self._paid |= reward != 0
         if any(ends):
             self.cut("by terminating" if ends[0] else "at a time-out")
-        self._advance()
 
     def cut(self, reason: str, whole: bool = True) -> None:
         """Ends the episode under way. Only one that is `whole` can be a demonstration's success."""
         if step := self._held:
-            if self._successful and whole:
+            if self._job.successful and whole:
                 reward, info = step.reward + (not self._paid), step.info | {"is_success": True}
                 step = step._replace(reward=reward, terminated=True, truncated=False, info=info)
             self._held, self._paid = step._replace(truncated=step.truncated or not step.terminated), False
-            self.endings[f"{reason}, so not in success" if self._successful and not whole else reason] += 1
+            self._job.endings[f"{reason}, so not in success" if self._job.successful and not whole else reason] += 1
             self._release()
 
     def flush(self) -> None:
         if self._records:
-            self._run.add(self._target.robot, self._session, self._target.spaces, self._records)
+            self._job.run.add(self._target.robot, self._session, self._target.spaces, self._records)
         self._records = []
 
     def _release(self) -> None:
         if step := self._held:
             self._time += (seconds := self._tick * step.info.get("duration", 1))
             self._records.append(record := self._recorder.record(step, 0, self._time, seconds))
-            self._held, self.rewarded = None, self.rewarded or step.reward != 0
+            self._held = None
+            self._job.rewarded |= step.reward != 0
             if len(self._records) * len(record) > BATCH_BYTES:
                 self.flush()
