@@ -112,7 +112,8 @@ def large_bag(folder):
         turns = [{name: timed_import(folder, tree, given) for name, tree in trees.items()} for _ in range(4)]
     for name in trees:  # the first turn compiles the source and fills the disk cache
         seconds, cpu_seconds, megabytes = np.median([turn[name] for turn in turns[1:]], 0).tolist()
-        results[name] = {"times_real_time": frames / 30 / seconds, "cpu_seconds": cpu_seconds, "megabytes": megabytes}
+        results[name] = {"seconds": seconds, "cpu_seconds": cpu_seconds, "megabytes": megabytes}
+        results[name]["times_real_time"] = frames / 30 / seconds
     return results
 
 
