@@ -86,6 +86,16 @@ def test_a_grippers_goal_is_sent_on_change_and_outlasts_a_stop(robot, caplog):
     assert robot.goals == ["started"] * 2
 
 
+def test_a_grippers_goal_is_sent_anew_after_a_reset_which_may_have_opened_it(robot):
+    robot.serve_goals()
+    env = Arm(robot, 0.0, 0.0).env(action=[STEPS, PLAN])
+    for count in (1, 2):
+        env.reset()
+        for _ in range(3):
+            env.step(np.float32([0, 0, 0.5]))
+        wait_until(lambda count=count: len(robot.goals) == count)
+
+
 def test_home_is_reached_and_after_a_stop_it_asks_first(robot):
     arm = Arm(robot, 0.5, 0.25)
     env = arm.env(

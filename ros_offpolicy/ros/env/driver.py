@@ -68,12 +68,14 @@ class GuardDriver:
 
     def halt(self) -> None:
         self._ros.halt()  # each command has taken its stop along
+        for entry in self._servers:  # a reset or a person may move a gripper now, so its next goal is news
+            self._standing.pop(entry, None)
 
     def outcome(self, entry: Entry) -> str:
         return self._goals[entry].outcome if entry in self._goals else ""
 
     def _grip(self, command: Command) -> None:
-        """A goal is sent when its value changes. No step waits for it, and a stop leaves it running.
+        """A goal is sent when its value changes, and anew after a stop. No step waits for it, and no stop cancels it.
 
         An aborted one is not sent again: that is how a gripper says that it has closed on something.
         """
