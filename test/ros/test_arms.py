@@ -96,6 +96,15 @@ def test_a_grippers_goal_is_sent_anew_after_a_reset_which_may_have_opened_it(rob
         wait_until(lambda count=count: len(robot.goals) == count)
 
 
+def test_a_controller_that_ignores_its_commands_is_named_except_in_a_dry_run(robot, caplog):
+    env = Arm(robot, 0.0, 0.0, blocked=True).env(rate=100)
+    env.reset()
+    wait_until(lambda: env.step(np.float32([1, 0, 0])) and "arm does not move the robot" in caplog.text)
+    assert "interpolation_method" not in caplog.text and len(safety(env).warnings()) == 1
+    env.unwrapped._ros.dry_run = True
+    assert not safety(env).warnings()
+
+
 def test_home_is_reached_and_after_a_stop_it_asks_first(robot):
     arm = Arm(robot, 0.5, 0.25)
     env = arm.env(

@@ -124,6 +124,7 @@ class TopicEnv(RosEnv):
         for entry in task.actuator.entries:
             self._driver.claim(entry)
         ros.absent, ros.task = self._driver.absent, task
+        ros.advisers.append(lambda: [] if ros.dry_run else task.actuator.advice())
         if spec.teleop:
             self._teleop = ros.teleop = Teleop(ros, spec.teleop, task.actuator, self._place.checking)
         elif self._place.demonstrating:

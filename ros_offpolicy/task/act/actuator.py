@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.task.act.entry import Command, Entry
+from ros_offpolicy.task.act.following import Following
 from ros_offpolicy.task.act.options import ActionSpec, TeleopSpec
 from ros_offpolicy.task.observe.observer import Observer
 
@@ -69,6 +70,7 @@ class Actuator:
         ]
         self._caught_up: dict[Entry, np.ndarray] = {}
         """The numbers that have reached a person's since the takeover began."""
+        self._following = {entry: Following(entry) for entry in self.entries}
 
     def split(self, values: Any) -> list[Any]:
         """Each entry's part."""
@@ -109,6 +111,10 @@ class Actuator:
         for command in commands:
             driver.send(command)
             command.entry.executed = command.action
+            self._following[command.entry].note(command)
+
+    def advice(self) -> list[str]:
+        return [text for following in self._following.values() for text in following.advice()]
 
     def _follow(self, entry: Entry, wanted: np.ndarray, previous: Any, change: Any, approach: Any) -> Command | None:
         """None for a position that is neither known nor given."""

@@ -1,7 +1,6 @@
 """`reset.home`: a straight move to the start, with no check for collisions."""
 
 import contextlib
-import re
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -10,12 +9,9 @@ from ros_offpolicy.core.errors import Interrupted, SettingsError
 from ros_offpolicy.task.act.actuator import Actuator, Driver
 from ros_offpolicy.task.act.entry import Command, Entry
 from ros_offpolicy.task.act.options import ResetSpec
-from ros_offpolicy.task.act.relative import Offsets
+from ros_offpolicy.task.act.relative import Offsets, is_a_measurement
 from ros_offpolicy.task.observe.observer import Observer
 from ros_offpolicy.task.observe.reader import Reader
-
-_MEASURED = {"current", "measured", "actual", "feedback", "state", "states", "odom", "tool", "tcp", "ee", "eef"}
-_COMMANDED = {"command", "commands", "cmd", "target", "goal", "desired", "reference", "setpoint", "leader", "planned"}
 
 
 class Homing:
@@ -103,20 +99,13 @@ def _measured_steps(entry: Entry, named: list[Reader], observer: Observer) -> Of
     """Steps from where the robot really is. Steps from another controller's command would follow that controller."""
     assert entry.steps
     base = entry.steps.base
-    if base in named or (not named and _is_a_measurement(base)):
+    if base in named or (not named and is_a_measurement(base)):
         return entry.steps
     same_joints = [r for r in observer.readers if r.spec.joints == entry.joints and r.field == "position"]
-    for reader in (*named, *filter(_is_a_measurement, [base, *same_joints])):
+    for reader in (*named, *filter(is_a_measurement, [base, *same_joints])):
         with contextlib.suppress(SettingsError):
             return entry.steps_from(reader)
     raise SettingsError(
         f"reset.home: {entry.name} is relative to '{base.name}', which may be another controller's command. "
         f"Name the observation that measures where the robot is: `reset.measured_by: {base.name}` if that one does"
     )
-
-
-def _is_a_measurement(reader: Reader) -> bool:
-    """A measured pose and a commanded one have the same type, so only the topic's name can spare the question."""
-    words = set(re.findall(r"[a-z]+", reader.spec.topic.lower()))
-    may_be = reader.kind.__name__ not in ("JointTrajectory", "Float64MultiArray") and words.isdisjoint(_COMMANDED)
-    return bool(reader.spec.transform) or (may_be and not words.isdisjoint(_MEASURED))

@@ -1,5 +1,6 @@
 """`relative_to`: an action as a step from what is measured now, within the command's `limits`."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.task.act.options import ActionSpec
 from ros_offpolicy.task.observe.reader import Reader, box
+
+_MEASURED = {"current", "measured", "actual", "feedback", "state", "states", "odom", "tool", "tcp", "ee", "eef"}
+_COMMANDED = {"command", "commands", "cmd", "target", "goal", "desired", "reference", "setpoint", "leader", "planned"}
 
 
 class Offsets:
@@ -51,3 +55,10 @@ class Offsets:
             raise SettingsError(
                 "`low` and `high` bound the step, so 0 must lie between them; `limits` bound the command"
             )
+
+
+def is_a_measurement(reader: Reader) -> bool:
+    """A measured pose and a commanded one have the same type, so only the topic's name can spare the question."""
+    words = set(re.findall(r"[a-z]+", reader.spec.topic.lower()))
+    may_be = reader.kind.__name__ not in ("JointTrajectory", "Float64MultiArray") and words.isdisjoint(_COMMANDED)
+    return bool(reader.spec.transform) or (may_be and not words.isdisjoint(_MEASURED))
