@@ -159,7 +159,7 @@ def _rates(axes: Any, runs: list[Run]) -> None:
     for run in runs:
         window = max(RECENT, len(run.rated) // 25)
         few = len(run.rated) < 2 * RECENT  # then each is shown, with the rate of those so far
-        ends = np.unique(np.linspace(1 if few else window, len(run.rated), 100).astype(int)) if run.rated else []
+        ends = sorted(set(np.linspace(1 if few else window, len(run.rated), 100).astype(int))) if run.rated else []
         points = {run.rated[end - 1].transitions: rates(run.rated[max(0, end - window) : end]) for end in ends}
         for name, (words, line, colour) in styles.items():
             values = np.array([point[name] for point in points.values()], float)

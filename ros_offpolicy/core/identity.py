@@ -46,7 +46,7 @@ def identity(env: str, kwargs: dict[str, Any], hyperparameters: dict[str, Any]) 
     counted = [{"name": name, **options} for name, options in named if not _FREE_WRAPPER.fullmatch(name)]
     registered = re.sub(r".*:(?=.*-v\d+$)", "", env)  # the module before an id only registers it
     kwargs = _of_topics(kwargs) if registered == TOPICS else kwargs
-    parts = {"env": registered, "env_kwargs": kwargs, "hyperparameters.env_wrapper": counted}
+    parts: dict[str, Any] = {"env": registered, "env_kwargs": kwargs, "hyperparameters.env_wrapper": counted}
     parts[_GOAL_REWARD] = (hyperparameters.get("replay_buffer_kwargs") or {}).get("reward_function")
     return dict(_leaves("", parts))
 

@@ -1,8 +1,8 @@
 """TensorBoard curves, against the run's transitions."""
 
 from pathlib import Path
+from statistics import fmean
 
-import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
 from ros_offpolicy.data.episodes import RECENT, Episodes, rates
@@ -20,11 +20,11 @@ class Curves:
         if changes.ended or changes.discarded or changes.amended:
             values = rates(self._episodes.finished(arrival.robot)[-RECENT:])
         if ended := [episode for episode in changes.ended if not episode.discarded]:
-            values["return"] = np.mean([episode.total_reward for episode in ended])
-            values["episode_steps"] = np.mean([episode.last_step + 1 for episode in ended])
+            values["return"] = fmean(episode.total_reward for episode in ended)
+            values["episode_steps"] = fmean(episode.last_step + 1 for episode in ended)
             values["duration"] = arrival.transitions.rows["duration"].mean()
             if any(episode.success is not None for episode in ended):
-                values["success"] = np.mean([bool(episode.success) for episode in ended])
+                values["success"] = fmean(bool(episode.success) for episode in ended)
         for name, value in values.items():
             if value is not None:
                 self._writer.add_scalar(f"{name}/{arrival.robot}", value, transitions)

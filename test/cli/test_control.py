@@ -32,7 +32,12 @@ def test_a_live_learner(fleet, robot):
         f"run_dir:={fleet.run_dir}",
     ]
     own = [f"env:={COUNTER}", "hyperparameters.policy_kwargs.net_arch:=[8]", f"total_transitions:={ENDLESS}"]
-    own += ["hyperparameters.batch_size:=8", "updates_per_transition:=0.1"]
+    own += [
+        "env_kwargs.seconds:=0.02",
+        "same_task_despite:=env_kwargs.size",
+        "hyperparameters.batch_size:=8",
+        "updates_per_transition:=0.1",
+    ]
     learner = fleet.spawn(sys.executable, "-m", "ros_offpolicy.cli.nodes", "learner_node", *own, *ros)
     shared = {"env": COUNTER, "env_kwargs": {"seconds": 0.02}}
     first = fleet.start("robot", robot="first", **shared)
@@ -42,7 +47,7 @@ def test_a_live_learner(fleet, robot):
     assert (seed.integer_value, gamma.double_value) == (7, 0.5)
 
     assert "already in use" in fleet.do("robot", robot="first", status=2, **shared)
-    assert "(3,)" in fleet.do("robot", robot="wide", env=COUNTER, env_kwargs={"size": 3}, status=2)
+    assert "(3,)" in fleet.do("robot", robot="wide", env=COUNTER, env_kwargs={"size": 3, "seconds": 0.02}, status=2)
     assert "refused first" in learner.output and "refused wide" in learner.output
     junk = topics.Sender(robot.node, fleet.namespace, topics.TRANSITIONS)
     wait_until(lambda: junk(b"\x80\x04junk") or "malformed" in learner.output)

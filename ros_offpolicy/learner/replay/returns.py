@@ -60,10 +60,10 @@ class Returns:
     def outliers(self) -> list[int]:
         """A glitch must not shrink all other rewards. A large reward counts once it recurs, or comes with success."""
         sums = self._sums[: len(self._rows)]
-        if np.count_nonzero(sums["largest"]) < _LEAST_OTHERS + 1:
+        if (rewarded := int(np.count_nonzero(sums["largest"]))) < _LEAST_OTHERS + 1:
             return []  # sparse rewards have only each other to go by
         top = np.argpartition(-sums["largest"], range(_MOST_OUTLIERS + 1))[: _MOST_OUTLIERS + 1]
-        for count in range(min(_MOST_OUTLIERS, np.count_nonzero(sums["largest"]) - _LEAST_OTHERS), 0, -1):
+        for count in range(min(_MOST_OUTLIERS, rewarded - _LEAST_OTHERS), 0, -1):
             apart = sums["largest"][top[count - 1]] > _OUTLYING * sums["largest"][top[count]]
             if apart and not sums["successes"][top[:count]].any():
                 return top[:count].tolist()
