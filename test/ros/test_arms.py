@@ -240,12 +240,18 @@ def test_a_gamepad_steers_marks_stops_and_arms(robot):
     wait_until(lambda: not safety(env).obstacle())
 
 
-def test_a_mark_after_a_demonstrator_lets_go_is_paid_once(robot):
-    env, amended = robot.started(success="manual", reward=None), []
+@pytest.mark.parametrize("marked", [True, False])
+def test_a_success_after_a_demonstrator_lets_go_is_paid_once(robot, marked):
+    done = Bool(data=False)
+    robot.publish("done", Bool, lambda: done)
+    success = "manual" if marked else {"topic": "done", "type": "std_msgs/msg/Bool"}
+    env, amended = robot.started(success=success, reward=None), []
     env.step([0, 0])
     object.__setattr__(env.unwrapped._place, "demonstrating", True)
-    safety(env).success()
-    assert env.step([0, 0])[1:3] == (0, True)
+    done.data = not marked
+    if marked:
+        safety(env).success()
+    assert wait_until(lambda: (result := env.step([0, 0])[1:3])[1] and result) == (0, True)
     safety(env).marks.offer(lambda *mark: amended.append(mark))
     assert amended == [(True, 1)]
 

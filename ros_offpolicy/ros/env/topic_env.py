@@ -85,12 +85,14 @@ class TopicEnv(RosEnv):
         step = Step(
             observation, self._before[0], self._seen[1], self._before[1], action, duration, *self._driver.ending
         )
-        # A step in which nothing was done stays out of replay, so the mark goes on to the one before it.
+        # A step in which nothing was done stays out of replay, so a mark or a success's pay goes to the one before.
         reward, terminated, success = self._scorer(step, None if self._idle else marks.take())
         if not self._idle:
             self._scored = step, reward
         elif (mark := marks.pending) is not None:
             terminated, success = True, mark
+        elif success and not self._task.spec.reward:
+            marks.pending, reward = True, 0.0
         info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
         return reward, terminated, info | ({} if success is None else {"is_success": success})
 
