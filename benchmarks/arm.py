@@ -1,8 +1,9 @@
-"""The simulated arm. `python -m benchmarks.arm [reach] [lift] [alone] [blocked] [console]`
+"""The simulated arm. `python -m benchmarks.arm [reach] [lift] [alone] [taught] [blocked] [console]`
 
 reach: `arm_reach`, scored on 100 new episodes, and under the policy node; set ACTING_PYTHON to one without torch.
 lift, alone: `arm_lift` with and without the scripted operator. An evaluator, which nobody helps, plays 20 episodes
 every 500 transitions, and the run ends when all of them succeed. That policy is then scored on 100 new episodes.
+taught: ten lifts are recorded through the gamepad's topic. Then the arm trains alone, with no hyperparameters given.
 blocked: 1,000 steps against a joint that does not move. console: from the stop key to the robot's stop, 100 times.
 """
 
@@ -17,7 +18,7 @@ import time
 import gymnasium
 import numpy as np
 
-from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, evaluate, namespace, query, save, train
+from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, evaluate, namespace, query, save, successes, train
 from ros_offpolicy import read_transitions
 
 SIMULATOR = ["python", "-m", "ros_offpolicy.ros.arm_simulator", "--speed", "6"]
@@ -98,6 +99,19 @@ def alone(seed):
     return lift(seed, SIMULATOR[2])
 
 
+def taught(seed):
+    shown, folder = (RESULTS / f"arm_{name}_{namespace()}" for name in ("shown", "taught"))
+    settings = {"config": "arm_lift", "seed": seed, "hyperparameters": {}, "real_time": False}
+    operator = ["env", "DEMONSTRATE=1", sys.executable, "-m", "benchmarks.scripted_operator", *SIMULATOR[3:]]
+    recording = {"env_kwargs.simulator": operator, "role": "demonstrator", "total_episodes": 10}
+    train(shown, settings | recording | {"updates_per_transition": 0})
+    settings |= {"env_kwargs.simulator": SIMULATOR, "demonstrations.runs": str(shown), "updates_per_transition": 1}
+    train(folder, settings | {"total_transitions": LIFT_TRANSITIONS})
+    final = evaluate(folder, 50)
+    lifts = query(shown, "SELECT sum(success), avg(steps) FROM episodes")[0]
+    return successes(folder) | {"shown": lifts, "final": (final["success_rate"], final["mean_steps"])}
+
+
 def blocked():
     """The most that a command led the measured position, as a share of what is allowed."""
     import rclpy
@@ -156,6 +170,6 @@ def console():
 
 if __name__ == "__main__":
     os.chdir(ROOT)
-    CASES = {case.__name__: case for case in (reach, lift, alone, blocked, console)}
+    CASES = {case.__name__: case for case in (reach, lift, alone, taught, blocked, console)}
     for name in choose(CASES):
         save(f"arm_{name}", CASES[name]() if name in ("blocked", "console") else [CASES[name](seed) for seed in SEEDS])

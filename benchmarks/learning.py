@@ -7,7 +7,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import SEEDS, choose, evaluate, run, save, train
+from benchmarks.common import SEEDS, choose, evaluate, save, train
 
 
 def zoo(env, algorithm, **values):
@@ -48,8 +48,6 @@ CASES = {
         for name in (*SHIPPED, "apex_dqn", "apex_ddpg", "reach_her", "pixels_dqn", "pendulum_100")
     },
     "reach_plain": NO_HER,
-    "reach_her_short": {"config": "reach_her", "total_transitions": 2000},
-    "reach_demonstrations": {"config": "reach_her", "total_transitions": 2000},
     "zoo_sac": zoo("Pendulum-v1", "sac", n_timesteps=20000, learning_rate=1e-3),
     "zoo_tqc": zoo("Pendulum-v1", "tqc", n_timesteps=20000, learning_rate=1e-3),
     "zoo_td3": zoo("Pendulum-v1", "td3", **DETERMINISTIC),
@@ -89,24 +87,10 @@ CASES = {
 }
 
 
-def demonstrations(folder):
-    """3,000 transitions of a trained policy, with its exploration noise."""
-    train(folder / "teacher", {"config": "reach_her", "seed": 9})
-    run("export", folder / "teacher", "--output", folder / "teacher.zip")
-    acting = {
-        "initial_policy": folder / "teacher.zip",
-        "updates_per_transition": 0,
-        "hyperparameters.learning_starts": 0,
-    }
-    train(folder / "shown", {"config": "reach_her", "seed": 9, "total_transitions": 3000, **acting})
-    return {"demonstrations.runs": [str(folder / "shown")]}
-
-
 def measure(name, folder):
-    extra = demonstrations(folder) if name == "reach_demonstrations" else {}
     runs = []
     for seed in SEEDS:
-        summary = train(folder / str(seed), {**CASES[name], **extra, "seed": seed})
+        summary = train(folder / str(seed), {**CASES[name], "seed": seed})
         score = evaluate(folder / str(seed), 200)
         runs.append({key: (summary | score)[key] for key in ("transitions", "updates", "mean_return", "success_rate")})
     save(f"learning_{name}", {"median_return": statistics.median(run["mean_return"] for run in runs), "runs": runs})

@@ -1,5 +1,9 @@
-"""The simulated arm, watched by a scripted operator who publishes Joy and takes over when the lift strays."""
+"""The simulated arm, watched by a scripted operator who publishes Joy and takes over when the lift strays.
 
+With DEMONSTRATE set, the operator steers all the time.
+"""
+
+import os
 import sys
 
 import numpy as np
@@ -9,7 +13,7 @@ from ros_offpolicy.ros.arm_simulator import PERIOD, ArmSimulator
 from ros_offpolicy.ros.simulating import simulate
 
 STEP = 0.02
-PATIENCE, HELP = 0.6, 0.8
+PATIENCE, HELP = (0.0, np.inf) if os.environ.get("DEMONSTRATE") else (0.6, 0.8)
 """Seconds without progress before the operator takes over, and for which they then steer."""
 
 

@@ -39,7 +39,8 @@ SECTIONS = [
 ]
 NOTES = {
     settings.Group: f"A group can also set its own `{'`, `'.join(settings.RobotOptions.model_fields)}`.",
-    hyperparameters.Hyperparameters: "With no default here, SB3's holds, or [XQC's](algorithms.md#xqc).",
+    hyperparameters.Hyperparameters: "With no default here, SB3's holds, or [XQC's](algorithms.md#xqc), "
+    "or [the apprentice's](demonstrations.md#the-apprentice).",
     options.TaskOptions: "Keys up to `simulator` serve any `RosEnv`.",
 }
 

@@ -17,7 +17,7 @@ import pytest
 from sensor_msgs.msg import LaserScan
 from std_msgs.msg import Float64
 
-from ros_offpolicy import read_transitions
+from ros_offpolicy import read_transitions, write_transitions
 from ros_offpolicy.cli.control import ACTIONS
 from ros_offpolicy.cli.main import parser
 from ros_offpolicy.cli.plan import HANDOVER, make_plan
@@ -34,6 +34,16 @@ from support.importing import message, write_bag
 from support.manual import BLOCKS, FILES, PAGES, ROOT, commands, scripts
 from support.processes import wait_until
 from support.ros_robot import RosRobot
+
+HOLD_BUTTON_4 = """
+import rclpy
+from sensor_msgs.msg import Joy
+rclpy.init()
+node = rclpy.create_node("gamepad")
+joy = node.create_publisher(Joy, "joy", 1)
+node.create_timer(0.02, lambda: joy.publish(Joy(axes=[0.2] * 6, buttons=[0, 0, 0, 0, 1])))
+rclpy.spin(node)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +73,15 @@ def test_links_lead_somewhere():
 
 def rehearse(job, overrides):
     """Make each robot's environment from the settings that its node would be handed, as far as a dry run goes."""
+    if shown := overrides.get("demonstrations.runs"):
+        recorded = {key: value for key, value in overrides.items() if key in ("config", "env")}
+        spaces = Target(load_settings(recorded)).spaces
+        seen = {key: value.repeat(2, 0) for key, value in spaces.copy_observation(spaces.observation.sample()).items()}
+        arrays = dict.fromkeys(("observation", "next_observation"), seen if spaces.keyed else seen["observation"])
+        arrays |= {"action": np.array([spaces.action.low] * 2)} | dict.fromkeys(
+            ("reward", "terminated", "truncated"), (0, 1)
+        )
+        write_transitions(shown, arrays, recorded)
     plan = make_plan(job, overrides)
     handed = json.loads(plan.environment(plan.processes[0], 0)[HANDOVER])["settings"]
     for robot in {process.robot for process in plan.processes} - {None}:
@@ -162,12 +181,12 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
         FILES["arm.yaml"].replace("env_kwargs:", "env_kwargs:\n  sensor_timeout: 30\n  command_timeout: 30")
     )
     page = ROOT / "docs/arms.md"
-    check, train, console, deploy = commands(page)[:4]
+    check, record, console, train, deploy = commands(page)[:5]
     fleet.spawn(*next(text for where, kind, text in BLOCKS if (where, kind) == (page, "bash")).split())
     keyboard, terminal = pty.openpty()
     desk = fleet.spawn("bash", "-c", f"FORCE_COLOR=1 COLUMNS=200 exec {console} < {os.ttyname(terminal)}")
     fleet.spawn(*check.split()).finish()
-    fleet.run_dir = Path("runs/arm").absolute()
+    fleet.run_dir = Path("runs/shown").absolute()
 
     def press(key, done):
         """As a person would, again if nothing comes of it."""
@@ -175,7 +194,7 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
             os.write(keyboard, key)
             with contextlib.suppress(AssertionError):
                 wait_until(done, 3)
-            assert desk.popen.poll() is None, desk.output
+            assert done() or desk.popen.poll() is None, desk.output
         return value
 
     def episodes():
@@ -184,7 +203,18 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     def waits_for(job, what, times=1):
         return job.output.count(f"waiting for {what}") >= times
 
-    training = fleet.spawn(*train.split())
+    recording = fleet.spawn(*record.split(), "total_episodes:=1")
+    recording.wait_for("waiting for arming")
+    press(b"a", lambda: waits_for(recording, "a manual reset"))
+    press(b"c", lambda: waits_for(recording, "teleoperation"))
+    gamepad = fleet.spawn(sys.executable, "-c", HOLD_BUTTON_4)
+    recording.wait_until(lambda: fleet.stored() > 2)
+    press(b"y", lambda: "reached total_episodes" in recording.output)
+    assert "demonstrations 1" in recording.finish()
+    gamepad.signal_all(signal.SIGKILL)
+
+    fleet.run_dir = Path("runs/arm").absolute()
+    training = fleet.spawn(*train.split(), "pretrain_updates:=20")
     training.wait_for("waiting for arming")
     press(b"a", lambda: waits_for(training, "a manual reset"))
     press(b"c", fleet.stored)
@@ -197,7 +227,7 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     press(b"y", lambda: episodes()[1] == (1, 1))
     wait_until(lambda: "50%" in desk.output and "robot_0: stop: done" in desk.output)
     training.signal_all(signal.SIGINT)
-    training.finish()
+    assert "apprentice on cpu" in training.finish()
     data = read_transitions("runs/arm")
     assert len(data["step"]) == fleet.stored() and data["interrupted"][-1]
     assert (
@@ -210,7 +240,7 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     press(b"\t", lambda: re.search(r">\s+policy", desk.output))
     press(b"a", lambda: "acting" in driver.output)
     press(b" ", lambda: waits_for(driver, "a release"))
-    os.write(keyboard, b"q")
+    press(b"q", lambda: desk.popen.poll() is not None)
     desk.finish()
 
 
@@ -225,8 +255,8 @@ def test_from_a_bag_to_a_pretrained_rover(fleet):
     assert "kept 20 transitions" in fleet.do(*shlex.split(commands(page)[0])[1:])
     exec(scripts(page)[0], {})
     assert read_transitions("runs/calmer")["reward"] == pytest.approx([0.1] * 20)
-    overrides = parse_arguments(next(line for line in commands(page) if "pretrain" in line).split()[2:])
-    training = Training(load_settings(overrides), Target(load_settings(overrides)).spaces)
+    overrides = parse_arguments(next(line for line in commands(page) if "demonstrations.runs" in line).split()[2:])
+    training = Training(make_plan("train", overrides).settings, Target(load_settings(overrides)).spaces)
     training.load_demonstrations()
     assert len(training.replay) == 20 and training.pretrain()
 

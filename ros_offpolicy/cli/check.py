@@ -8,12 +8,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ros_offpolicy.cli.plan import make_plan
+from ros_offpolicy.cli.plan import make_plan, training_settings
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.core.imports import installed, loading_without_gc, require
-from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.spaces import Spaces
@@ -142,7 +141,7 @@ class Checks:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    checks = Checks(load_settings(arguments.overrides))
+    checks = Checks(training_settings(arguments.overrides, learns="policy" not in arguments.overrides))
     checks.run(arguments.overrides)
     print("\nWhat to change:" if checks.faults else "\nNothing to change.", flush=True)
     for fault in sorted(checks.faults, key=lambda fault: fault.fine is None):

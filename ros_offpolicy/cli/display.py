@@ -16,7 +16,18 @@ from ros_offpolicy.core.wire import RobotStatus, Status
 
 _PLAIN_SECONDS = 5.0
 _RATES = ("success", "assisted", "intervention")
-_COLUMNS = ("transitions", "per s", "return", *_RATES, "duration", "policy age", "backlog", "dropped", "rejected")
+_COLUMNS = (
+    "transitions",
+    "per s",
+    "return",
+    "demonstrations",
+    *_RATES,
+    "duration",
+    "policy age",
+    "backlog",
+    "dropped",
+    "rejected",
+)
 
 
 def percent(share: float | None) -> str:
@@ -28,6 +39,7 @@ def _cells(robot: RobotStatus) -> dict[str, str]:
         str(robot.transitions),
         f"{robot.rate:.1f}",
         "-" if robot.mean_return is None else f"{robot.mean_return:.4g}",
+        str(robot.demonstrations),
         *map(percent, (robot.success_rate, robot.assisted_success_rate, robot.intervention_rate or None)),
         "-" if robot.mean_duration is None else f"{robot.mean_duration:.3g} ({robot.mean_seconds:.2f} s)",
         "-" if robot.policy_age is None else f"{robot.policy_age:.1f} s",
@@ -64,7 +76,7 @@ def _plain(status: Status) -> str:
 def _table(status: Status, every_column: bool = False) -> RenderableType:
     rows = {name: _cells(robot) for name, robot in status.robots.items()}
     unused = {c for c in _COLUMNS[3:] if all(r[c] == ("-" if c in _RATES else "0") for r in rows.values())}
-    hidden = unused & set(_RATES) if every_column else unused | {"backlog"}
+    hidden = unused & {"demonstrations", *_RATES} if every_column else unused | {"backlog"}
     columns = [column for column in _COLUMNS if column not in hidden]
     robots = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     robots.add_column("robot", no_wrap=True)

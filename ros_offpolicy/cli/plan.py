@@ -15,6 +15,7 @@ from ros_offpolicy.core.imports import installed
 from ros_offpolicy.core.loading import load_settings, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, TOPICS, Settings, flatten
+from ros_offpolicy.data.demonstrations import algorithm_for
 from ros_offpolicy.data.folder import RunFolder, pinned_policy
 from ros_offpolicy.robot.outbox import outbox_folder
 
@@ -64,10 +65,20 @@ class Plan:
         return {**defaults, **os.environ, **self.variables, HANDOVER: json.dumps(handover), "PYTHONUNBUFFERED": "1"}
 
 
+def training_settings(overrides: dict[str, Any], default_config: str | None = None, learns: bool = True) -> Settings:
+    """With the algorithm that is best for their demonstrations, if they name none. Only a learner's host has those."""
+    settings = load_settings(overrides, default_config)
+    if "algorithm" in settings.model_fields_set or not (
+        learns and settings.demonstrations.runs and installed("learner")
+    ):
+        return settings
+    return load_settings(overrides | {"algorithm": algorithm_for(settings)}, default_config)
+
+
 def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
     if job == "deploy":
         return Plan(deployment_settings(overrides), [Process("policy_node")])
-    settings = load_settings(overrides, DEMO if job == "train" else None)
+    settings = training_settings(overrides, DEMO if job == "train" else None, learns=job != "robot")
     refuse_deployment_options(settings)
     robots = settings.local_robots() if job == "train" else []
     if robots or job == "robot":

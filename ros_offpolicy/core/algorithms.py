@@ -1,6 +1,6 @@
 """What each built-in algorithm is and accepts. The settings, the learner and the manual all read this table."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ros_offpolicy.core.spaces import Spaces, is_image
 
@@ -8,6 +8,7 @@ _OURS = "ros_offpolicy.learner.algorithms"
 _NOISE = ("noise_type", "noise_std")
 _ENTROPY = (*_NOISE, "ent_coef", "target_entropy", "use_sde", "sde_sample_freq", "use_sde_at_warmup")
 _APE_X = ("prioritized_replay", "prioritized_replay_alpha", "prioritized_replay_beta", "exploration_spread")
+APPRENTICE = "apprentice"
 EPSILON = ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps")
 
 
@@ -33,6 +34,8 @@ class Kind(NamedTuple):
     """For one that is not SB3's."""
     value_bound: float = 0.0
     """If above 0, rewards are scaled so that returns stay within it."""
+    defaults: tuple[tuple[str, Any], ...] = ()
+    """Of hyperparameters that the learner or the robots apply."""
 
 
 ALGORITHMS = {
@@ -78,6 +81,15 @@ ALGORITHMS = {
         images=False,
         batch_size=128,
         value_bound=5.0,
+    ),
+    APPRENTICE: Kind(
+        "A clone of `demonstrations.runs` that improves by TD3 while it imitates what has worked",
+        f"{_OURS}.apprentice:Apprentice",
+        (*_NOISE, "tau", "policy_delay"),
+        images=False,
+        batch_size=128,
+        value_bound=1.25,
+        defaults=(("n_steps", 3), ("noise_type", "normal"), ("noise_std", 0.1)),
     ),
     "d4pg": Kind(
         "DDPG with a categorical critic, projected with each sample's own discount",

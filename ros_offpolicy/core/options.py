@@ -91,7 +91,7 @@ class Demonstrations(Model):
         default_factory=list, description="Folders of earlier runs whose transitions to start with."
     )
     replay_share: float = Field(
-        0.5, ge=0, le=1, description="Their fraction of each batch, with human overrides. Live."
+        0.5, ge=0, le=1, description="Their fraction of each batch, with human overrides; 0.1 for apprentice. Live."
     )
 
     @field_validator("runs", mode="before")

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from ros_offpolicy.core.algorithms import ALGORITHMS, kind_of
+from ros_offpolicy.core.algorithms import ALGORITHMS, APPRENTICE, kind_of
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, gather_unknown
 from ros_offpolicy.core.literals import with_numbers
@@ -27,16 +27,23 @@ TOPICS = "ros_offpolicy/Topics-v0"
 FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
-_MOST_RATIO = 10_000
+_MOST_RATIO, _PRETRAIN_UPDATES = 10_000, 1500
 
 
 class Settings(RobotOptions):
-    algorithm: str = Field("sac", description=f"One of {', '.join(ALGORITHMS)}, or your own as `module:Name`.")
+    algorithm: str = Field(
+        "sac",
+        description=f"One of {', '.join(ALGORITHMS)}, or your own as `module:Name`. "
+        "With demonstrations, the default is apprentice.",
+    )
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters, description="See below.")
     robots: dict[RobotName, Group] = Field(
         {"robot": Group(count=1)}, description="A number, or names with their options."
     )
     total_transitions: Count = Field(100_000, ge=1, description="The run's length, over all robots.")
+    total_episodes: Count | None = Field(
+        None, ge=1, description="Stop once so many episodes have ended and were kept. For recording demonstrations."
+    )
     updates_per_transition: float = Field(
         1.0,
         ge=0,
@@ -75,7 +82,10 @@ class Settings(RobotOptions):
         None, description="A run's folder whose networks and normaliser to start from, or an SB3 zip."
     )
     pretrain_updates: Count = Field(
-        0, ge=0, description="Updates on `demonstrations.runs` before any robot acts. A few thousand are usual."
+        0,
+        ge=0,
+        description=f"Updates before any robot acts: {_PRETRAIN_UPDATES} with `demonstrations.runs` and no "
+        "`initial_policy`. With 0, only the apprentice imitates them.",
     )
     encoder: EncoderSpec | None = Field(
         None, description="A frozen network for all images of an environment. The policy sees its features."
@@ -128,7 +138,10 @@ class Settings(RobotOptions):
 
     @model_validator(mode="before")
     @classmethod
-    def _for_the_users_algorithm(cls, values: Any) -> Any:
+    def _for_the_algorithm(cls, values: Any) -> Any:
+        if isinstance(values, dict) and (defaults := kind_of(str(values.get("algorithm")).strip().lower()).defaults):
+            given = values.get("hyperparameters") or {}
+            return values | {"hyperparameters": dict(defaults) | given} if isinstance(given, dict) else values
         if isinstance(values, dict) and ":" in str(values.get("algorithm")) and "hyperparameters" in values:
             return values | {"hyperparameters": gather_unknown(values["hyperparameters"])}
         return values
@@ -179,6 +192,7 @@ class Settings(RobotOptions):
                 f"the limit is {_MOST_RATIO}"
             )
         self._settle_members()
+        self._settle_demonstrations()
         if not self.namespace:
             raise ValueError("namespace cannot be the root")
         if len(self.groups()) > MAX_ROBOTS:
@@ -186,13 +200,22 @@ class Settings(RobotOptions):
         shares = sum(group.replay_share or 0 for group in self.robots.values())
         if shares + (self.demonstrations.replay_share if self.demonstrations.runs else 0) > 1 + 1e-9:
             raise ValueError("the values of replay_share add up to more than 1")
-        if self.pretrain_updates and not (self.demonstrations.runs and self.demonstrations.replay_share):
-            raise ValueError("pretrain_updates needs demonstrations.runs, with a replay_share above 0")
         if self.keep_frames and not self.encoder:
             raise ValueError("keep_frames does nothing without `encoder`; an entry of `observations` has its own")
         if reason := self.needs_goal_reward():
             raise ValueError(reason)
         return self
+
+    def _settle_demonstrations(self) -> None:
+        if self.algorithm == APPRENTICE and "replay_share" not in self.demonstrations.model_fields_set:
+            self.demonstrations.replay_share = 0.1  # it adds its examples to each batch
+        shown = self.demonstrations.runs and self.demonstrations.replay_share
+        if shown and not self.initial_policy and "pretrain_updates" not in self.model_fields_set:
+            self.pretrain_updates = _PRETRAIN_UPDATES
+        if self.pretrain_updates and not self.demonstrations.runs:
+            raise ValueError("pretrain_updates needs demonstrations.runs")
+        if self.algorithm == APPRENTICE and not (self.demonstrations.runs and self.starts_informed()):
+            raise ValueError("apprentice needs demonstrations.runs, and pretrain_updates above 0 or an initial_policy")
 
     def _settle_members(self) -> None:
         """An entry that is named like one robot of a counted group gives that robot options of its own."""
@@ -278,6 +301,7 @@ class Settings(RobotOptions):
         """Plain values that validate to these settings again."""
         values = self.model_dump(exclude_none=True)
         values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
+        values["hyperparameters"] |= self.hyperparameters.model_dump(include={*dict(kind_of(self.algorithm).defaults)})
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:

@@ -116,6 +116,8 @@ class RobotStatus(Message):
     waiting_for: str = "its first start"
     transitions: int = 0
     episodes: int = 0
+    demonstrations: int = 0
+    """A demonstrator's episodes that have ended and were not discarded."""
     dropped: int = 0
     rejected: int = 0
     backlog: int = 0

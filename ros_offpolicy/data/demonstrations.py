@@ -1,11 +1,13 @@
 """The journals of earlier runs, to start a new one with."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
+from ros_offpolicy.core.algorithms import APPRENTICE, accepting, misfit_of
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.options import DEMONSTRATIONS
+from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces, same_angles
-from ros_offpolicy.data.episodes import Episode
 from ros_offpolicy.data.journal import Arrival, Journal
 
 
@@ -39,9 +41,24 @@ def require_alike(spaces: Spaces, theirs: Spaces | None, run: str) -> None:
             )
 
 
-def best_episodes(episodes: list[Episode]) -> list[Episode]:
-    """Those worth imitating: the successes; or with none, those in the upper half of the range of returns."""
-    episodes = [episode for episode in episodes if not episode.evaluation]
-    totals = [episode.total_reward for episode in episodes] or [0]
-    middle, successes = (min(totals) + max(totals)) / 2, [episode for episode in episodes if episode.success]
-    return successes or [episode for episode in episodes if episode.total_reward >= middle]
+def algorithm_for(settings: Settings) -> str:
+    """For settings with demonstrations that name none: the apprentice, unless they rule it out."""
+    given, earlier = settings.hyperparameters, settings.run_dir if settings.resume else settings.initial_run()
+    if earlier and (Path(earlier).expanduser() / "journal.db").is_file():
+        with Journal.of_run(earlier) as journal:
+            if journal.last_policy():  # its networks are taken over
+                return APPRENTICE if journal.get("fixed_settings")["algorithm"] == APPRENTICE else settings.algorithm
+    with Journal.of_run(settings.demonstrations.runs[0]) as journal:
+        spaces = journal.spaces()
+    if spaces and spaces.discrete:
+        return "dqn"
+    needs_sac = (
+        any(APPRENTICE not in accepting(key) for key in given.model_dump(exclude_defaults=True))
+        or (given.policy_kwargs or {}).keys() - {"net_arch", "n_critics"}
+        or given.replay_buffer_class
+        or given.policy == "CnnPolicy"
+        or (spaces and misfit_of(APPRENTICE, spaces))
+    )
+    return (
+        APPRENTICE if settings.pretrain_updates and not (needs_sac or settings.initial_policy) else settings.algorithm
+    )

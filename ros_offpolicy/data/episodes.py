@@ -3,7 +3,7 @@
 A request is a record of its own, after the steps that it is about. So the journal is only ever appended to.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -66,6 +66,8 @@ class Episodes:
     def __init__(self, limit: int | None = None, transitions: int = 0) -> None:
         self.transitions = transitions
         """The steps that count towards the run: an evaluator's do not."""
+        self.kept: Counter[str] = Counter()
+        """Each robot's episodes that have ended and were not discarded, without an evaluator's."""
         self.discarded: set[Key] = set()
         self.amendments: list[Amendment] = []
         """Only after `read`. Their rows count from the journal's first."""
@@ -103,6 +105,7 @@ class Episodes:
                 if not (episode and episode.key == key):
                     episode = self._past[robot].get(key) or Episode(robot, key)
                 if flags & t.DISCARD:
+                    self.kept[robot] -= episode.ended and not (episode.discarded or episode.evaluation)
                     episode.discarded = True
                     self.discarded.add(key)
                     changes.discarded.append(episode)
@@ -123,6 +126,7 @@ class Episodes:
             if flags & t.ENDED:
                 episode.ended, episode.success = True, t.success(flags)
                 episode.time = 0.0 if times is None else float(times[row])
+                self.kept[robot] += not (episode.discarded or episode.evaluation)
                 changes.ended.append(episode)
                 self._retire(key[:2])
         if self.discarded:

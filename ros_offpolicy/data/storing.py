@@ -16,6 +16,8 @@ class Store:
     def __init__(self, journal: Journal) -> None:
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
         self.episodes = Episodes(2 * RECENT, journal.get("transitions", 0))
+        kept = journal.get("kept_episodes")
+        self.episodes.kept.update(Episodes.read(journal).kept if kept is None else kept)
         self.last_id = journal.last_id()
         self._journal = journal
         self._changed: dict[int, Session] = {}
@@ -64,6 +66,7 @@ class Store:
                 stored.append((arrival, self._count(session, arrival)))
         self._journal.save_sessions(self._changed.values())
         self._journal.set("transitions", self.transitions)
+        self._journal.set("kept_episodes", self.episodes.kept)
         self._waiting, self._changed = [], {}
         return stored
 

@@ -16,7 +16,7 @@ from ros_offpolicy.learner.run.steering import Steering
 from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training
 
-_REPORT_SECONDS, _PRETRAINING_SECONDS = 2.0, 10.0
+_REPORT_SECONDS, _PRETRAINING_SECONDS = 2.0, 3.0
 
 
 class LearningLoop:
@@ -92,7 +92,8 @@ class LearningLoop:
             wanted = training.settings.pretrain_updates
             if time.monotonic() - told_at > _PRETRAINING_SECONDS or training.pretrained == wanted:
                 told_at = time.monotonic()
-                log.info(f"pretrained for {training.pretrained} of {wanted} updates")
+                loss = training.metrics["imitation_loss"]
+                log.info(f"pretrained for {training.pretrained} of {wanted} updates; imitation's loss is {loss:.2g}")
         return not self._steering.stopping
 
     def _report(self, curves: Curves) -> None:

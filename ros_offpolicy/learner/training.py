@@ -1,5 +1,6 @@
 """Replay and the algorithm: everything that an update reads or changes."""
 
+import contextlib
 import ctypes
 import os
 from collections.abc import Iterator
@@ -15,24 +16,25 @@ from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.transition import OVERRIDE
-from ros_offpolicy.data.demonstrations import best_episodes, count_demonstrations, read_demonstrations
+from ros_offpolicy.data.demonstrations import count_demonstrations, read_demonstrations
 from ros_offpolicy.data.episodes import Episodes
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.algorithms import BuiltIn
+from ros_offpolicy.learner.algorithms.apprentice import Apprentice
 from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
-from ros_offpolicy.learner.algorithms.imitation import Imitation, strength
+from ros_offpolicy.learner.algorithms.imitation import Imitation
 from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
 from ros_offpolicy.learner.algorithms.xqc import XQC
 from ros_offpolicy.learner.interface import Algorithm, Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
+from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 
 MOST_THREADS = 4
-_IMITATION_TURN = 4
 _SLOTS_AT_ONCE = 1024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -57,9 +59,12 @@ class Training:
         self.algorithm, self.device = _on_best_device(settings, spaces, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
         kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
-        self.normalizer = Normalizer(spaces, given.normalize, given.gamma, kind.value_bound).to(self.device)
+        self._apprentice = self.algorithm if isinstance(self.algorithm, Apprentice) else None
+        normalize = None if self._apprentice else given.normalize  # its features are scaled already, and must stay so
+        self.normalizer = Normalizer(spaces, normalize, given.gamma, kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
         self._episodes = Episodes(limit=1)
+        self.examples: Examples | None = None
         self._imitation: Imitation | None = None
         self.metrics: dict[str, float] = {}
         self._normalized_until, self._fresh = -1, checkpoint is None
@@ -101,23 +106,33 @@ class Training:
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
         if stale:
             self.normalizer.observe_anew(self._observations())
-        if self.settings.pretrain_updates:
-            if not len(self.replay):
-                raise SettingsError("pretrain_updates: demonstrations.runs hold no transition to learn from")
-            self._imitation = Imitation(self.algorithm.actor)
-            best = self.replay.slots_of([episode.key for episode in best_episodes(shown.finished())])
-            self._imitated = best if len(best) else self.replay.slots_of([])
+        if not (self.settings.pretrain_updates or self._apprentice):
+            return
+        if not len(self.replay):
+            raise SettingsError("demonstrations.runs hold no transition to learn from")
+        if self._fresh and self.settings.pretrain_updates and not self.batches.ready():
+            raise SettingsError("pretrain_updates needs a demonstrations.replay_share above 0")
+        self.examples = Examples(self.replay, shown.finished())
+        if self._apprentice:
+            # Or a robot that is paid for each step near the goal would learn to put its success off.
+            self.batches.after_success = 2 * self.replay.best_wage()
+            self._apprentice.study(self.batches, self.examples, self._fresh and not self.settings.initial_policy)
+        else:
+            self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
 
     def pretrain(self) -> bool:
-        """Do a few of `pretrain_updates`, if any are left. A run whose robots have begun gets no more."""
-        steps = 0 if self.updates else min(_IMITATION_TURN, self.settings.pretrain_updates - self.pretrained)
-        for count in [1] * steps if self.spaces.discrete else [steps] * (steps > 0):
+        """Do one of `pretrain_updates`, if any are left. A run whose robots have begun gets no more."""
+        if self.updates or self.pretrained >= self.settings.pretrain_updates:
+            return False
+        remaining = 1 - self.pretrained / self.settings.pretrain_updates
+        if self._apprentice:
+            self.metrics |= self._apprentice.pretrain(remaining)
+        elif self._imitation:
             # Its own clock, since DQN copies its targets by transitions.
-            self._step(
-                count, Progress(self.pretrained, self.pretrained / (self.settings.updates_per_transition or 1), 1.0)
-            )
-            self.pretrained += count
-        return steps > 0
+            self._step(1, Progress(self.pretrained, self.pretrained / (self.settings.updates_per_transition or 1), 1.0))
+            self._imitation.clone(remaining)
+        self.pretrained += 1
+        return True
 
     def absorb(self, arrival: Arrival) -> None:
         if self._add(self._episodes, arrival, arrival.ids > self._normalized_until):
@@ -128,8 +143,7 @@ class Training:
 
     def update(self, count: int, pacing: Pacing) -> None:
         # One at a time for discrete actions, where targets are copied at certain counts of transitions.
-        turn = 1 if self.spaces.discrete else _IMITATION_TURN if self._imitation and strength(self.updates) else count
-        for steps in [min(turn, count - done) for done in range(0, count, turn)]:
+        for steps in [1] * count if self.spaces.discrete else [count]:
             transitions = pacing.learned_from()
             self._step(
                 steps, Progress(self.pretrained + self.updates, transitions, max(0.0, 1 - transitions / pacing.total))
@@ -174,11 +188,12 @@ class Training:
         self.pretrained = state.get("pretrained", 0)
 
     def _step(self, count: int, progress: Progress) -> None:
-        self.metrics |= self.algorithm.update(self.batches, count, progress) or {}
-        for _ in range(count if strength(self.updates) else 0):
-            if self._imitation:
-                shown = self.batches.among(self._imitated)
-                self.metrics["imitation_loss"] = self._imitation.step(*shown, strength(self.updates))
+        with self._imitation.joining(self.tuned) if self._imitation else contextlib.nullcontext():
+            self.metrics |= self.algorithm.update(self.batches, count, progress) or {}
+        if self._imitation:
+            self.metrics["imitation_loss"] = self._imitation.latest_loss
+        if self.examples:
+            self.metrics["imitation_need"] = self.examples.need
 
     def _add(self, episodes: Episodes, arrival: Arrival, unseen: np.ndarray) -> bool:
         """Returns whether observations that the normaliser has seen were discarded."""
@@ -191,7 +206,10 @@ class Training:
         if self._share_of(arrival.robot)[1] != 0:
             self.normalizer.update(arrival.session, steps, unseen[changes.counted])
         for episode, step, row in changes.amended:
-            self.replay.terminate(episode.key, step, arrival.transitions.discounted_rewards(self.replay.gamma)[row])
+            reward = arrival.transitions.discounted_rewards(self.replay.gamma)[row]
+            self.replay.terminate(episode.key, step, reward, bool(episode.success))
+        if self.examples:
+            self.examples.follow(changes)
         return stale
 
     def _observations(self) -> Iterator[Arrays]:
@@ -214,7 +232,8 @@ def _on_best_device(settings: Settings, spaces: Spaces, fresh: bool) -> tuple[Al
     auto = settings.device == "auto"
     device = choose_device("cpu" if auto else settings.device)
     algorithm = build_algorithm(settings, spaces, device, fresh)
-    if not auto or getattr(algorithm, "tuned", None) or not torch.cuda.is_available():
+    small = getattr(algorithm, "tuned", None) or isinstance(algorithm, Apprentice)
+    if not auto or small or not torch.cuda.is_available():
         return algorithm, device
     try:
         gpu = (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).device

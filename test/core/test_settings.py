@@ -224,6 +224,6 @@ def test_the_table_of_hyperparameters_agrees_with_the_constructors(algorithm):
         if kind.__name__ not in ("object", "ABC", "BaseAlgorithm", "OffPolicyAlgorithm"):
             taken |= inspect.signature(kind.__init__).parameters
     for key, field in Hyperparameters.model_fields.items():
-        the_learners = algorithm == "xqc" and key in ("gamma", "learning_starts", "batch_size")
+        the_learners = algorithm in ("xqc", "apprentice") and key in ("gamma", "learning_starts", "batch_size")
         if traits(key)["passed"] and algorithm in accepting(key) and not the_learners:
             assert field.default in (None, taken[key].default), key

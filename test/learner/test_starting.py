@@ -57,7 +57,9 @@ def demonstrate(folder, discrete=False):
     success = np.arange(90) < 30
     arrays = {"observation": seen, "next_observation": seen, "action": np.where(success, seen.T, seen.max()).T}
     arrays |= {"reward": np.zeros(90), "terminated": np.ones(90), "truncated": np.zeros(90), "success": success}
-    write_transitions(folder, arrays, {"env": "support.tasks:Copy", "env_kwargs": {"discrete": discrete}})
+    write_transitions(
+        folder, arrays, {"env": "support.tasks:Copy", "env_kwargs": {"discrete": True} if discrete else {}}
+    )
     return seen[:3]
 
 
@@ -77,8 +79,9 @@ def test_pretraining_imitates_the_successes_and_is_not_counted_or_repeated(tmp_p
 @pytest.mark.processes
 def test_robots_begin_on_the_pretrained_policy(fleet):
     demonstrate(fleet.folder / "shown")
-    given = {"demonstrations.runs": "shown", "pretrain_updates": 600, "total_transitions": 120}
-    fleet.do("train", env="support.tasks:Copy", algorithm="xqc", **given)
+    given = {"demonstrations.runs": "shown", "pretrain_updates": 200, "total_transitions": 120}
+    output = fleet.do("train", env="support.tasks:Copy", **given)
+    assert "apprentice on cpu" in output and "pretrained for 200 of 200" in output
     data, summary = read_transitions(fleet.run_dir, stop=100), fleet.summary()
     assert np.corrcoef(data["observation"][:, 0], data["action"][:, 0])[0, 1] > 0.6
     assert summary["updates"] == summary["transitions"] - 100

@@ -63,7 +63,7 @@ def test_a_discarded_demonstration_does_not_decide_what_is_imitated(tmp_path):
     write_transitions(tmp_path / "shown", arrays, {"env": "support.tasks:Copy"})
     training = training_for(small("xqc", demonstrations={"runs": str(tmp_path / "shown")}, pretrain_updates=1), 1)
     training.load_demonstrations()
-    assert training.batches.among(training._imitated)[1].flatten().tolist() == pytest.approx([0.7] * 64)
+    assert training.batches.among(training.examples)[1].flatten().tolist() == pytest.approx([0.7] * 64)
     assert training.normalizer.largest < 10
 
 

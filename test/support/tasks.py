@@ -171,3 +171,35 @@ class Clumsy:
     def on_episode(self, episode):
         episode.clear()
         return episode["return"]
+
+
+class Fetch(gymnasium.Env):
+    """Bring the hand to within 2 cm of a thing that lies somewhere new in each episode. A step lasts two ticks.
+
+    Success pays 1, or with `wage` each step pays more the nearer it is.
+    """
+
+    observation_space = spaces.Dict({key: spaces.Box(-2, 2, (2,)) for key in ("hand", "thing")})
+    action_space = spaces.Box(-0.1, 0.1, (2,))
+
+    def __init__(self, wage=False):
+        self.wage = wage
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.hand, self.thing, self.steps = np.zeros(2), self.np_random.uniform([-0.4, 0.3], [0.4, 0.6]), 0
+        return {"hand": self.hand, "thing": self.thing}, {}
+
+    def step(self, action):
+        self.hand, self.steps = np.clip(self.hand + action, -2, 2), self.steps + 1
+        distance = np.linalg.norm(self.hand - self.thing)
+        success = bool(distance < 0.02)
+        reward = 100 * (3 - distance) if self.wage else float(success)
+        info = {"is_success": success, "duration": 2}
+        return {"hand": self.hand, "thing": self.thing}, reward, success, self.steps == 30, info
+
+
+class Unbounded(Copy):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(-np.inf, np.inf, (1,))

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor
 
 from ros_offpolicy.core.spaces import is_image
@@ -31,3 +32,13 @@ class AnyDictExtractor(CombinedExtractor):
 
     def forward(self, observations: Any) -> torch.Tensor:
         return super().forward({str(i): observations[key] for i, key in enumerate(self._keys)})
+
+
+def vector_size(space: Any) -> int:
+    return sum(map(get_flattened_obs_dim, space.values() if hasattr(space, "values") else [space]))
+
+
+def as_vector(observations: Any, space: Any) -> torch.Tensor:
+    """A row for each observation: a Dict's parts side by side, with discrete ones as one-hot vectors."""
+    parts: Any = preprocess_obs(observations, space)
+    return torch.cat([parts[key].flatten(1) for key in space], 1) if isinstance(parts, dict) else parts.flatten(1)

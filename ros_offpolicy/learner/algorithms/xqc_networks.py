@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim, preprocess_obs
 from torch import Tensor, nn
+
+from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 
 EPSILON, _MOMENTUM = 1e-3, 0.01
 LOG_STD = (-10.0, 2.0)
@@ -66,14 +67,11 @@ class Actor(nn.Module):
     def __init__(self, space: Any, actions: int, hidden: Sequence[int]) -> None:
         super().__init__()
         self._space = space
-        self.size = sum(map(get_flattened_obs_dim, space.values() if hasattr(space, "values") else [space]))
+        self.size = vector_size(space)
         self.networks = Networks(1, [self.size, *hidden, 2 * actions])
 
     def vector(self, observations: Any) -> Tensor:
-        parts: Any = preprocess_obs(observations, self._space)
-        if isinstance(parts, dict):
-            return torch.cat([parts[key].flatten(1) for key in self._space], 1)
-        return parts.flatten(1)
+        return as_vector(observations, self._space)
 
     def forward(self, observations: Any) -> tuple[Tensor, Tensor]:
         """What `networks` gives, in half as many operations: each robot loads this several times a second."""

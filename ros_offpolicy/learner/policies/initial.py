@@ -31,9 +31,7 @@ def _take_over(training: Training, run: Path) -> None:
         if changes := other_networks(journal, training.settings):
             raise SettingsError(f"{run} has other networks: {'; '.join(changes)}. Give the settings that it had")
     if (state := load_checkpoint(run)) is None:
-        raise SettingsError(
-            f"{run} has no checkpoint; for its transitions, use demonstrations.runs and pretrain_updates"
-        )
+        raise SettingsError(f"{run} has no checkpoint; for its transitions, use demonstrations.runs")
     try:
         training.take_networks(state)
     except (RuntimeError, KeyError, ValueError) as error:

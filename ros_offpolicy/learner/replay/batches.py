@@ -10,6 +10,7 @@ from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.spaces import Arrays
 from ros_offpolicy.learner.interface import Batch
 from ros_offpolicy.learner.replay.buffer import Replay, memory_bytes
+from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 
@@ -37,6 +38,8 @@ class Batches:
         self._replay, self._normalizer, self._given, self._device = replay, normalizer, given, device
         self._relabeller = relabeller
         self._positions = np.zeros(0, np.int64)
+        self.after_success = 0.0
+        """The value that follows a success which ends its episode."""
 
     def ready(self) -> bool:
         return bool(self._replay.shares.weights().any())
@@ -44,9 +47,18 @@ class Batches:
     def sample(self, batch_size: int | None = None, env: None = None, batches: int = 1) -> Batch:
         """One batch, or several laid end to end. SB3 passes `env`, its own normaliser, which is never set."""
         slots, self._positions, odds = self._replay.shares.draw(batches, batch_size or self.size, self.random)
-        samples = self._replay.samples(slots, self._given.n_steps)
+        weights = 1.0 if odds is None else self._column((odds.min() / odds) ** self._given.prioritized_replay_beta)
+        return self.of(slots)._replace(weights=weights)
+
+    def draw(self, count: int) -> np.ndarray:
+        return self._replay.shares.draw(1, count, self.random).slots
+
+    def of(self, slots: np.ndarray, n_steps: int | None = None) -> Batch:
+        samples = self._replay.samples(slots, n_steps or self._given.n_steps)
         if self._relabeller:
             self._relabeller.relabel(slots, samples, self.random)
+        if self.after_success:
+            samples.rewards += self.after_success * samples.discounts * samples.terminated * samples.succeeded
         return Batch(
             self._inputs(samples.observations),
             torch.as_tensor(samples.actions, device=self._device),
@@ -54,12 +66,11 @@ class Batches:
             self._normalizer.rewards(self._column(samples.rewards)),
             self._column(samples.terminated),
             self._column(samples.discounts),
-            1.0 if odds is None else self._column((odds.min() / odds) ** self._given.prioritized_replay_beta),
         )
 
-    def among(self, slots: np.ndarray) -> tuple[Any, torch.Tensor]:
+    def among(self, examples: Examples) -> tuple[Any, torch.Tensor]:
         """A batch of observations and their actions."""
-        samples = self._replay.samples(self.random.choice(slots, self.size))
+        samples = self._replay.samples(examples.draw(self.size, self.random))
         return self._inputs(samples.observations), torch.as_tensor(samples.actions, device=self._device)
 
     def report_errors(self, errors: torch.Tensor) -> None:

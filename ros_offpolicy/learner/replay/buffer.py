@@ -31,6 +31,7 @@ class Samples:
     rewards: np.ndarray
     discounts: np.ndarray
     terminated: np.ndarray
+    succeeded: np.ndarray
 
 
 def memory_bytes() -> int:
@@ -83,6 +84,8 @@ class Replay:
         self._actions = np.empty((capacity, int(np.prod(spaces.action.shape))), spaces.action.dtype)
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
+        self.overridden, self._succeeded = np.zeros(capacity, bool), np.zeros(capacity, bool)
+        self.evictions = self._used = 0
         self._latest: dict[tuple[Hashable, int], int] = {}
         self._unfinished: dict[tuple[str, int], tuple[int, list[tuple[int, int]]]] = {}
         """For each robot and agent: its episode, with the queue and slot of each step."""
@@ -130,12 +133,15 @@ class Replay:
         self._rewards[slots] = transitions.discounted_rewards(self.gamma)[taken]
         self._discounts[slots] = self.gamma ** rows["duration"][taken]
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
+        self.overridden[slots] = transitions.flagged(t.OVERRIDE)[taken]
+        self._succeeded[slots] = transitions.flagged(t.SUCCESS)[taken]
+        self._used = max(self._used, len(self))
         if self.stretches is not None:
             self.durations[slots] = rows["duration"][taken]
 
-    def terminate(self, episode: Key, step: int, reward: float) -> None:
+    def terminate(self, episode: Key, step: int, reward: float, success: bool) -> None:
         slots = np.flatnonzero((self._episode == hash(episode)) & (self._step == step))
-        self._rewards[slots], self._terminated[slots] = reward, True
+        self._rewards[slots], self._terminated[slots], self._succeeded[slots] = reward, True, success
 
     def remove(self, episode: Key) -> bool:
         """Returns whether any of its steps was here."""
@@ -151,10 +157,23 @@ class Replay:
         for robot, agent in list(self._unfinished):
             self._finish(robot, agent)
 
-    def slots_of(self, episodes: Sequence[Key]) -> np.ndarray:
-        """With no episodes, all slots."""
-        chosen = np.isin(self._episode, list(map(hash, episodes))) if episodes else True
-        return np.flatnonzero(chosen & (self._step >= 0))
+    def slots_of(self, episodes: Sequence[Key] | None) -> np.ndarray:
+        """With None, all slots."""
+        chosen = True if episodes is None else np.isin(self._episode[: self._used], list(map(hash, episodes)))
+        return np.flatnonzero(chosen & (self._step[: self._used] >= 0))
+
+    def stretches_of(self, episodes: Sequence[Key]) -> list[np.ndarray]:
+        """The slots of each of those episodes that is here, in the order of its steps."""
+        slots = self.slots_of(episodes)
+        slots = slots[np.lexsort((self._step[slots], self._episode[slots]))]
+        parts = np.split(slots, np.flatnonzero(self._episode[slots][1:] != self._episode[slots][:-1]) + 1)
+        return sorted((part for part in parts if len(part)), key=lambda part: part[0])
+
+    def best_wage(self) -> float:
+        """The value of earning for ever the highest reward that any step here got without ending its episode."""
+        slots = self.slots_of(None)
+        slots = slots[self._terminated[slots] == 0]
+        return float((self._rewards[slots] / np.maximum(1 - self._discounts[slots], 1e-3)).max(initial=0))
 
     def samples(self, slots: np.ndarray, n_steps: int = 1) -> Samples:
         """The returns of up to `n_steps` transitions from each slot on: fewer at an episode's end or a break."""
@@ -173,6 +192,7 @@ class Replay:
             rewards,
             discounts,
             self._terminated[last],
+            self._succeeded[last],
         )
 
     def _hold_back(self, robot: str, agent: int, episode: int, queue: int, slot: int) -> None:
@@ -196,6 +216,7 @@ class Replay:
         if self._unfinished and not shares.sizes[~spared].any():
             self.finish_episodes()  # together they fill replay
         self._free(shares.pop_from_largest(spared))
+        self.evictions += 1
 
     def _link(self, slot: int, previous: int | None, before: Arrays, after: Arrays, row: int) -> None:
         if previous is None:

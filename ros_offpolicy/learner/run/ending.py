@@ -20,10 +20,10 @@ class Ending:
         self._longest = 0.0
         self._stuck: set[str] = set()
 
-    def follow(self, now: float, robots: dict[str, Member], transitions: int, reached: float) -> None:
+    def follow(self, now: float, robots: dict[str, Member], transitions: int, episodes: int, reached: float) -> None:
         """`reached` is the return that counts towards `target_return`."""
         self._longest = max([self._longest, *(robot.longest_action for robot in robots.values())])
-        if not self.reason and (reason := self._reason(now, transitions, reached)):
+        if not self.reason and (reason := self._reason(now, transitions, episodes, reached)):
             self.reason, self._since = reason, now
             log.info(f"reached {reason}; finishing")
         if not self.reason:
@@ -37,10 +37,12 @@ class Ending:
         self.collected = all(robot.hello.role == "evaluator" for robot in awaited)
         self.finished = self.trained and not awaited
 
-    def _reason(self, now: float, transitions: int, reached: float) -> str:
+    def _reason(self, now: float, transitions: int, episodes: int, reached: float) -> str:
         settings = self._settings
         if settings.target_return is not None and reached >= settings.target_return:
             return "target_return"
         if settings.time_limit and now - self._started >= settings.time_limit:
             return "time_limit"
+        if settings.total_episodes and episodes >= settings.total_episodes:
+            return "total_episodes"
         return "total_transitions" if transitions >= settings.total_transitions else ""

@@ -67,7 +67,7 @@ class Run:
         pacing.transitions, pacing.robots_can_wait = self.store.transitions, self.roster.all_can_wait
         robots = self.roster.connected(now)
         self.versions.poll(now, pacing.transitions, list(robots.values()), self.ending.trained)
-        self.ending.follow(now, robots, pacing.transitions, self._scores.reached())
+        self.ending.follow(now, robots, pacing.transitions, self.store.episodes.kept.total(), self._scores.reached())
         if arrivals or self.ending.reason:
             self.inbox.news.set()
         delivered = {

@@ -79,6 +79,8 @@ class Watch:
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
         elif self._run.ending.reason or not expected:
             robot.waiting_for = ""
+        if robot.role == "demonstrator":
+            robot.demonstrations = self._run.store.episodes.kept[member.report.robot]
         episodes = self._run.store.episodes.finished(member.report.robot)
         for name, rate in rates(episodes[-RECENT:]).items():
             setattr(robot, name, rate)

@@ -1,5 +1,6 @@
 """Many parameters as one tensor, so that Adam and the Polyak average are one operation each."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ class Flat:
         self.values = torch.cat([parameter.detach().flatten() for parameter in parameters])
         self.gradient, self._average, self._square = (torch.zeros_like(self.values) for _ in range(3))
         self._steps = torch.zeros(())
+        self.before_step: Callable[[dict[Any, torch.Tensor]], None] | None = None
+        """Gets each parameter's gradient, and may change it."""
         self._states = [optimizer.state[parameter] for parameter in parameters] if optimizer else []
         self._places, start = {}, 0
         for parameter in parameters:
@@ -31,6 +34,8 @@ class Flat:
         return self.values[place].view(shape), self.gradient[place].view(shape)
 
     def step(self, learning_rate: float) -> None:
+        if self.before_step:
+            self.before_step({part: self.gradient[place].view_as(part) for part, place in self._places.items()})
         # The kernel of torch.optim.Adam(fused=True), without the bookkeeping around it.
         self._steps += 1
         tensors: Any = [self.values], [self.gradient], [self._average], [self._square], [], [self._steps]

@@ -93,14 +93,14 @@ class TunedXQC:
 
     def __init__(self, xqc: Any) -> None:
         self._xqc, self._targets = xqc, Passes(xqc.targets)
-        self._actor = Passes(xqc.actor.networks, xqc.optimizers["actor"])
+        self.actor = Passes(xqc.actor.networks, xqc.optimizers["actor"])
         self._critics = Passes(xqc.critics, xqc.optimizers["critics"])
         self._log_alpha = Flat([xqc.log_alpha], xqc.optimizers["alpha"])
 
     @torch.inference_mode()
     def fit_critics(self, before: Tensor, actions: Tensor, rewards: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
         size = len(before)
-        next_actions, surprise, _ = sample(self._actor.infer(after))
+        next_actions, surprise, _ = sample(self.actor.infer(after))
         pairs = torch.cat([torch.cat([before, actions], 1), torch.cat([after, next_actions], 1)])
         target = self._xqc.target(self._targets.forward(pairs, slice(size, None)), rewards, discounts, surprise)
         logs, target = self._critics.forward(pairs, slice(size)).log_softmax(1), target.contiguous()
@@ -111,7 +111,7 @@ class TunedXQC:
     @torch.inference_mode()
     def fit_actor(self, before: Tensor) -> Tensor:
         xqc, alpha = self._xqc, self._log_alpha.values.exp().item()
-        actions, surprise, spread = sample(outputs := self._actor.forward(before))
+        actions, surprise, spread = sample(outputs := self.actor.forward(before))
         chances = self._critics.infer(torch.cat([before, actions], 1)).softmax(1)
         values = xqc.atoms[None] @ chances
         lowest, which = values.min(0, keepdim=True)
@@ -120,7 +120,7 @@ class TunedXQC:
         by_mean = torch.addcmul(2 * alpha * actions, ascent, actions * actions - 1)
         log_std = outputs[0, actions.shape[1] :].T
         by_log_std = (by_mean * spread).sub_(alpha).mul_(log_std == log_std.clamp(*LOG_STD))
-        self._actor.learn(torch.cat([by_mean.T, by_log_std.T]).div_(len(before))[None])
+        self.actor.learn(torch.cat([by_mean.T, by_log_std.T]).div_(len(before))[None])
         entropy = surprise.mean(0)
         if xqc.learns_alpha:
             torch.mul(entropy - xqc.target_entropy, alpha, out=self._log_alpha.gradient)
@@ -128,11 +128,11 @@ class TunedXQC:
         return -(alpha * entropy + lowest.mean())
 
     def use_blas(self, name: str) -> None:
-        for passes in (self._actor, self._critics, self._targets):
+        for passes in (self.actor, self._critics, self._targets):
             passes.product = PRODUCTS[name]
 
     def share_optimizer_steps(self) -> None:
-        for flat in (self._actor.flat, self._critics.flat, self._log_alpha):
+        for flat in (self.actor.flat, self._critics.flat, self._log_alpha):
             flat.share_steps()
 
 

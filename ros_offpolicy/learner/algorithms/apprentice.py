@@ -1,0 +1,194 @@
+"""The method for a few demonstrations: clone them, then improve on them while imitating what has worked.
+
+It is TD3 whose actor has one loss of three parts:
+
+- The distance from the examples' actions. Steps that gained more value than others weigh more, so hesitation dies out.
+- A bounded pull towards the actions that the critics prefer. They are also asked about the state which a model of one
+  step predicts: they soon know which states are good, but noise of millimetres tells them little about actions.
+- A group lasso, which drops the features that explain nothing.
+
+The robots act on a slow average of that actor.
+"""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ros_offpolicy.core.algorithms import ALGORITHMS
+from ros_offpolicy.learner.algorithms.apprentice_networks import Actor, Critics, Features, Model
+from ros_offpolicy.learner.interface import Batch, Progress, Sampler
+from ros_offpolicy.learner.replay.batches import Batches
+from ros_offpolicy.learner.replay.examples import Examples
+
+_NETWORK = {"net_arch": [128, 128], "n_critics": 2}
+_CLONING_RATE, _MODEL_RATE, _ACTOR_RATE = 3e-3, 2e-3, 0.3
+"""The last is a share of the critics' rate."""
+_WEIGHT_DECAY = 0.1
+_TARGET_NOISE = 0.1
+_GAIN, _OF_MODEL = 3.0, 0.5
+_REACH, _TRIED = 0.1, 0.2
+"""The critics may move an action by the first, and only while it is within the second of one that was tried."""
+_FAILING = 0.3
+_LEAST_VALUE, _LEAST_STEP, _MOST_FITTED = 0.05, 0.02, 200
+
+
+class Apprentice:
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        device: torch.device,
+        learning_rate: float | str = 1e-3,
+        tau: float = 0.02,
+        policy_delay: int = 2,
+        policy_kwargs: dict[str, Any] | None = None,
+    ) -> None:
+        network: Any = _NETWORK | {key: value for key, value in (policy_kwargs or {}).items() if value is not None}
+        if len(network) > len(_NETWORK) or network["n_critics"] not in range(1, 10**4):
+            raise ValueError("its policy_kwargs are net_arch, and n_critics of 1 or more")
+        sizes, actions = network["net_arch"], action_space.shape[0]
+        sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
+        self.features = Features(observation_space).to(device)
+        self.learning_actor = Actor(self.features, sizes["pi"], actions).to(device)
+        self.actor = copy.deepcopy(self.learning_actor, {id(self.features): self.features}).requires_grad_(False)
+        self.critics = Critics(network["n_critics"], self.features.size + actions, sizes["qf"]).to(device)
+        self.targets = copy.deepcopy(self.critics).requires_grad_(False)
+        self.model = Model(self.features.size, actions).to(device)
+        self._weights = {name: list(network.parameters()) for name, network in self._networks().items()}
+        self._optimizers = {
+            "actor": torch.optim.AdamW(self._weights["learning_actor"], weight_decay=_WEIGHT_DECAY, fused=True),
+            "critics": torch.optim.Adam(self._weights["critics"], fused=True),
+            "model": torch.optim.Adam(self._weights["model"], fused=True),
+        }
+        self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
+        self._bound = ALGORITHMS["apprentice"].value_bound
+
+    def study(self, batches: Batches, examples: Examples, fresh: bool) -> None:
+        """Before any update. Networks that have been trained keep their features."""
+        self._batches, self._examples = batches, examples
+        if fresh:
+            episodes = [batches.of(slots, n_steps=1) for slots in examples.demonstrations()[-_MOST_FITTED:]]
+            self.features.fit([episode.observations for episode in episodes])
+            steps = [self.features(e.next_observations) - self.features(e.observations) for e in episodes]
+            self.model.step_sizes[:] = torch.cat(steps).std(0, correction=0).clamp(min=_LEAST_STEP)
+
+    def pretrain(self, remaining: float) -> dict[str, float]:
+        """The actor only clones. In the second half, the critics and the model learn beside it."""
+        metrics = self._clone(_CLONING_RATE * remaining + 1e-4)
+        if remaining < 0.5:
+            metrics |= self._fit_critics(self._learning_rate(1.0)) | self._fit_model()
+        return {name: float(value) for name, value in metrics.items()}
+
+    def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
+        rate, metrics = self._learning_rate(progress.remaining), dict[str, Tensor]()
+        for number in range(progress.updates + 1, progress.updates + count + 1):
+            metrics |= self._fit_critics(rate)
+            if number % self._delay == 0:
+                metrics |= self._fit_model() | self._fit_actor(_ACTOR_RATE * rate)
+        return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def _fit_critics(self, rate: float) -> dict[str, Tensor]:
+        batch = self._batches.of(self._slots(examples=0.25, others=0.75))
+        with torch.no_grad():
+            after = self.features(batch.next_observations)
+            actions = (self.actor.act(after) + _TARGET_NOISE * torch.randn_like(batch.actions)).clamp(-1, 1)
+            following = self.targets(after, actions).amin(0).clamp(-self._bound, self._bound)
+            target = batch.rewards + (1 - batch.dones) * batch.discounts * following
+        loss = (self.critics(self.features(batch.observations), batch.actions) - target).square().mean()
+        self._descend("critics", loss, rate)
+        self._follow("targets", "critics", self._tau)
+        return {"critic_loss": loss.detach()}
+
+    def _fit_model(self) -> dict[str, Tensor]:
+        batch = self._batches.of(self._slots(examples=0.5, others=0.5), n_steps=1)
+        before, after = self.features(batch.observations), self.features(batch.next_observations)
+        errors = (self.model(before, batch.actions) - after) / self.model.step_sizes
+        loss = torch.nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors), beta=0.2)
+        self._descend("model", loss, _MODEL_RATE)
+        return {"model_loss": loss.detach()}
+
+    def _clone(self, rate: float) -> dict[str, Tensor]:
+        observations, shown = self._batches.among(self._examples)
+        loss = (self.learning_actor(observations) - shown).square().mean()
+        self._descend("actor", loss + self.learning_actor.lasso(), rate)
+        self._follow("actor", "learning_actor", 1.0)
+        return {"imitation_loss": loss.detach()}
+
+    def _fit_actor(self, rate: float) -> dict[str, Tensor]:
+        batch, shown = self._batches.of(self._slots(examples=0.75, others=0.5)), self._part(0.75)
+        before = self.features(batch.observations)
+        actions = self.learning_actor.act(before)
+        distances = (actions - batch.actions).square().mean(1, keepdim=True)
+        imitation = self._weights_of_examples(batch, before, shown) * distances[:shown]
+        shifts = self._shifts(before, actions.detach(), batch.dones) * (distances < _TRIED**2)
+        # Nothing holds the actor where there is no example, so it is changed there only as far as the robots fail.
+        shifts[shown:] *= min(1.0, self._examples.failure_rate / _FAILING)
+        loss = imitation.mean() - 2 * (shifts * actions).mean()  # least at the examples' actions plus the shifts
+        self._descend("actor", loss + self.learning_actor.lasso(), rate)
+        self._follow("actor", "learning_actor", self._tau)
+        return {"imitation_loss": distances[:shown].detach().mean(), "actor_loss": loss.detach()}
+
+    def _shifts(self, before: Tensor, actions: Tensor, ending: Tensor) -> Tensor:
+        """How the critics would change each action, as far as they agree, and within their reach.
+
+        They know no value for the state in which an episode has ended, so near one the model is not asked.
+        """
+        before, actions = (part.repeat(self.critics.count, 1, 1) for part in (before, actions))
+        predicted = self.model(before, actions.requires_grad_())
+        following = self.actor.act(predicted[0].detach()).expand_as(actions)
+        now, then = self.critics(torch.cat([before, predicted], 1), torch.cat([actions, following], 1)).chunk(2, 1)
+        values = torch.lerp(now, then, _OF_MODEL * (1 - ending))
+        (slopes,) = torch.autograd.grad(values.sum(), actions)
+        agreed = slopes.amin(0).clamp(min=0) + slopes.amax(0).clamp(max=0)
+        shifts = _GAIN * agreed / values.detach().abs().mean().clamp(min=_LEAST_VALUE)
+        return shifts.renorm(2, 0, _REACH * math.sqrt(actions.shape[-1]))
+
+    @torch.no_grad()
+    def _weights_of_examples(self, batch: Batch, before: Tensor, shown: int) -> Tensor:
+        """The exponential of each one's standardised advantage, as in advantage-weighted regression."""
+        ends = torch.cat([before[:shown], self.features(batch.next_observations)[:shown]])
+        now, then = self.targets(ends, self.actor.act(ends)).mean(0).chunk(2)
+        advantages = batch.rewards[:shown] + ((1 - batch.dones) * batch.discounts)[:shown] * then - now
+        spread, mean = torch.std_mean(advantages, correction=0)
+        weights = ((advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()
+        return weights / weights.mean()
+
+    def _slots(self, examples: float, others: float) -> np.ndarray:
+        """Those shares of a batch: first the examples, and then steps from all of replay."""
+        chosen = self._examples.draw(self._part(examples), self._batches.random)
+        return np.concatenate([chosen, self._batches.draw(self._part(others))])
+
+    def _part(self, share: float) -> int:
+        return math.ceil(share * self._batches.size)
+
+    def _descend(self, name: str, loss: Tensor, rate: float) -> None:
+        optimizer = self._optimizers[name]
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.zero_grad()
+        loss.backward(inputs=optimizer.param_groups[0]["params"])
+        optimizer.step()
+
+    @torch.no_grad()
+    def _follow(self, slow: str, fast: str, share: float) -> None:
+        for old, new in zip(self._weights[slow], self._weights[fast], strict=True):
+            old.lerp_(new, share)
+
+    def _learning_rate(self, remaining: float) -> float:
+        return float(self._rate[4:]) * remaining if isinstance(self._rate, str) else self._rate
+
+    def _networks(self) -> dict[str, torch.nn.Module]:
+        return {name: getattr(self, name) for name in ("actor", "learning_actor", "critics", "targets", "model")}
+
+    def _parts(self) -> dict[str, Any]:
+        return self._networks() | {f"{name}.optimizer": optimizer for name, optimizer in self._optimizers.items()}

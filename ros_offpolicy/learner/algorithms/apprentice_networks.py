@@ -1,0 +1,131 @@
+"""The apprentice's networks, and the features that let them generalise from a few demonstrations."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
+
+_MOST_PAIRS, _MOMENTS = 24, 12
+_IN_STEP = 0.4
+"""Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
+_LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
+_LASSO, _MODEL_WIDTH = 0.003, 128
+
+
+class Features(nn.Module):
+    """The observation, scaled by the demonstrations' spread, and the differences that they bring to a steady value.
+
+    A grasp depends on where the gripper is from the object, to a few millimetres, and ten episodes are too few for a
+    network to find that among all coordinates. But it shows in them: halfway through, gripper and object are somewhere
+    else in each episode, and their difference is the same. Each such difference is given plainly, and magnified near
+    that value.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    differences: Tensor
+    """A column for each pair. Those that are left over stay zero."""
+    steady: Tensor
+
+    def __init__(self, space: Any) -> None:
+        super().__init__()
+        self._space, numbers = space, vector_size(space)
+        pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
+        self.size = numbers + 2 * pairs
+        self.register_buffer("mean", torch.zeros(numbers))
+        self.register_buffer("spread", torch.ones(numbers))
+        self.register_buffer("differences", torch.zeros(numbers, pairs))
+        self.register_buffer("steady", torch.zeros(pairs))
+
+    def forward(self, observations: Any) -> Tensor:
+        centred = as_vector(observations, self._space) - self.mean
+        apart = centred @ self.differences - self.steady
+        return torch.cat([centred / self.spread, apart, (_ZOOM * apart).tanh()], 1).clamp(-_FARTHEST, _FARTHEST)
+
+    def fit(self, episodes: Sequence[Any]) -> None:
+        """Each episode is a batch of its observations, in order."""
+        vectors = [as_vector(episode, self._space) for episode in episodes]
+        spread, self.mean[:] = torch.std_mean(rows := torch.cat(vectors), 0, correction=0)
+        self.spread[:] = spread.clamp(min=min(_LEAST_SPREAD, float(spread.max()) / 4) or 1.0)
+        moments = torch.stack([v[torch.linspace(0, len(v) - 1, _MOMENTS).round().long()] for v in vectors], 1)
+        for column, (i, j, moment) in enumerate(_pairs(moments, spread)[: len(self.steady)]):
+            steady = (moments[moment, :, i] - moments[moment, :, j]).median()
+            scale = (rows[:, i] - rows[:, j] - steady).square().mean().sqrt().clamp(min=0.05 * spread[i])
+            self.differences[i, column], self.differences[j, column] = 1 / scale, -1 / scale
+            self.steady[column] = (steady - self.mean[i] + self.mean[j]) / scale
+
+
+def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
+    """From (moments, episodes, numbers): each pair and the moment at which it is steadiest, the steadiest first."""
+    floor = 0.02 * torch.maximum(spread[:, None], spread) + 1e-9  # numbers that hardly vary are no evidence
+    least, when = torch.full_like(floor, _IN_STEP), torch.zeros_like(floor, dtype=torch.long)
+    for moment, values in enumerate(moments):
+        deviations = (values - values.mean(0)).T / len(values) ** 0.5
+        sizes = deviations.norm(dim=1)
+        ratio = (torch.cdist(deviations, deviations) + floor) / torch.minimum(sizes[:, None], sizes)
+        when[ratio < least], least = moment, torch.minimum(least, ratio)
+    found = (least < _IN_STEP).triu(1).nonzero()
+    found = found[least[found[:, 0], found[:, 1]].argsort()[:_MOST_PAIRS]]
+    return [(i, j, int(when[i, j])) for i, j in found.tolist()]
+
+
+class Actor(nn.Module):
+    """It has no normalisation between its layers, which would keep it from going on straight beyond what it saw."""
+
+    def __init__(self, features: Features, hidden: Sequence[int], actions: int) -> None:
+        super().__init__()
+        self.features = features
+        self.layers: Any = nn.ModuleList(
+            nn.Linear(*sizes) for sizes in itertools.pairwise([features.size, *hidden, actions])
+        )
+
+    def forward(self, observations: Any) -> Tensor:
+        return self.act(self.features(observations))
+
+    def act(self, x: Tensor) -> Tensor:
+        for i, layer in enumerate(self.layers):
+            x = layer(x.relu() if i else x)
+        return x.tanh()
+
+    def lasso(self) -> Tensor:
+        return _LASSO * self.layers[0].weight.norm(dim=0).sum()
+
+
+class Model(nn.Module):
+    """The features after one step. Most of an action's effect is the same everywhere, so that has a path of its own."""
+
+    step_sizes: Tensor
+
+    def __init__(self, features: int, actions: int) -> None:
+        super().__init__()
+        self.hidden, self.output = nn.Linear(features + actions, _MODEL_WIDTH), nn.Linear(_MODEL_WIDTH, features)
+        self.direct = nn.Linear(actions, features)
+        self.register_buffer("step_sizes", torch.ones(features))
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        change = self.output(self.hidden(torch.cat([features, 3 * actions], -1)).relu()) + self.direct(actions)
+        return torch.addcmul(features, self.step_sizes, change)
+
+
+class Critics(nn.Module):
+    """`count` MLPs as one batched product. LayerNorm bounds their values for actions that nobody took."""
+
+    def __init__(self, count: int, inputs: int, hidden: Sequence[int]) -> None:
+        super().__init__()
+        sizes = list(itertools.pairwise([inputs, *hidden, 1]))
+        weights = [torch.empty(count, rows, columns).uniform_(-1, 1) / rows**0.5 for rows, columns in sizes]
+        weights[-1] /= 10
+        self.weights = nn.ParameterList(weights)
+        self.biases = nn.ParameterList(torch.zeros(count, 1, columns) for _, columns in sizes)
+        self.count, self._layers = count, list(zip(self.weights, self.biases, strict=True))
+
+    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
+        """As (critics, rows, 1)."""
+        x = torch.cat([features, actions], -1).expand(self.count, -1, -1)
+        for i, (weight, bias) in enumerate(self._layers):
+            x = torch.baddbmm(bias, nn.functional.layer_norm(x, x.shape[2:]).relu() if i else x, weight)
+        return x

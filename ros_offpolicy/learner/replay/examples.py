@@ -1,0 +1,105 @@
+"""The steps in replay that are worth imitating, and whether the robots still need to imitate them."""
+
+from collections import deque
+from statistics import fmean
+
+import numpy as np
+
+from ros_offpolicy.data.episodes import RECENT, Changes, Episode
+from ros_offpolicy.learner.replay.buffer import Replay
+
+_OWN_EPISODES, _FEW = 30, 5
+"""So many of the robots' latest good episodes are imitated. They get their full share once they are a few."""
+_RELIABLE = 0.9
+_FALL, _RISE, _SPENT = 0.9, 1.5, 0.02
+"""What each episode multiplies the need by, and where it ends."""
+
+
+class Examples:
+    """The good demonstrations, a person's corrections, and the robots' own latest good episodes.
+
+    An episode is good if it succeeded. Where no demonstration did, it is good if its return is in the upper half of
+    the range of the demonstrations' returns, or above.
+    """
+
+    def __init__(self, replay: Replay, demonstrations: list[Episode]) -> None:
+        self.need = 1.0
+        """Falls to 0 while the robots do as well as the demonstrations without help, and rises when they do not."""
+        self.failure_rate = 0.0
+        """The share of the robots' latest episodes that were not good, or needed help."""
+        self._replay = replay
+        shown = [episode for episode in demonstrations if not episode.evaluation]
+        returns = [episode.total_reward for episode in shown] or [0.0]
+        self._by_success = any(episode.success for episode in shown)
+        self._least_return, self._mean_return = (min(returns) + max(returns)) / 2, fmean(returns)
+        self._taught = [episode for episode in shown if episode.overridden or self._good(episode)]
+        self._own: deque[Episode] = deque(maxlen=2 * _OWN_EPISODES)
+        self._latest: deque[Episode] = deque(maxlen=RECENT)
+        self._slots: tuple[np.ndarray, np.ndarray] | None = None
+        self._own_share, self._evictions = 0.0, 0
+
+    def follow(self, changes: Changes) -> None:
+        """An episode is judged when it is drawn from, so a late mark or a discard counts."""
+        for episode in changes.ended:
+            if not episode.evaluation:
+                self._add(episode)
+        for episode, *_ in changes.amended:
+            if not (episode.overridden or episode.evaluation or episode in self._own):
+                self._own.append(episode)
+        if changes.ended or changes.amended or changes.discarded:
+            self._slots = None
+
+    def demonstrations(self) -> list[np.ndarray]:
+        """The slots of each good episode that was taught, in order. If none has ended, all of replay is one."""
+        found = self._replay.stretches_of([episode.key for episode in self._taught if self._good(episode)])
+        return found or [self._replay.slots_of(None)]
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Slots of replay. Half are the robots' own, and nine tenths once the demonstrations are no longer needed."""
+        if self._slots is None or self._replay.evictions > self._evictions:
+            self._find_slots()
+        assert self._slots
+        taught, own = self._slots
+        of_own = int(count * self._own_share)
+        return np.concatenate([random.choice(own, of_own), random.choice(taught, count - of_own)])
+
+    def _add(self, episode: Episode) -> None:
+        if episode.overridden:
+            self._taught.append(episode)
+        elif self._good(episode):
+            self._own.append(episode)
+        if _demonstrated(episode) or (episode.disturbed and not episode.overridden):
+            return  # it says nothing about the policy
+        self._latest.append(episode)
+        latest = [episode for episode in self._latest if not episode.discarded]
+        self.failure_rate = sum(bool(e.overridden) or not self._good(e) for e in latest) / RECENT
+        earned = len(self._latest) == RECENT and self._reliable(latest)
+        self.need = min(1.0, self.need * _FALL if earned else max(self.need, _SPENT) * _RISE)
+        self.need *= self.need >= _SPENT
+
+    def _reliable(self, episodes: list[Episode]) -> bool:
+        if self._by_success:
+            return sum(bool(e.success and not e.overridden) for e in episodes) >= _RELIABLE * RECENT
+        alone = [episode.total_reward for episode in episodes if not episode.overridden]
+        return len(alone) >= _RELIABLE * RECENT and fmean(alone) >= self._mean_return
+
+    def _good(self, episode: Episode) -> bool:
+        passed = episode.success if self._by_success else episode.total_reward >= self._least_return
+        return bool(passed) and not episode.discarded
+
+    def _find_slots(self) -> None:
+        """Where a person took over from the policy, only the person's steps count, however the episode ended."""
+        replay = self._replay
+        corrected = [e.key for e in self._taught if e.overridden and not _demonstrated(e)]
+        whole = [e.key for e in self._taught if self._good(e) and (_demonstrated(e) or not e.overridden)]
+        own = [episode.key for episode in self._own if self._good(episode)][-_OWN_EPISODES:]
+        corrections = replay.slots_of(corrected)
+        taught = np.concatenate([replay.slots_of(whole), corrections[replay.overridden[corrections]]])
+        self._slots = taught if len(taught) else replay.slots_of(None), replay.slots_of(own)
+        self._own_share = (0.9 - 0.4 * self.need) * min(1, len(own) / _FEW) if len(self._slots[1]) else 0.0
+        self._evictions = replay.evictions + len(replay) // 1000  # a slot that is used anew holds another step
+
+
+def _demonstrated(episode: Episode) -> bool:
+    """Whether a person did all of it. They may have let go before its last step."""
+    return episode.overridden >= max(1, episode.steps - 1)
