@@ -209,7 +209,8 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     press(b"c", lambda: waits_for(recording, "teleoperation"))
     gamepad = fleet.spawn(sys.executable, "-c", HOLD_BUTTON_4)
     recording.wait_until(lambda: fleet.stored() > 2)
-    press(b"y", lambda: "reached total_episodes" in recording.output)
+    press(b"y", episodes)
+    press(b"c", lambda: "reached total_episodes" in recording.output)
     assert "demonstrations 1" in recording.finish()
     gamepad.signal_all(signal.SIGKILL)
 

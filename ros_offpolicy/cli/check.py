@@ -13,6 +13,7 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.core.imports import installed, loading_without_gc, require
+from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.spaces import Spaces
@@ -38,9 +39,7 @@ class Checks:
 
     def run(self, overrides: dict[str, Any]) -> None:
         settings = self._settings
-        self._check(
-            "settings", lambda: f"{len(make_plan('deploy' if settings.policy else 'train', overrides).processes)} nodes"
-        )
+        self._check("settings", partial(self._plan, overrides))
         self._check("discovery", self._discovery)
         first_of_each = {group: name for name, group in reversed(settings.groups().items())}
         robots = [name for name in settings.local_robots() if name in first_of_each.values()]
@@ -62,6 +61,11 @@ class Checks:
     def _print(self, finding: Finding) -> None:
         self.faults += [] if finding.fine else [finding]
         print(f"{_WORDS[finding.fine]}  {finding.name}: {finding.text}", flush=True)
+
+    def _plan(self, overrides: dict[str, Any]) -> str:
+        if not self._settings.policy:
+            self._settings = training_settings(overrides)
+        return f"{len(make_plan('deploy' if self._settings.policy else 'train', overrides).processes)} nodes"
 
     def _discovery(self) -> str:
         require("ros")
@@ -141,7 +145,7 @@ class Checks:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    checks = Checks(training_settings(arguments.overrides, learns="policy" not in arguments.overrides))
+    checks = Checks(load_settings(arguments.overrides))
     checks.run(arguments.overrides)
     print("\nWhat to change:" if checks.faults else "\nNothing to change.", flush=True)
     for fault in sorted(checks.faults, key=lambda fault: fault.fine is None):

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ros_offpolicy.core.algorithms import APPRENTICE
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import require_local_disk
 from ros_offpolicy.core.imports import installed
-from ros_offpolicy.core.loading import load_settings, to_yaml, with_overrides
+from ros_offpolicy.core.loading import config_values, load_settings, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, TOPICS, Settings, flatten
-from ros_offpolicy.data.demonstrations import algorithm_for
+from ros_offpolicy.data.demonstrations import chosen_by_data
 from ros_offpolicy.data.folder import RunFolder, pinned_policy
 from ros_offpolicy.robot.outbox import outbox_folder
 
@@ -66,13 +67,16 @@ class Plan:
 
 
 def training_settings(overrides: dict[str, Any], default_config: str | None = None, learns: bool = True) -> Settings:
-    """With the algorithm that is best for their demonstrations, if they name none. Only a learner's host has those."""
+    """With the defaults that follow from stored runs. Only a learner's host has those."""
     settings = load_settings(overrides, default_config)
-    if "algorithm" in settings.model_fields_set or not (
-        learns and settings.demonstrations.runs and installed("learner")
-    ):
+    if not (learns and installed("learner")):
         return settings
-    return load_settings(overrides | {"algorithm": algorithm_for(settings)}, default_config)
+    given = config_values(overrides, default_config) | overrides
+    if defaults := {key: value for key, value in chosen_by_data(settings).items() if key not in given}:
+        settings = load_settings(overrides | defaults, default_config)
+    if settings.algorithm == APPRENTICE and not (settings.demonstrations.runs and settings.starts_informed()):
+        raise SettingsError("apprentice needs demonstrations.runs, and pretrain_updates above 0 or an initial_policy")
+    return settings
 
 
 def make_plan(job: str, overrides: dict[str, Any]) -> Plan:

@@ -1,12 +1,13 @@
 """Hyperparameters, under the names of Stable-Baselines3 and rl-baselines3-zoo. Checked without importing torch."""
 
+import contextlib
 import itertools
 import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from ros_offpolicy.core.algorithms import Kind, accepting, kind_of
+from ros_offpolicy.core.algorithms import APPRENTICE, Kind, accepting, kind_of
 from ros_offpolicy.core.literals import parse_literal, with_numbers
 from ros_offpolicy.core.model import Model
 
@@ -266,6 +267,18 @@ def _check_network(options: dict[str, Any]) -> None:
 
 def traits(key: str) -> Any:
     return Hyperparameters.model_fields[key].json_schema_extra
+
+
+def for_demonstrations(values: dict[str, Any], imitates: bool) -> str:
+    """The algorithm for settings that name none: the apprentice, unless these hyperparameters are another's."""
+    for algorithm in (APPRENTICE, "sac", "dqn")[not imitates :]:
+        with contextlib.suppress(ValueError):
+            given = Hyperparameters.model_validate(dict(kind_of(algorithm).defaults) | values)
+            given.check_for(algorithm)
+            plain = (given.policy_kwargs or {}).keys() <= {"net_arch", "n_critics"} and not given.replay_buffer_class
+            if plain or algorithm != APPRENTICE:
+                return algorithm
+    return "sac"  # whose check says what is wrong
 
 
 def gather_unknown(values: Any) -> Any:

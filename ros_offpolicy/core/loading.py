@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +66,9 @@ def parse_yaml(text: bytes | str, source: str) -> Any:
         raise SettingsError(f"{source} is not UTF-8 text; save it as UTF-8 ({' '.join(str(error).split())})") from error
 
 
-def to_yaml(settings: Settings) -> str:
-    return yaml.dump(settings.dump(), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+def to_yaml(settings: Settings, without: Collection[str] = ()) -> str:
+    values = {key: value for key, value in settings.dump().items() if key not in without}
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def parse_arguments(arguments: Iterable[str]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from ros_offpolicy.core.algorithms import ALGORITHMS, APPRENTICE, kind_of
 from ros_offpolicy.core.errors import SettingsError, suggest
-from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, gather_unknown
+from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, for_demonstrations, gather_unknown
 from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.options import (
     MAX_ROBOTS,
@@ -139,12 +139,20 @@ class Settings(RobotOptions):
     @model_validator(mode="before")
     @classmethod
     def _for_the_algorithm(cls, values: Any) -> Any:
-        if isinstance(values, dict) and (defaults := kind_of(str(values.get("algorithm")).strip().lower()).defaults):
-            given = values.get("hyperparameters") or {}
-            return values | {"hyperparameters": dict(defaults) | given} if isinstance(given, dict) else values
-        if isinstance(values, dict) and ":" in str(values.get("algorithm")) and "hyperparameters" in values:
-            return values | {"hyperparameters": gather_unknown(values["hyperparameters"])}
-        return values
+        if not isinstance(values, dict):
+            return values
+        given, shown = values.get("hyperparameters") or {}, values.get("demonstrations")
+        if not isinstance(given, dict):
+            return values
+        if "algorithm" not in values and isinstance(shown, dict) and shown.get("runs"):
+            imitates = values.get("pretrain_updates") != 0 and shown.get("replay_share") != 0
+            values = values | {"algorithm": for_demonstrations(given, imitates)}
+        algorithm = str(values.get("algorithm")).strip().lower()
+        if algorithm == APPRENTICE and given.get("replay_buffer_class"):
+            raise ValueError("apprentice does not work with HerReplayBuffer; use algorithm:=sac")
+        if ":" in algorithm:
+            return values | {"hyperparameters": gather_unknown(given)}
+        return values | {"hyperparameters": dict(kind_of(algorithm).defaults) | given}
 
     @field_validator("observers", "same_task_despite", mode="before")
     @classmethod
@@ -214,8 +222,6 @@ class Settings(RobotOptions):
             self.pretrain_updates = _PRETRAIN_UPDATES
         if self.pretrain_updates and not self.demonstrations.runs:
             raise ValueError("pretrain_updates needs demonstrations.runs")
-        if self.algorithm == APPRENTICE and not (self.demonstrations.runs and self.starts_informed()):
-            raise ValueError("apprentice needs demonstrations.runs, and pretrain_updates above 0 or an initial_policy")
 
     def _settle_members(self) -> None:
         """An entry that is named like one robot of a counted group gives that robot options of its own."""
@@ -302,6 +308,9 @@ class Settings(RobotOptions):
         values = self.model_dump(exclude_none=True)
         values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
         values["hyperparameters"] |= self.hyperparameters.model_dump(include={*dict(kind_of(self.algorithm).defaults)})
+        if not self.demonstrations.runs:  # so that the defaults follow, if a run gives these settings some
+            del values["pretrain_updates"]
+            values["demonstrations"] = self.demonstrations.model_dump(exclude_unset=True)
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from ros_offpolicy.core.algorithms import APPRENTICE, accepting, misfit_of
+from ros_offpolicy.core.algorithms import ALGORITHMS, misfit_of
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import read_config
 from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces, same_angles
@@ -41,24 +43,23 @@ def require_alike(spaces: Spaces, theirs: Spaces | None, run: str) -> None:
             )
 
 
-def algorithm_for(settings: Settings) -> str:
-    """For settings with demonstrations that name none: the apprentice, unless they rule it out."""
-    given, earlier = settings.hyperparameters, settings.run_dir if settings.resume else settings.initial_run()
+def chosen_by_data(settings: Settings) -> dict[str, Any]:
+    """The defaults that follow from the run which these settings go on from, or from their demonstrations' spaces."""
+    earlier = settings.run_dir if settings.resume else settings.initial_run()
     if earlier and (Path(earlier).expanduser() / "journal.db").is_file():
         with Journal.of_run(earlier) as journal:
-            if journal.last_policy():  # its networks are taken over
-                return APPRENTICE if journal.get("fixed_settings")["algorithm"] == APPRENTICE else settings.algorithm
+            algorithm = journal.get("fixed_settings", {}).get("algorithm") if journal.last_policy() else None
+        if algorithm in ALGORITHMS and settings.resume:  # release 0.1 left a `pretrain_updates` of 0 out
+            stored = journal.path.with_name("config.yaml")
+            pretrained = read_config(str(stored)).get("pretrain_updates", 0) if stored.is_file() else 0
+            return {"algorithm": algorithm, "pretrain_updates": pretrained} if settings.demonstrations.runs else {}
+        if algorithm in ALGORITHMS:
+            return {"algorithm": algorithm}
+    if not settings.demonstrations.runs:
+        return {}
     with Journal.of_run(settings.demonstrations.runs[0]) as journal:
         spaces = journal.spaces()
     if spaces and spaces.discrete:
-        return "dqn"
-    needs_sac = (
-        any(APPRENTICE not in accepting(key) for key in given.model_dump(exclude_defaults=True))
-        or (given.policy_kwargs or {}).keys() - {"net_arch", "n_critics"}
-        or given.replay_buffer_class
-        or given.policy == "CnnPolicy"
-        or (spaces and misfit_of(APPRENTICE, spaces))
-    )
-    return (
-        APPRENTICE if settings.pretrain_updates and not (needs_sac or settings.initial_policy) else settings.algorithm
-    )
+        return {"algorithm": "dqn"}
+    zipped = settings.initial_policy and not settings.initial_run()
+    return {"algorithm": "sac"} if zipped or (spaces and misfit_of(settings.algorithm, spaces)) else {}

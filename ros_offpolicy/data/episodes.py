@@ -33,11 +33,19 @@ class Episode:
     disturbed: bool = False
     """It is not the policy's own: a step was interrupted, overridden or lost."""
     ended: bool = False
+    cut: bool = False
+    """It has ended without terminating, so it might have gone on."""
+    stopped: bool = False
+    """It was cut by an interruption."""
     discarded: bool = False
     last_step: int = -1
     time: float = 0.0
     transitions: int = 0
     """The run's count at its last step."""
+
+    def is_kept(self) -> bool:
+        """Whether it counts towards `total_episodes`."""
+        return self.ended and not (self.discarded or self.evaluation or self.stopped)
 
 
 class Amendment(NamedTuple):
@@ -67,7 +75,7 @@ class Episodes:
         self.transitions = transitions
         """The steps that count towards the run: an evaluator's do not."""
         self.kept: Counter[str] = Counter()
-        """Each robot's episodes that have ended and were not discarded, without an evaluator's."""
+        """Each robot's count of the episodes that are kept."""
         self.discarded: set[Key] = set()
         self.amendments: list[Amendment] = []
         """Only after `read`. Their rows count from the journal's first."""
@@ -104,14 +112,16 @@ class Episodes:
             if flags & t.NO_STEP:
                 if not (episode and episode.key == key):
                     episode = self._past[robot].get(key) or Episode(robot, key)
+                self.kept[robot] -= episode.is_kept()
                 if flags & t.DISCARD:
-                    self.kept[robot] -= episode.ended and not (episode.discarded or episode.evaluation)
                     episode.discarded = True
                     self.discarded.add(key)
                     changes.discarded.append(episode)
                 else:
                     episode.total_reward, episode.success = total, t.success(flags)
+                    episode.cut = episode.stopped = False
                     changes.amended.append(Amendment(episode, step, row))
+                self.kept[robot] += episode.is_kept()
                 continue
             if not (episode and episode.key == key):
                 self._retire(key[:2])
@@ -126,7 +136,9 @@ class Episodes:
             if flags & t.ENDED:
                 episode.ended, episode.success = True, t.success(flags)
                 episode.time = 0.0 if times is None else float(times[row])
-                self.kept[robot] += not (episode.discarded or episode.evaluation)
+                episode.cut = not flags & t.TERMINATED
+                episode.stopped = episode.cut and bool(flags & t.INTERRUPTED)
+                self.kept[robot] += episode.is_kept()
                 changes.ended.append(episode)
                 self._retire(key[:2])
         if self.discarded:

@@ -6,6 +6,7 @@ import json
 import os
 import time
 import uuid
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -82,10 +83,10 @@ class RunFolder:
     def release(self) -> None:
         os.close(self._lock)
 
-    def write_config(self, journal: Journal) -> None:
+    def write_config(self, journal: Journal, without: Collection[str] = ()) -> None:
         stored = self._settings.model_copy(update={"resume": False})
         write_atomically(
-            self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored)}".encode()
+            self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored, without)}".encode()
         )
 
     def write_summary(

@@ -92,7 +92,7 @@ class LearningLoop:
             wanted = training.settings.pretrain_updates
             if time.monotonic() - told_at > _PRETRAINING_SECONDS or training.pretrained == wanted:
                 told_at = time.monotonic()
-                loss = training.metrics["imitation_loss"]
+                loss = training.metrics.get("imitation_loss", 0)
                 log.info(f"pretrained for {training.pretrained} of {wanted} updates; imitation's loss is {loss:.2g}")
         return not self._steering.stopping
 

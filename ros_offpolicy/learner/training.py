@@ -116,7 +116,8 @@ class Training:
         if self._apprentice:
             # Or a robot that is paid for each step near the goal would learn to put its success off.
             self.batches.after_success = 2 * self.replay.best_wage()
-            self._apprentice.study(self.batches, self.examples, self._fresh and not self.settings.initial_policy)
+            start: Any = "resumed" if not self._fresh else "taken over" if self.settings.initial_policy else "new"
+            self._apprentice.study(self.batches, self.examples, start)
         else:
             self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
 
@@ -125,12 +126,14 @@ class Training:
         if self.updates or self.pretrained >= self.settings.pretrain_updates:
             return False
         remaining = 1 - self.pretrained / self.settings.pretrain_updates
-        if self._apprentice:
+        cloning = not self.settings.initial_run()  # or it would undo what that run has learned
+        if self._apprentice and cloning:
             self.metrics |= self._apprentice.pretrain(remaining)
-        elif self._imitation:
+        else:
             # Its own clock, since DQN copies its targets by transitions.
             self._step(1, Progress(self.pretrained, self.pretrained / (self.settings.updates_per_transition or 1), 1.0))
-            self._imitation.clone(remaining)
+            if self._imitation and cloning:
+                self._imitation.clone(remaining)
         self.pretrained += 1
         return True
 

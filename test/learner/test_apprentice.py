@@ -11,10 +11,12 @@ from ros_offpolicy.core.loading import parse_yaml, to_yaml, with_overrides
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.algorithms.apprentice_networks import Features
 from ros_offpolicy.learner.run.replies import exploration
+from ros_offpolicy.learner.run.status import Watch
 from ros_offpolicy.learner.training import Training, configure_torch
 from ros_offpolicy.robot.recorder import Recorder
 
 from support.data import SPACES, agents_for, arrival, policy_file, record, settings, small, training_for, unpack, update
+from support.network import Network, joined
 from support.tasks import Fetch
 
 FETCH = {"env": "support.tasks:Fetch"}
@@ -121,6 +123,8 @@ def test_one_demonstration_of_one_step_is_enough_to_start(tmp_path):
         ({"hyperparameters.policy_kwargs.activation_fn": "nn.Tanh"}, "sac"),
         ({"initial_policy": "old.zip"}, "sac"),
         ({"pretrain_updates": 0}, "sac"),
+        ({"hyperparameters.noise_std": 0.05, "hyperparameters.policy_delay": 1}, "apprentice"),
+        ({"robots": {"a": {"replay_share": 0.6}}}, "apprentice"),
     ],
 )
 def test_the_method_follows_from_the_settings(tmp_path, given, algorithm):
@@ -140,14 +144,58 @@ def test_its_defaults_give_way_to_settings_and_survive_being_stored(tmp_path):
     stored = with_overrides(parse_yaml(to_yaml(planned(tmp_path, **{"hyperparameters.n_steps": 1})), "it"), {})
     assert (stored.algorithm, stored.hyperparameters.n_steps) == ("apprentice", 1)
     with pytest.raises(SettingsError, match=r"apprentice needs demonstrations\.runs"):
-        settings(algorithm="apprentice")
+        make_plan("train", FETCH | {"algorithm": "apprentice"})
+    assert make_plan("robot", FETCH | {"algorithm": "apprentice", "robot": "a"})
+    assert planned(tmp_path, config=str(tmp_path / "shown/config.yaml")).dump() == planned(tmp_path).dump()
+
+
+@pytest.mark.parametrize("algorithm", ["sac", "td3"])
+def test_a_resumed_run_keeps_its_algorithm_and_does_not_begin_to_imitate(tmp_path, algorithm):
+    demonstrate(tmp_path / "shown")
+    given = FETCH | {"env_kwargs": {"wage": False}, "demonstrations": {"runs": str(tmp_path / "shown")}}
+    net = Network(tmp_path / "old", algorithm=algorithm, pretrain_updates=0, **given)
+    joined(net)
+    net.kill_learner()
+    config = net.folder.path / "config.yaml"
+    config.write_text(config.read_text().replace("pretrain_updates: 0\n", ""))  # as release 0.1 wrote it
+    for values in ({}, given):
+        resumed = make_plan("train", values | {"run_dir": str(net.folder.path), "resume": True}).settings
+        assert (resumed.algorithm, resumed.pretrain_updates) == (algorithm, 0)
+
+
+def test_networks_that_are_taken_over_go_on_from_the_acting_one_and_are_not_cloned_anew(tmp_path):
+    demonstrate(tmp_path / "shown")
+    first = pretrained(planned(tmp_path, pretrain_updates=2))
+    first.algorithm.actor.layers[-1].bias.fill_(5)  # as a pin would
+    chosen = planned(tmp_path, pretrain_updates=50, initial_policy=str(tmp_path / "run"))
+    second = Training(chosen, first.spaces)
+    second.take_networks(first.state())
+    second.load_demonstrations()
+    while second.pretrain():
+        pass
+    assert Policy(policy_file(second))(Fetch().reset(seed=0)[0]) == pytest.approx([0.1, 0.1], abs=0.005)
+
+
+def test_a_recording_ends_once_its_last_kept_episode_has_had_time_for_a_discard(tmp_path):
+    net = Network(tmp_path, total_episodes=2)
+    link = joined(net, real_time=True, role="demonstrator")
+    for number, flags in enumerate([WON, t.TRUNCATED | t.INTERRUPTED, LOST]):
+        link.hand_over(record(episode=number, flags=flags))
+    net.run(5)
+    assert Watch(net.learner).status("training").robots["a"].demonstrations == 2
+    link.hand_over(record(episode=2, flags=t.DISCARD))
+    net.run(11)
+    assert not net.learner.ending.reason
+    link.hand_over(record(episode=3, flags=WON))
+    net.run(11)
+    assert net.learner.ending.reason == "total_episodes"
 
 
 class Lessons:
     """A learner in SPACES. Each step's state says which it is, so that what is imitated can be read off."""
 
-    def __init__(self, tmp_path, success=(True, False)):
-        arrays = {"observation": np.array([[0.0], [1]]), "next_observation": np.zeros((2, 1)), "reward": [2.0, 0]}
+    def __init__(self, tmp_path, success=(True, False), rewards=(2.0, 0)):
+        arrays = {"observation": np.array([[0.0], [1]]), "next_observation": np.zeros((2, 1)), "reward": rewards}
         arrays |= {"action": np.zeros((2, 1)), "terminated": np.ones(2), "truncated": np.zeros(2), "success": success}
         write_transitions(tmp_path / "shown", arrays, {"env": "support.tasks:Unbounded"})
         self.training = Training(small("sac", demonstrations={"runs": str(tmp_path / "shown")}), SPACES)
@@ -189,6 +237,28 @@ def test_without_success_the_return_says_what_is_good(tmp_path):
     lessons.episode((10, t.TRUNCATED), total=1.5)
     lessons.episode((20, t.TRUNCATED), total=0.5)
     assert lessons.imitated() == {0, 10}
+
+
+def test_a_few_steps_of_costs_are_not_the_best_episode(tmp_path):
+    costs = np.array([*[-1.0] * 20, -1.5, -1.5])
+    arrays = dict.fromkeys(("observation", "next_observation"), np.arange(22.0)[:, None] // 10)
+    arrays |= {"action": np.zeros((22, 1)), "reward": costs, "terminated": np.zeros(22)}
+    write_transitions(
+        tmp_path, arrays | {"truncated": np.isin(range(22), [9, 19, 21])}, {"env": "support.tasks:Unbounded"}
+    )
+    training = Training(small("sac", demonstrations={"runs": str(tmp_path)}), SPACES)
+    training.load_demonstrations()
+    stopped = [record(5, total=-0.1), record(6, step=1, flags=t.TRUNCATED | t.INTERRUPTED, total=-0.1)]
+    training.absorb(arrival(stopped))
+    assert set(training.batches.among(training.examples)[0].flatten().tolist()) == {0, 1}
+
+
+def test_with_neither_marks_nor_rewards_the_robots_failures_are_no_examples(tmp_path, caplog):
+    lessons = Lessons(tmp_path, (False, False), (0, 0))
+    for _ in range(60):
+        lessons.episode((10, LOST))
+    assert lessons.imitated() == {0, 1} and lessons.training.examples.need == 1
+    assert "no demonstration has a success or a reward" in caplog.text
 
 
 def test_imitation_ends_only_when_results_earn_it_and_comes_back_when_they_fall(tmp_path):

@@ -35,6 +35,16 @@ def joy(*axes, buttons=(0,)):
     return Joy(axes=[float(value) for value in axes], buttons=buttons)
 
 
+RAIL = {"topic": "rail_position_controller/commands", "type": ARRAY["type"], "low": 0, "high": 3}
+
+
+@pytest.mark.parametrize("action", [ABSOLUTE | {"stop": "last"}, ABSOLUTE | {"stop": [1, 1]}, [STEPS, RAIL]])
+@pytest.mark.parametrize("slowed", [{"max_action_change": 0.05}, {"teleop": JOY}])
+def test_what_may_be_an_arm_never_starts_from_a_place_that_is_only_assumed(action, slowed):
+    with pytest.raises(SettingsError, match="`stop: hold`"):
+        Offline(action=action, **slowed)
+
+
 def test_a_trigger_at_rest_leaves_a_shut_gripper_shut():
     arm = Steered(Joy, 0, 0, teleop=JOY | {"enable_button": 0})
     arm.step([0, 0, 0])

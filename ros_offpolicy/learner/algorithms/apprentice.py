@@ -12,7 +12,7 @@ The robots act on a slow average of that actor.
 
 import copy
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -67,10 +67,12 @@ class Apprentice:
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
         self._bound = ALGORITHMS["apprentice"].value_bound
 
-    def study(self, batches: Batches, examples: Examples, fresh: bool) -> None:
+    def study(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
         """Before any update. Networks that have been trained keep their features."""
         self._batches, self._examples = batches, examples
-        if fresh:
+        if start == "taken over":  # the actor may be a pinned one
+            self._follow("learning_actor", "actor", 1.0)
+        elif start == "new":
             episodes = [batches.of(slots, n_steps=1) for slots in examples.demonstrations()[-_MOST_FITTED:]]
             self.features.fit([episode.observations for episode in episodes])
             steps = [self.features(e.next_observations) - self.features(e.observations) for e in episodes]

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 
-_MOST_PAIRS, _MOMENTS = 24, 12
+_MOST_PAIRS, _MOMENTS, _MOST_CANDIDATES = 24, 12, 1024
 _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
 _LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
@@ -61,6 +61,8 @@ class Features(nn.Module):
 
 def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
     """From (moments, episodes, numbers): each pair and the moment at which it is steadiest, the steadiest first."""
+    candidates = moments.std(1, correction=0).amax(0).argsort(descending=True)[:_MOST_CANDIDATES].sort().values
+    moments, spread = moments[:, :, candidates], spread[candidates]
     floor = 0.02 * torch.maximum(spread[:, None], spread) + 1e-9  # numbers that hardly vary are no evidence
     least, when = torch.full_like(floor, _IN_STEP), torch.zeros_like(floor, dtype=torch.long)
     for moment, values in enumerate(moments):
@@ -70,7 +72,7 @@ def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
         when[ratio < least], least = moment, torch.minimum(least, ratio)
     found = (least < _IN_STEP).triu(1).nonzero()
     found = found[least[found[:, 0], found[:, 1]].argsort()[:_MOST_PAIRS]]
-    return [(i, j, int(when[i, j])) for i, j in found.tolist()]
+    return [(int(candidates[i]), int(candidates[j]), int(when[i, j])) for i, j in found.tolist()]
 
 
 class Actor(nn.Module):

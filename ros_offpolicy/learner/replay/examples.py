@@ -5,12 +5,13 @@ from statistics import fmean
 
 import numpy as np
 
+from ros_offpolicy.core.log import log
 from ros_offpolicy.data.episodes import RECENT, Changes, Episode
 from ros_offpolicy.learner.replay.buffer import Replay
 
 _OWN_EPISODES, _FEW = 30, 5
 """So many of the robots' latest good episodes are imitated. They get their full share once they are a few."""
-_RELIABLE = 0.9
+_RELIABLE, _ROUNDING = 0.9, 1e-6
 _FALL, _RISE, _SPENT = 0.9, 1.5, 0.02
 """What each episode multiplies the need by, and where it ends."""
 
@@ -18,8 +19,8 @@ _FALL, _RISE, _SPENT = 0.9, 1.5, 0.02
 class Examples:
     """The good demonstrations, a person's corrections, and the robots' own latest good episodes.
 
-    An episode is good if it succeeded. Where no demonstration did, it is good if its return is in the upper half of
-    the range of the demonstrations' returns, or above.
+    An episode is good if it succeeded. If the demonstrations were paid but none is marked as a success, one is also
+    good if its return is at least their mean.
     """
 
     def __init__(self, replay: Replay, demonstrations: list[Episode]) -> None:
@@ -29,10 +30,16 @@ class Examples:
         """The share of the robots' latest episodes that were not good, or needed help."""
         self._replay = replay
         shown = [episode for episode in demonstrations if not episode.evaluation]
-        returns = [episode.total_reward for episode in shown] or [0.0]
-        self._by_success = any(episode.success for episode in shown)
-        self._least_return, self._mean_return = (min(returns) + max(returns)) / 2, fmean(returns)
+        self._longest = max((episode.steps for episode in shown), default=1)
+        marked, paid = any(e.success for e in shown), any(e.total_reward for e in shown)
+        self._bar = None
+        if paid and not marked:
+            self._bar = float(np.average([self._worth(e) for e in shown], weights=[e.steps for e in shown]))
+        if not (marked or paid):
+            log.warning("no demonstration has a success or a reward, so all their steps are imitated")
         self._taught = [episode for episode in shown if episode.overridden or self._good(episode)]
+        self._all_shown = replay.slots_of(None)
+        self._unjudged = [] if marked or paid else replay.stretches_of([episode.key for episode in shown])
         self._own: deque[Episode] = deque(maxlen=2 * _OWN_EPISODES)
         self._latest: deque[Episode] = deque(maxlen=RECENT)
         self._slots: tuple[np.ndarray, np.ndarray] | None = None
@@ -50,9 +57,9 @@ class Examples:
             self._slots = None
 
     def demonstrations(self) -> list[np.ndarray]:
-        """The slots of each good episode that was taught, in order. If none has ended, all of replay is one."""
+        """The slots of each good episode that was taught, in order. If none has ended, they are all one."""
         found = self._replay.stretches_of([episode.key for episode in self._taught if self._good(episode)])
-        return found or [self._replay.slots_of(None)]
+        return found or self._unjudged or [self._all_shown]
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Slots of replay. Half are the robots' own, and nine tenths once the demonstrations are no longer needed."""
@@ -78,14 +85,18 @@ class Examples:
         self.need *= self.need >= _SPENT
 
     def _reliable(self, episodes: list[Episode]) -> bool:
-        if self._by_success:
-            return sum(bool(e.success and not e.overridden) for e in episodes) >= _RELIABLE * RECENT
-        alone = [episode.total_reward for episode in episodes if not episode.overridden]
-        return len(alone) >= _RELIABLE * RECENT and fmean(alone) >= self._mean_return
+        alone = [episode for episode in episodes if not episode.overridden]
+        if self._bar is None:
+            return sum(map(self._good, alone)) >= _RELIABLE * RECENT
+        return len(alone) >= _RELIABLE * RECENT and fmean(map(self._worth, alone)) >= self._bar
 
     def _good(self, episode: Episode) -> bool:
-        passed = episode.success if self._by_success else episode.total_reward >= self._least_return
-        return bool(passed) and not episode.discarded
+        paid = self._bar is not None and not episode.stopped and self._worth(episode) >= self._bar - _ROUNDING
+        return bool(episode.success or paid) and not episode.discarded
+
+    def _worth(self, episode: Episode) -> float:
+        """One that was cut short counts as if it had gone on alike, or a few steps of costs would be the best."""
+        return episode.total_reward * (max(1, self._longest / episode.steps) if episode.cut else 1)
 
     def _find_slots(self) -> None:
         """Where a person took over from the policy, only the person's steps count, however the episode ended."""
@@ -95,7 +106,9 @@ class Examples:
         own = [episode.key for episode in self._own if self._good(episode)][-_OWN_EPISODES:]
         corrections = replay.slots_of(corrected)
         taught = np.concatenate([replay.slots_of(whole), corrections[replay.overridden[corrections]]])
-        self._slots = taught if len(taught) else replay.slots_of(None), replay.slots_of(own)
+        if self._unjudged or not len(taught):
+            taught = np.concatenate([taught, self._all_shown])
+        self._slots = taught, replay.slots_of(own)
         self._own_share = (0.9 - 0.4 * self.need) * min(1, len(own) / _FEW) if len(self._slots[1]) else 0.0
         self._evictions = replay.evictions + len(replay) // 1000  # a slot that is used anew holds another step
 

@@ -91,8 +91,8 @@ class TopicEnv(RosEnv):
             self._scored = step, reward
         elif (mark := marks.pending) is not None:
             terminated, success = True, mark
-        elif success and not self._task.spec.reward:
-            marks.pending, reward = True, 0.0
+        elif success and terminated:
+            self._scored, marks.pending, reward = (step, 0.0), True, 0.0
         info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
         return reward, terminated, info | ({} if success is None else {"is_success": success})
 

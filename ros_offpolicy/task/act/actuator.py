@@ -48,6 +48,11 @@ class Actuator:
         for i, spec in enumerate(specs):
             try:
                 self.entries.append(entry := Entry(spec, period, observer, listed))
+                if entry.doubtful and (change or teleop):
+                    raise SettingsError(
+                        "with a list as its `stop`, nothing says whether these are positions, whose first command must "
+                        "start from the joints. Use `stop: hold` if they are, and otherwise leave `joints` out"
+                    )
                 if change and _unplaced(entry):
                     raise SettingsError(
                         f"max_action_change must know where the joints are before the first command: {_PLACE_IT}"
@@ -135,16 +140,14 @@ def _middle(entry: Entry) -> np.ndarray:
 
 
 def _unplaced(entry: Entry) -> bool:
-    """Whether it is a position that nothing measures. One single number of a list counts as a gripper."""
-    return (
-        bool(entry.spec.topic) and entry.positional and not (entry.placed or (entry.gripper and len(entry.labels) == 1))
-    )
+    """Whether it is a position that nothing measures."""
+    return bool(entry.spec.topic) and entry.positional and not (entry.placed or entry.unslowed)
 
 
 def _approach(entry: Entry, period: float, change: Any, teleop: TeleopSpec | None) -> Any:
     """How far an absolute position moves towards a person's in a tick, until it has caught up. None for no limit."""
     steers = teleop and (teleop.axes or not teleop.joy) and teleop.approach_speed != "unlimited"
-    if not (teleop and steers and entry.positional) or entry.steps or entry.gripper:
+    if not (teleop and steers and entry.positional) or entry.steps or entry.unslowed:
         return None
     if not entry.placed:
         raise SettingsError(

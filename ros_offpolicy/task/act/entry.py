@@ -71,6 +71,10 @@ class Entry:
         self.placed = bool(self.steps or (self.observed and self.stop != "last"))
         """Whether a measurement says where it is. A gripper that holds something is not where it was sent."""
         self.gripper = not self.placed and (self.stop == "last" or (listed and len(labels) == 1))
+        self.unslowed = self.gripper and len(labels) == 1 and (self.stop == "last" or quantity != "position")
+        """Whether it is surely no more than a gripper, which may be sent anywhere from a place that is not known."""
+        self.doubtful = not quantity and self.observed and isinstance(self.stop, list)
+        """Whether it may be either the joints' positions or their efforts."""
         self.executed: Any = None
         """The action that was sent last."""
 
