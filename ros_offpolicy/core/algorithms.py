@@ -111,6 +111,15 @@ def accepting(key: str) -> list[str]:
     return [name for name, kind in ALGORITHMS.items() if key in kind.keys] or list(ALGORITHMS)
 
 
+def warm_up_of(algorithm: str, spaces: Spaces | None) -> int:
+    """The default of `learning_starts`.
+
+    XQC makes much of its first few transitions. With many joints, those may all be of a robot that has fallen over, and
+    it then learns to get along like that for good.
+    """
+    return max(100, min(5000, 60 * spaces.action.low.size**2)) if spaces and algorithm == "xqc" else 100
+
+
 def misfit_of(algorithm: str, spaces: Spaces) -> str | None:
     """Why a built-in algorithm cannot learn in these spaces."""
     kind = ALGORITHMS.get(algorithm)

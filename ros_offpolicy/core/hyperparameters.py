@@ -78,9 +78,9 @@ class Hyperparameters(Model):
         passed=False,
         ge=1,
     )
-    learning_starts: Count = _key(
-        "Transitions before learning, over all robots. They are random, unless a run or pretraining gave a policy.",
-        100,
+    learning_starts: Count | None = _key(
+        "Transitions before learning, over all robots: 100, or more for xqc. "
+        "They are random, unless a run or pretraining gave a policy.",
         ge=0,
     )
     batch_size: Count | None = _key("Samples in an update. Larger is steadier, and slower.", ge=1, le=2**20)

@@ -5,14 +5,17 @@ import contextlib
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 
 from ros_offpolicy import Policy, SettingsError, read_transitions, write_transitions
 from ros_offpolicy.core.loading import with_overrides
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.learner.checkpoints import save_checkpoint
 from ros_offpolicy.learner.run.replies import exploration
 
 from support.data import policy_file, small, training_for, update, weights
+from support.network import Network, joined
 
 
 def stored_run(folder, algorithm):
@@ -85,3 +88,22 @@ def test_robots_begin_on_the_pretrained_policy(fleet):
     data, summary = read_transitions(fleet.run_dir, stop=100), fleet.summary()
     assert np.corrcoef(data["observation"][:, 0], data["action"][:, 0])[0, 1] > 0.6
     assert summary["updates"] == summary["transitions"] - 100
+
+
+@pytest.mark.parametrize(
+    ("given", "joints", "steps"),
+    [({}, 1, 100), ({}, 6, 2160), ({"hyperparameters.learning_starts": 100}, 6, 100), ({"algorithm": "sac"}, 6, 100)],
+)
+def test_xqc_warms_up_for_longer_with_more_joints(tmp_path, monkeypatch, given, joints, steps):
+    with monkeypatch.context() as patch:
+        patch.setattr(Network, "offer", lambda *_, **__: None)  # a learner has no policy before its first robot
+        net = Network(tmp_path, **{"algorithm": "xqc"} | given)
+    joined(net, spaces=Spaces.of(Box(-1, 1, (1,)), Box(-1, 1, (joints,))))
+    assert net.learner.pacing.learning_starts == steps
+    net.offer(1)
+    net.run()
+    net.learner.journal.query("DELETE FROM meta WHERE key = 'warm_up'")  # as release 0.1 left it
+    net.learner.journal.query("COMMIT")
+    net.kill_learner()
+    net.start_learner()
+    assert net.learner.pacing.learning_starts == 100

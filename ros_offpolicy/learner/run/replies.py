@@ -29,16 +29,20 @@ class Replies:
         return raised
 
     def complete(self, reply: Reply, name: str, robot: Member) -> Reply:
-        ending, collectors = self._ending, self._collectors
+        ending, collectors, pacing = self._ending, self._collectors, self._pacing
         last_evaluation = ending.reason == "total_transitions" and (not ending.trained or self._versions.unjudged())
         rank = collectors.index(name) / max(1, len(collectors) - 1) if name in collectors else 0
         reply.limit = None if robot.hello.real_time else robot.limit
         reply.finished = bool(ending.reason) and not (robot.hello.role == "evaluator" and last_evaluation)
-        reply.exploration = exploration(self._settings, self._pacing.transitions, rank, robot.hello.gated)
+        reply.exploration = exploration(
+            self._settings, pacing.transitions, rank, robot.hello.gated, pacing.learning_starts
+        )
         return reply
 
 
-def exploration(settings: Settings, transitions: int, rank: float, gated: bool) -> Exploration:
+def exploration(
+    settings: Settings, transitions: int, rank: float, gated: bool, learning_starts: int = 100
+) -> Exploration:
     """`rank` runs from 0 to 1 over the robots. A gated robot skips the random phase, which no evaluator has passed."""
     given = settings.hyperparameters
     power = 1 + (given.exploration_spread or 0) * rank
@@ -50,7 +54,7 @@ def exploration(settings: Settings, transitions: int, rank: float, gated: bool) 
     )
     epsilon = given.exploration_initial_eps + fallen * (given.exploration_final_eps - given.exploration_initial_eps)
     return Exploration(
-        warm_up=transitions < given.learning_starts and not (informed or (given.use_sde and given.use_sde_at_warmup)),
+        warm_up=transitions < learning_starts and not (informed or (given.use_sde and given.use_sde_at_warmup)),
         epsilon=epsilon**power,
         noise_type=given.noise_type,
         noise_std=(given.noise_std or 0.0) ** power,

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.algorithms import warm_up_of
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.data.journal import Journal
@@ -39,9 +40,9 @@ class Run:
         self.roster, self.store = Roster(settings, self.id, journal.spaces(), journal.get("code")), Store(journal)
         self.intake, self.inbox = Intake(journal, self.roster, self.store, transport.reply), Inbox(journal)
         self.versions = Versions(settings, folder.path, journal, transport.publish_policy, observers.tell)
-        self.pacing = pacing = Pacing(
-            settings.updates_per_transition, settings.hyperparameters.learning_starts, settings.total_transitions
-        )
+        self.pacing = pacing = Pacing(settings.updates_per_transition, 0, settings.total_transitions)
+        self._warm_up = journal.get("warm_up", 100 if journal.last_policy() else None)  # release 0.1 stored none
+        self._settle_warm_up()
         pacing.transitions = self.store.transitions
         pacing.terms, pacing.changes = tuple(journal.get("pacing", pacing.terms)), journal.get("pacing_changes", [])
         self._clock, self._offset = clock, journal.get("seconds", 0.0) - clock()
@@ -60,6 +61,7 @@ class Run:
 
     def poll(self) -> None:
         now, pacing = self.now(), self.pacing
+        self._settle_warm_up()
         arrivals = self.intake.commit(now)
         for arrival, changes in arrivals:
             self.inbox.arrivals.append(arrival)
@@ -75,3 +77,13 @@ class Run:
         }
         for name, reply in self.intake.acknowledge(also=self._replies.grant_credit(robots, delivered)):
             self._transport.reply(name, wire.encode(self._replies.complete(reply, name, self.roster.members[name])))
+
+    def _settle_warm_up(self) -> None:
+        """Its default depends on the spaces. It is stored, so that no later default makes a trained robot random."""
+        settings, spaces = self.settings, self.roster.spaces
+        if self._warm_up is None and spaces:
+            self._warm_up = warm_up_of(settings.algorithm, None if settings.starts_informed() else spaces)
+            with self.journal.transaction():
+                self.journal.set("warm_up", self._warm_up)
+        given = settings.hyperparameters.learning_starts
+        self.pacing.learning_starts = (self._warm_up or 100) if given is None else given
