@@ -108,7 +108,7 @@ def taught(seed):
     settings |= {"env_kwargs.simulator": SIMULATOR, "demonstrations.runs": str(shown), "updates_per_transition": 1}
     train(folder, settings | {"total_transitions": LIFT_TRANSITIONS})
     final = evaluate(folder, 50)
-    lifts = query(shown, "SELECT sum(success), avg(steps) FROM episodes")[0]
+    lifts = query(shown, "SELECT sum(success), avg(steps) FROM episodes WHERE success IS NOT NULL")[0]
     return successes(folder) | {"shown": lifts, "final": (final["success_rate"], final["mean_steps"])}
 
 

@@ -98,7 +98,9 @@ def stored(run_dir, robot="%"):
 
 def successes(run_dir, window=20):
     """When 90% of the latest training episodes first succeeded, the least share since, and each tenth's share."""
-    ends, marks = np.array(query(run_dir, "SELECT transitions, success FROM episodes WHERE NOT evaluation"), float).T
+    ends, marks = np.array(
+        query(run_dir, "SELECT transitions, success FROM episodes WHERE NOT evaluation AND success IS NOT NULL"), float
+    ).T
     rates = np.convolve(marks, np.ones(window), "valid") / window
     first = next(iter(np.flatnonzero(rates >= 0.9)), None)
     tenths = np.minimum(9, 10 * ends // ends.max())

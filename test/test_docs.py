@@ -188,14 +188,22 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
     fleet.spawn(*check.split()).finish()
     fleet.run_dir = Path("runs/shown").absolute()
 
+    def answers():
+        """Those on the last whole screen."""
+        return re.findall(r"\d\d:\d\d:\d\d [\w :]+", "".join(desk.output.split("q: quit")[-2:-1]))
+
     def press(key, done):
-        """As a person would, again if nothing comes of it."""
-        while not (value := done()):
+        """As a person would, again if nothing comes of it. A key that overtook the one before would be a stop."""
+        for _ in range(30):
+            if value := done():
+                return value
+            before = answers()
             os.write(keyboard, key)
+            if key not in b"\tq":
+                desk.wait_until(lambda before=before: answers() != before)
             with contextlib.suppress(AssertionError):
                 wait_until(done, 3)
-            assert done() or desk.popen.poll() is None, desk.output
-        return value
+        pytest.fail(desk.output[-3000:])
 
     def episodes():
         return fleet.query("SELECT success, total_reward FROM episodes")

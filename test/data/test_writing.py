@@ -54,6 +54,7 @@ def test_it_is_the_inverse_of_reading_and_a_new_reward_wins(net, tmp_path):
     write_transitions(tmp_path / "relabelled", data | {"reward": data["reward"] + 4}, COPY, trust_units=True)
     training = training_for(
         settings(
+            algorithm="sac",
             demonstrations={"runs": str(tmp_path / "relabelled"), "replay_share": 1},
             **{"hyperparameters.policy_kwargs.net_arch": []},
         ),

@@ -106,7 +106,7 @@ def test_a_subclass_of_xqc_has_its_rewards_scaled():
 
 def test_advice_on_the_ratio_waits_until_the_rate_has_settled(net):
     link, watch, pacing, advice = joined(net, real_time=True), Watch(net.learner), net.learner.pacing, []
-    pacing.learning_starts = 200
+    net.settings.hyperparameters.learning_starts = 200
     for second in range(40):
         send(link, range(10))
         net.run(1)
