@@ -77,13 +77,13 @@ class RunFolder:
             journal.set("fixed_settings", _fixed(self._settings))
             self.provenance.record(journal)
         if not self.stored_run:  # a stored one keeps its settings until the new ones have proved to work
-            self.write_config(journal)
+            self.write_config()
         return journal
 
     def release(self) -> None:
         os.close(self._lock)
 
-    def write_config(self, journal: Journal, without: Collection[str] = ()) -> None:
+    def write_config(self, without: Collection[str] = ()) -> None:
         stored = self._settings.model_copy(update={"resume": False})
         write_atomically(
             self.path / "config.yaml", f"# ros_offpolicy settings, format {FORMAT}\n{to_yaml(stored, without)}".encode()

@@ -48,7 +48,7 @@ def new_run(settings: Settings, run_dir: Path) -> Iterator[NewRun]:
         with contextlib.closing(folder.open()) as journal, contextlib.ExitStack() as cleanup:
             cleanup.callback(folder.release)
             # Nothing has trained here, so a run that starts from these settings chooses for itself.
-            folder.write_config(journal, without={"algorithm"} - settings.model_fields_set)
+            folder.write_config(without={"algorithm"} - settings.model_fields_set)
             yield (run := NewRun(journal, scratch))
             run.summary = folder.write_summary(journal, 0, 0, "imported", expected=[])
         folder.path.replace(run_dir.resolve())

@@ -11,6 +11,11 @@ def descend(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
     optimizer.step()
 
 
+def scheduled(rate: float | str, remaining: float) -> float:
+    """A `learning_rate` of the settings, with that share of the run still to come."""
+    return float(rate.removeprefix("lin_")) * remaining if isinstance(rate, str) else rate
+
+
 class BuiltIn:
     """What the package's own algorithms have beyond the protocol."""
 

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
+from ros_offpolicy.learner.algorithms import scheduled
 from ros_offpolicy.learner.algorithms.apprentice_networks import Actor, Critics, Features, Model
 from ros_offpolicy.learner.interface import Batch, Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
@@ -82,11 +83,11 @@ class Apprentice:
         """The actor only clones. In the second half, the critics and the model learn beside it."""
         metrics = self._clone(_CLONING_RATE * remaining + 1e-4)
         if remaining < 0.5:
-            metrics |= self._fit_critics(self._learning_rate(1.0)) | self._fit_model()
+            metrics |= self._fit_critics(scheduled(self._rate, 1.0)) | self._fit_model()
         return {name: float(value) for name, value in metrics.items()}
 
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
-        rate, metrics = self._learning_rate(progress.remaining), dict[str, Tensor]()
+        rate, metrics = scheduled(self._rate, progress.remaining), dict[str, Tensor]()
         for number in range(progress.updates + 1, progress.updates + count + 1):
             metrics |= self._fit_critics(rate)
             if number % self._delay == 0:
@@ -185,9 +186,6 @@ class Apprentice:
     def _follow(self, slow: str, fast: str, share: float) -> None:
         for old, new in zip(self._weights[slow], self._weights[fast], strict=True):
             old.lerp_(new, share)
-
-    def _learning_rate(self, remaining: float) -> float:
-        return float(self._rate[4:]) * remaining if isinstance(self._rate, str) else self._rate
 
     def _networks(self) -> dict[str, torch.nn.Module]:
         return {name: getattr(self, name) for name in ("actor", "learning_actor", "critics", "targets", "model")}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
-from ros_offpolicy.learner.algorithms import BuiltIn, descend
+from ros_offpolicy.learner.algorithms import BuiltIn, descend, scheduled
 from ros_offpolicy.learner.algorithms.d4pg import project
 from ros_offpolicy.learner.algorithms.tuned.xqc import TunedXQC, xqc_obstacle
 from ros_offpolicy.learner.algorithms.xqc_networks import Actor, Networks, sample
@@ -128,7 +128,7 @@ class XQC(BuiltIn):
         """
         if self._rate is None:
             return _LAST_RATE + (_FIRST_RATE - _LAST_RATE) * math.exp(-self.critics.batches.item() / _SETTLING)
-        return float(self._rate[4:]) * progress.remaining if isinstance(self._rate, str) else self._rate
+        return scheduled(self._rate, progress.remaining)
 
     def _parts(self) -> dict[str, Any]:
         optimizers = {f"{name}.optimizer": optimizer for name, optimizer in self.optimizers.items()}

@@ -66,7 +66,7 @@ class Steering:
         changes = {name: value for name, value in self._folder.live_changes.items() if now.get(name) == value}
         with self._journal.transaction():
             self._journal.set("live_changes", changes)
-        self._folder.write_config(self._journal)
+        self._folder.write_config()
 
     def _set_ratio(self, ratio: float) -> None:
         if ratio != self._pacing.ratio:
