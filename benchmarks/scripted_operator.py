@@ -53,9 +53,9 @@ class Operator:
 
 
 class Watched(ArmSimulator):
-    def __init__(self, seed):
+    def __init__(self, seed, late):
         self._operator = Operator(seed)
-        super().__init__(seed)
+        super().__init__(seed, late)
         self._joy = self.node.create_publisher(Joy, "joy", 1)
 
     def reset(self, request, response):

@@ -11,14 +11,14 @@ from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import Trigger
 
 from ros_offpolicy.ros.qos import LATCHED, NEWEST
-from ros_offpolicy.ros.simulating import simulate
+from ros_offpolicy.ros.simulating import Latency, simulate
 
 PERIOD = 0.05
 _POSES = {"tool": "cartesian_motion_controller/current_pose", "cube": "object_pose"}
 
 
 class ArmSimulator:
-    def __init__(self, seed: int | None) -> None:
+    def __init__(self, seed: int | None, late: Latency) -> None:
         from ros_offpolicy.envs.arm_world import JOINTS, ArmWorld
 
         self.node = node = rclpy.create_node("arm", start_parameter_services=False)
@@ -33,9 +33,9 @@ class ArmSimulator:
             (node.create_publisher(Clock, "clock", NEWEST), self._clock),
         ]
         self._target = node.create_publisher(Point, "target", LATCHED)
-        node.create_subscription(Float64MultiArray, "forward_position_controller/commands", self._on_joints, 1)
-        node.create_subscription(PoseStamped, "cartesian_motion_controller/target_frame", self._on_pose, 1)
-        node.create_subscription(Float64MultiArray, "gripper_controller/commands", self._on_gripper, 1)
+        node.create_subscription(Float64MultiArray, "forward_position_controller/commands", late(self._on_joints), 1)
+        node.create_subscription(PoseStamped, "cartesian_motion_controller/target_frame", late(self._on_pose), 1)
+        node.create_subscription(Float64MultiArray, "gripper_controller/commands", late(self._on_gripper), 1)
         node.create_service(Trigger, "reset", self.reset)
         self.reset(None, Trigger.Response())
 

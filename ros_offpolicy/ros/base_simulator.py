@@ -13,7 +13,7 @@ from sensor_msgs.msg import LaserScan
 from std_srvs.srv import Trigger
 
 from ros_offpolicy.ros.qos import NEWEST
-from ros_offpolicy.ros.simulating import simulate
+from ros_offpolicy.ros.simulating import Latency, simulate
 
 _PERIOD = 0.1
 _COMMAND_SECONDS = 1.0
@@ -21,7 +21,7 @@ _COMMAND_SECONDS = 1.0
 
 
 class BaseSimulator:
-    def __init__(self, seed: int | None) -> None:
+    def __init__(self, seed: int | None, late: Latency) -> None:
         from ros_offpolicy.envs.base_world import BEAMS, MAX_RANGE, BaseWorld
 
         self.node = node = rclpy.create_node("base", start_parameter_services=False)
@@ -37,7 +37,7 @@ class BaseSimulator:
             (node.create_publisher(Odometry, "odom", 1), self._odom),
             (node.create_publisher(Clock, "clock", NEWEST), self._clock),
         ]
-        node.create_subscription(Twist, "cmd_vel", self._on_command, 1)
+        node.create_subscription(Twist, "cmd_vel", late(self._on_command), 1)
         node.create_service(Trigger, "reset", self._on_reset)
 
     def advance(self) -> None:

@@ -39,6 +39,8 @@ KINDS = {
     "trajectory steps": {"action": STEPS | TRAJECTORY, "reset": {"home": [0, 0], "speed": 0.3}},
     "cartesian steps": {"action": TURNS | {"type": "geometry_msgs/PoseStamped"}},
     "with a gripper": {"action": [STEPS | ARRAY, GRIP], "reset": {"home": [0, 0, 0.04], "speed": [0.3, 0.3, 1]}},
+    "led steps": {"action": STEPS | ARRAY | {"max_lead": 0.15}},
+    "led cartesian steps": {"action": TURNS | {"type": "geometry_msgs/PoseStamped", "max_lead": 0.15}},
 }
 
 

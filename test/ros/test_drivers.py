@@ -173,7 +173,7 @@ def test_check_measures_each_topic_and_ends_with_what_to_change(robot, fleet):
         and "RELIABLE, VOLATILE; taken as BEST_EFFORT" in line["scan"]
         and "75% of the values invalid" in line["scan"]
     )
-    assert "; 0% lost" not in line["lossy"] and "s from our clock" in line["lossy"]
+    assert "; 0% lost" not in line["lossy"] and "ms old on arrival" in line["lossy"]
     assert f"{robot.namespace}/robot" in line["cmd_vel"] and f"also published by {robot.namespace}/robot" in found
     for remedy in ("raise sensor_timeout", "lower rate", "no_return: high", "as reliable", "use_sim_time", "fills in"):
         assert remedy in changes

@@ -49,6 +49,39 @@ def test_max_lead():
     assert [arm.step([1, -0.25]) for _ in range(3)] == arm.arrays() == [[0.375, -0.25]] * 3
 
 
+@pytest.mark.parametrize(("lead", "speed"), [(None, 0.5), (0.05, 1.0)])
+def test_steps_with_max_lead_keep_their_speed_on_an_arm_that_is_a_tick_late(lead, speed):
+    arm = Offline(0, 0, action=STEPS | {"max_lead": lead})
+    for _ in range(21):
+        arm.step([0.02, -0.02])
+        arm.place(*[(0, 0), *arm.arrays()][-2])
+    assert arm.arrays()[-2] == pytest.approx([0.4 * speed, -0.4 * speed], abs=1e-5)
+
+
+def test_steps_never_lead_a_blocked_joint_by_more_and_start_from_the_measurement_after_a_stop():
+    arm = Offline(0, 0, action=STEPS | {"max_lead": [0.25, 0.5]})
+    assert [arm.step([0.125, 0.125])[0] for _ in range(4)] == [0.125, 0.125, 0, 0]
+    assert arm.arrays()[-1] == [0.25, 0.5] and arm.step([-0.125, 0]) == [-0.125, 0]
+    arm.place(-0.5, 0)  # pushed away
+    assert arm.step([0.125, 0]) == [0, 0] and arm.arrays()[-1] == [-0.25, 0.5]
+    arm.halt()
+    arm.step([0.125, 0])
+    assert arm.arrays()[-1] == [-0.375, 0]
+
+
+def test_with_max_lead_a_sagging_arm_does_not_sink_and_a_leaders_target_is_met():
+    arm, height = Offline(observations=[TOOL], action=POSE | {"limits": WORKSPACE, "max_lead": 0.05}), 0.1
+    for _ in range(10):
+        arm.hear("tool", pose(DOWN, 0, 0, height))
+        arm.step([0] * 6)
+        height = arm[-1][1].pose.position.z - 0.005
+    assert height == pytest.approx(0.095)
+    target = arm.actuator.entries[0].command(pose(DOWN, 0, 0, 0.11), 0)
+    arm.step(arm.actuator.invert([target]), by_person=True)
+    assert arm[-1][1].pose.position.z == pytest.approx(0.11)
+    assert arm.actuator.labels != Offline(observations=[TOOL], action=POSE | {"limits": WORKSPACE}).actuator.labels
+
+
 def test_residual_control():
     planned = {"topic": "planned", "type": DRIVE["type"], "field": "linear.x"}
     residual = {"fields": ["linear.x"], "low": -0.125, "high": 0.125, "limits": {"low": 0, "high": 1}}

@@ -40,6 +40,8 @@ class Commands:
         self._values: Any = math.inf
         self._rest: Any = None
         self._leaps: deque[tuple[int, float]] = deque()
+        self._ended: list[tuple[int, Heard, float]] = []
+        """For steps with `max_lead`: the start of the last two ticks, and the command and time that each ended with."""
 
     def usual_period(self) -> float:
         return statistics.median([b - a for a, b in pairwise(self._times)] or [self._period])
@@ -68,7 +70,7 @@ class Commands:
         del self.heard[: max(0, sum(heard.time <= time for heard in self.heard) - 1)]
 
     def forget(self) -> None:
-        self.heard, self.stopped = [], True
+        self.heard, self.stopped, self._ended = [], True, []
 
     def leap_since(self, time: float) -> float:
         """The largest change from one position command to the next."""
@@ -107,11 +109,18 @@ class Commands:
 
         if not (middle := self.standing(start + length // 2)):
             return None
+        # It may have come a little after our tick began, and the sender's tick then ends as much later.
+        last = (
+            (self.standing(end - 1) or middle, end) if self._streamed(length) else (middle, middle.time + self._period)
+        )
+        if entry.leads:
+            before = [tick for tick in self._ended if tick[0] < start][-1:]
+            self._ended = [*before, (start, last[0], max(end, last[1]))]
+            return invert(*self._ended[-1][1:]) - (invert(*before[0][1:]) if before else 0)
         if not self._streamed(length):
-            # It may have come a little after our tick began, and the sender's tick then ends as much later.
-            return invert(middle, max(end, middle.time + self._period))
+            return invert(last[0], max(end, last[1]))
         if entry.positional and (not entry.steps or middle.command.trajectory):
-            return invert(self.standing(end - 1))
+            return invert(*last)
         actions = np.array([invert(heard) for heard in self.heard])
         lasted = np.diff(np.clip([*(heard.time for heard in self.heard), end], start, end))
         mean = np.average(actions[lasted > 0], 0, lasted[lasted > 0]) if lasted.any() else actions[-1]

@@ -129,4 +129,7 @@ class Actions:
 
 def _steps(entry: Entry, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
     difference = entry.steps.difference if entry.steps else lambda position, target: target - position
-    return np.array([difference(*pair) for pair in zip(positions, targets, strict=False)])
+    steps = np.array([difference(*pair) for pair in zip(positions, targets, strict=False)])
+    if entry.leads and len(steps) > 1:
+        steps[1:] -= [difference(*pair) for pair in zip(positions[1 : len(steps)], targets, strict=False)]
+    return steps

@@ -69,6 +69,7 @@ class TopicEnv(RosEnv):
 
     def stop(self) -> None:
         self._driver.halt()
+        self._task.actuator.note_stop()
 
     def resting_action(self) -> Any:
         return self._task.actuator.rest()

@@ -115,8 +115,12 @@ class Actuator:
     def send(self, commands: Iterable[Command], driver: Driver) -> None:
         for command in commands:
             driver.send(command)
-            command.entry.executed = command.action
+            command.entry.executed, command.entry.standing = command.action, command.values
             self._following[command.entry].note(command)
+
+    def note_stop(self) -> None:
+        for entry in self.entries:
+            entry.standing = None
 
     def advice(self) -> list[str]:
         return [text for following in self._following.values() for text in following.advice()]

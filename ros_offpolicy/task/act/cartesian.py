@@ -71,7 +71,7 @@ class Cartesian(Offsets):
             reached = self._position(self._moved(start, step, action))
             if np.abs(excess := reached - self._within(reached, at)).max() < 1e-7:
                 break
-            action = np.clip(action - excess, self.space.low, self.space.high)
+            action = np.clip(action - excess, *self._ahead)
         else:
             action = np.where(self._turns, 0.0, action)
         self._last = self._moved(start, step, action)

@@ -49,12 +49,17 @@ class Entry:
         labels = self.steps.labels if isinstance(self.steps, Cartesian) else self.writer.labels
         if self.space.shape != (len(labels),):
             raise SettingsError(f"it fills {len(labels)} fields, but '{spec.relative_to}' has {self.space.shape[0]}")
-        self.labels = [f"{label}+{spec.relative_to}" for label in labels] if self.steps else labels
+        self.leads = bool(self.steps and spec.max_lead)
+        """Whether its steps count from the last command. A policy for the other kind would move at another speed."""
+        start = f"+{spec.relative_to}{' with max_lead' * self.leads}" if self.steps else ""
+        self.labels = [label + start for label in labels]
 
         observed = {joint for reader in observer.readers for joint in reader.spec.joints or ()}
         self.observed = bool(self.joints) and set(self.joints) <= observed
-        if spec.max_lead and (self.steps or spec.server or not self.observed):
-            raise SettingsError("max_lead is for absolute positions on a topic, whose `joints` are observed")
+        if spec.max_lead and not self.steps and (spec.server or not self.observed):
+            raise SettingsError(
+                "max_lead is for steps, or for absolute positions on a topic whose `joints` are observed"
+            )
         if np.size(spec.max_lead or 0) not in (1, len(self.labels)):
             raise SettingsError(f"max_lead must be one number or {len(self.labels)}")
 
@@ -77,6 +82,8 @@ class Entry:
         """Whether it may be either the joints' positions or their efforts."""
         self.executed: Any = None
         """The action that was sent last."""
+        self.standing: Any = None
+        """The values of the command that was sent last, unless it has been stopped since."""
 
     def steps_from(self, base: Reader) -> Offsets:
         if self.spec.server or base.spec.latched:
@@ -112,17 +119,20 @@ class Entry:
         `previous` is None after a stop. `steps` replaces the entry's own, to go home.
         """
         steps, resuming = steps or self.steps, previous is None
+        self.standing = None if resuming else self.standing
         names = [f"the joint '{joint}'" for joint in self.joints] if self.placed and self.positional else None
         if resuming and change is not None:
             previous = self.rest()
         values = action = limit(action, self.space, previous, change, names if resuming and not steps else None)
-        if self.spec.max_lead:
+        if self.spec.max_lead and not steps:
             at, lead = self._joint_positions(math.inf), np.array(self.spec.max_lead)
             values = action = limit(action, self.space, at, lead, names, "max_lead")
         if steps:
             if not np.isfinite(at := self.position(steps)).all():
                 raise Interrupted(f"a position of '{steps.base.name}' that is not known, {at}")
-            values, action = steps.step(self._latest(steps), action, resuming)
+            lead, most = self._lead(steps), np.array(self.spec.max_lead or math.inf)
+            values, ahead = steps.step(self._latest(steps), np.clip(lead + action, -most, most), resuming)
+            action = np.clip(ahead - lead, self.space.low, self.space.high)
             if not np.isfinite(values).all():
                 raise Interrupted(f"a pose of '{steps.base.name}' that is not finite, {values}")
         return Command(self, self.framed(self.writer.write(values), steps), values, action=action.astype(np.float32))
@@ -148,7 +158,8 @@ class Entry:
         values = command.trajectory.at(at, self._period / 4) if command.trajectory else command.values
         if not self.steps:
             return values
-        return self.steps.towards(messages[self.steps.base.source] if messages else self._latest(self.steps), values)
+        measured = messages[self.steps.base.source] if messages else self._latest(self.steps)
+        return self.steps.towards(measured, values) - self._lead(self.steps)
 
     def stop_message(self, last: Command | None) -> Any:
         """`last` is the command that stands. The guard puts fresher joints into a `hold`."""
@@ -168,6 +179,13 @@ class Entry:
             if sensor.latest and sensor.age() <= max_age:
                 positions.update(zip(sensor.latest.name, sensor.latest.position, strict=False))
         return np.array([positions.get(joint, math.nan) for joint in self.joints or [""]], np.float32)
+
+    def _lead(self, steps: Offsets) -> Any:
+        """How far from the measurement the next step starts."""
+        if not self.leads or self.standing is None:
+            return np.float32(0)
+        most = np.array(self.spec.max_lead)
+        return np.clip(steps.towards(self._latest(steps), self.standing), -most, most)
 
     def _latest(self, steps: Offsets) -> Any:
         return self._observer.sensors[steps.base.source].latest

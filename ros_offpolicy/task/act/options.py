@@ -54,7 +54,8 @@ class ActionSpec(Model):
     limits: Limits | None = Field(None, description="Of the command; required with `relative_to`. See below.")
     max_lead: PositiveFloat | list[PositiveFloat] | None = Field(
         None,
-        description="How far an absolute position may be from the measured joints. It bounds the push on an obstacle.",
+        description="How far a position command may be from the measurement, which bounds the push on an obstacle. "
+        "With `relative_to`, steps then count from the last command, so an arm with latency keeps its speed.",
     )
     name: str | None = Field(None, description="In a list: what a policy knows it by. By default, its topic or server.")
     without_positions: bool = Field(

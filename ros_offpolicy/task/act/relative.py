@@ -49,7 +49,10 @@ class Offsets:
 
     def _bound(self, spec: ActionSpec, size: int) -> None:
         assert spec.limits
+        lead = np.max(spec.max_lead or 0)
         self.space = box(spec.low, spec.high, size, "bounds")
+        self._ahead = np.minimum(self.space.low, -lead), np.maximum(self.space.high, lead)
+        """How far a command may be from the measurement."""
         self.limits = box(spec.limits.low, spec.limits.high, size, "limits")
         if (self.space.low > 0).any() or (self.space.high < 0).any():
             raise SettingsError(
