@@ -13,7 +13,7 @@ from launch.actions import DeclareLaunchArgument, ExecuteProcess, OpaqueFunction
 _CONFIG = "A settings file, or the name of a shipped one. Every setting in it can also be given as key:=value."
 _ABOUT = {
     "algorithm": "One of sac, td3, ddpg, dqn, droq, tqc, crossq, xqc, apprentice, d4pg, or your own as `module:Name`. "
-    "With demonstrations, the default is apprentice.",
+    "With demonstrations or a base policy, the default is apprentice.",
     "autostart": "Let a ROS environment move without being armed.",
     "device": "The learner's torch device.",
     "dry_run": "For `deploy`: compute actions but command nothing.",

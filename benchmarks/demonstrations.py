@@ -1,7 +1,8 @@
 """Learning Meta-World's tasks from a few demonstrations. `python -m benchmarks.demonstrations [CASE:TASK...]`
 
 ten: ten demonstrations and 15,000 steps. three: three and 30,000. failures: ten, and five that fail. dense: ten, with
-Meta-World's rewards. sac, xqc: ten, with that algorithm. Nothing else is set. The final policy and a plain clone of the
+Meta-World's rewards. sac, xqc: ten, with that algorithm. late: ten on a robot that is two steps late, and `history: 2`
+in training. Nothing else is set. The final policy and a plain clone of the
 same demonstrations each play the same 50 new episodes. TRANSITIONS shortens the runs.
 """
 
@@ -19,7 +20,7 @@ from benchmarks.metaworld_tasks import Task, demonstrate, score
 from ros_offpolicy import Policy
 
 TASKS = ("pick-place", "box-close", "assembly", "coffee-push", "stick-pull")
-CASES = ("ten", "three", "failures", "dense", "sac", "xqc")
+CASES = ("ten", "three", "failures", "dense", "sac", "xqc", "late")
 
 
 def clone(episodes, seed):
@@ -35,8 +36,13 @@ def clone(episodes, seed):
         optimizer.zero_grad()
         (network((seen[rows] - mean) / spread) - done[rows]).square().mean().backward()
         optimizer.step()
-    network.eval().requires_grad_(False)
-    return lambda observation: network((torch.tensor(observation) - mean) / spread).numpy()
+    scaling = nn.Linear(len(mean), len(mean))
+    scaling.load_state_dict({"weight": torch.diag(1 / spread), "bias": -mean / spread})
+    return nn.Sequential(scaling, network).eval().requires_grad_(False)
+
+
+def acting(network):
+    return lambda observation: network(torch.tensor(observation)).numpy()
 
 
 def fifths(run):
@@ -47,15 +53,17 @@ def fifths(run):
 
 def measure(case, task, seed, folder):
     settings = {"env": "benchmarks.metaworld_tasks:Task", "env_kwargs": {"task": task, "dense": case == "dense"}}
+    settings["env_kwargs"]["latency"] = 2 * (case == "late")
     shown = demonstrate(folder / "shown", settings, seed, 3 if case == "three" else 10, 5 * (case == "failures"))
     transitions = int(os.environ.get("TRANSITIONS", 30_000 if case == "three" else 15_000))
     settings |= {"demonstrations.runs": str(folder / "shown"), "total_transitions": transitions, "seed": seed}
+    settings["history"] = settings["env_kwargs"]["latency"]
     started = time.monotonic()
     train(folder / "run", settings | {"threads": 1} | ({"algorithm": case} if case in ("sac", "xqc") else {}))
-    seconds, env = round(time.monotonic() - started), Task(task)
+    seconds, env = round(time.monotonic() - started), Task(**settings["env_kwargs"])
     final, steps = score(env, Policy.load(folder / "run/policy.onnx"), seed)
     return {
-        "clone": score(env, clone(shown, seed), seed)[0] if case in ("ten", "three") else None,
+        "clone": score(env, acting(clone(shown, seed)), seed)[0] if case in ("ten", "three") else None,
         "final": final,
         "fifths": fifths(folder / "run"),
         "steps": steps,

@@ -14,29 +14,30 @@ STEPS, REPEATS, NOISE = 100, 2, 0.1
 
 
 class Task(gymnasium.Env):
-    """Success pays 1, or with `dense` each step pays Meta-World's own reward."""
+    """Success pays 1, or with `dense` each step pays Meta-World's own reward. Actions act `latency` steps late."""
 
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (21,))
     action_space = gymnasium.spaces.Box(-1, 1, (4,))
 
-    def __init__(self, task, dense=False):
+    def __init__(self, task, dense=False, latency=0):
         from metaworld.env_dict import ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE
         from metaworld.policies import ENV_POLICY_MAP
 
         warnings.filterwarnings("ignore", module="metaworld")
         self._world = ALL_V3_ENVIRONMENTS_GOAL_OBSERVABLE[f"{task}-v3-goal-observable"](seed=0)
         self._world._freeze_rand_vec, self._world.seeded_rand_vec = False, True
-        self._script, self._dense = ENV_POLICY_MAP[f"{task}-v3"](), dense
+        self._script, self._dense, self._latency = ENV_POLICY_MAP[f"{task}-v3"](), dense, latency
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         if seed is not None:
             self._world.seed(seed)
-        self._steps, self._state = 0, self._world.reset()[0]
+        self._steps, self._state, self._waiting = 0, self._world.reset()[0], [np.zeros(4)] * self._latency
         return self._observe(), {}
 
     def step(self, action):
         self._steps, earned = self._steps + 1, 0.0
+        action, *self._waiting = *self._waiting, action
         for _ in range(REPEATS):
             self._state, reward, _, _, info = self._world.step(action)
             earned += reward
@@ -52,9 +53,31 @@ class Task(gymnasium.Env):
         return np.float32([*self._state[:18], *self._state[-3:]])
 
 
+class Misaimed:
+    """A task's script, which sees the object `error` metres from where it is."""
+
+    def __init__(self, task, error):
+        self._task, self._error = task, error
+
+    def __call__(self, observation):
+        from metaworld.policies import ENV_POLICY_MAP
+
+        state = np.concatenate([observation[:18], np.zeros(18), observation[18:]])
+        state[4:7] += self._error
+        return np.clip(ENV_POLICY_MAP[f"{self._task}-v3"]().get_action(state), -1, 1)
+
+
+pick_place = Misaimed("pick-place", (0, 0.02, 0))
+coffee_push = Misaimed("coffee-push", (0.028, 0, 0))
+push = Misaimed("push", (0, 0.018, 0))
+peg_insert_side = Misaimed("peg-insert-side", (0, 0.013, 0))
+hammer = Misaimed("hammer", (0, 0.024, 0))
+
+
 def play(env, act, seed=None):
     """One episode's steps, with the fields of `KEYS`."""
     before, steps, over = env.reset(seed=seed)[0], [], False
+    getattr(act, "reset", bool)()
     while not over:
         action = np.clip(act(before), -1, 1).astype(np.float32)
         after, reward, terminated, truncated, info = env.step(action)

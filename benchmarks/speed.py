@@ -197,7 +197,7 @@ def decision():
     training, safety, steps = filled(), Safety(), 20_000
     link = Link(training.settings, "r", wire.Hello(spaces=SPACES.describe(), real_time=True), print, time.monotonic)
     link.reply = wire.Reply(run="", session="")
-    link.policy = Policy(Exporter(training.algorithm.actor, training.normalizer, SPACES).export(1))
+    link.policy = Policy(Exporter(training.acting()).export(1))
     training.settings.learner_timeout = float("inf")
     started = time.process_time()
     agents = OneAgent(Instant(safety, steps))

@@ -89,3 +89,25 @@ class CameraReach(gymnasium.Env):
             for ball, radius, colour in ((self._goal, 0.16, (30, 220, 30)), (self._tool, 0.11, (230, 30, 30))):
                 view[np.hypot(self._places - ball[0], self._places[:, None] - ball[axis]) < radius] = colour
         return views
+
+
+class Late(gymnasium.Wrapper):
+    """Pendulum, whose actions act `steps` late."""
+
+    def __init__(self, steps):
+        super().__init__(gymnasium.make("Pendulum-v1"))
+        self._steps = steps
+
+    def reset(self, **options):
+        self._waiting = [np.zeros(1, np.float32)] * self._steps
+        return self.env.reset(**options)
+
+    def step(self, action):
+        action, *self._waiting = *self._waiting, action
+        return self.env.step(action)
+
+
+def weak_swing(observation):
+    """A controller for Pendulum that pumps energy too gently, and balances only near the top."""
+    cos, sin, speed = observation
+    return [-8 * sin - 1.5 * speed] if cos > 0.9 else [0.7 * np.sign(speed * (10 - speed**2 / 3 - 10 * cos))]

@@ -23,6 +23,7 @@ SECTIONS = [
     ("`robots.NAME`", settings.Group, settings.RobotOptions.model_fields),
     ("`evaluation`", settings.Evaluation, ()),
     ("`demonstrations`", settings.Demonstrations, ()),
+    ("`base_policy`", settings.BasePolicy, ()),
     ("`encoder`", settings.EncoderSpec, ()),
     ("`hyperparameters`", hyperparameters.Hyperparameters, ()),
     ("The zoo's keys in `hyperparameters`", zoo.Zoo, ()),

@@ -14,15 +14,16 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.core.imports import installed, loading_without_gc, require
 from ros_offpolicy.core.loading import load_settings
-from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.view import View
 from ros_offpolicy.learner.intake.roster import misfit
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.replay.buffer import replay_bytes
-from ros_offpolicy.robot.make_env import make_agents
+from ros_offpolicy.robot.make_env import attach_base, make_agents
 from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
 
 _WORDS = {True: "ok  ", None: "warn", False: "FAIL"}
@@ -105,7 +106,9 @@ class Checks:
             cleanup.callback(agents.env.close)
             if deploying and settings.policy != FOLLOW:
                 with contextlib.suppress(Failure):  # the policy's own check says why
-                    Policy.load(settings.policy or "").attach(agents.spaces)
+                    Policies(settings, agents.spaces).load(settings.policy or "")
+            elif not deploying:
+                attach_base(settings, agents, place.safety)
             connection: Any
             for connection in place.safety.attached:
                 from ros_offpolicy.ros.check.preflight import preflight
@@ -123,12 +126,12 @@ class Checks:
     def _policy(self, spaces: Spaces) -> str:
         if self._settings.policy == FOLLOW:
             return "checked when it arrives"
-        Policy.load(self._settings.policy or "").require_fit(spaces)
+        Policies(self._settings, spaces).load(self._settings.policy or "")
         return "fits the robot"
 
     def _replay(self, spaces: Spaces) -> str:
         given = self._settings.hyperparameters
-        needed, memory = replay_bytes(spaces, given.buffer_size, given.frame_stack or 1)
+        needed, memory = replay_bytes(View.of(self._settings, spaces).seen, given.buffer_size, given.frame_stack or 1)
         return f"{needed / 1e9:.2f} GB when full, of {memory / 1e9:.0f} GB"
 
     def _learner(self, spaces: Spaces) -> str:
@@ -136,11 +139,13 @@ class Checks:
             return "not checked: this installation can only act"
         from ros_offpolicy.learner.policies.export import Exporter
         from ros_offpolicy.learner.policies.initial import start_training
+        from ros_offpolicy.learner.policies.publishing import as_file
 
         Observers(self._settings.observers)
         training = start_training(self._settings, spaces)
         training.load_demonstrations()
-        size = len(Exporter(training.algorithm.actor, training.normalizer, spaces).export(0))
+        exporter = Exporter(training.acting())
+        size = len(as_file(training, exporter)(exporter.export(0)))
         return f"{training.describe()}; a policy takes {size / 1e3:.0f} kB"
 
 

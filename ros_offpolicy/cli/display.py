@@ -23,6 +23,7 @@ _COLUMNS = (
     "demonstrations",
     *_RATES,
     "duration",
+    "latency",
     "policy age",
     "backlog",
     "dropped",
@@ -42,6 +43,7 @@ def _cells(robot: RobotStatus) -> dict[str, str]:
         str(robot.demonstrations),
         *map(percent, (robot.success_rate, robot.assisted_success_rate, robot.intervention_rate or None)),
         "-" if robot.mean_duration is None else f"{robot.mean_duration:.3g} ({robot.mean_seconds:.2f} s)",
+        str(robot.latency or 0),
         "-" if robot.policy_age is None else f"{robot.policy_age:.1f} s",
         *map(str, (robot.backlog, robot.dropped, robot.rejected)),
     )
@@ -58,6 +60,8 @@ def _headline(status: Status) -> str:
         parts.append(f"pinned to {status.pinned_policy}")
     if status.best_policy:
         parts.append(f"best {status.best_policy} ({status.best_return:.4g})")
+    if status.base_policy:
+        parts.append(status.base_policy)
     if status.malformed:
         parts.append(f"{status.malformed} malformed messages")
     return ", ".join(parts)
@@ -76,7 +80,7 @@ def _plain(status: Status) -> str:
 def _table(status: Status, every_column: bool = False) -> RenderableType:
     rows = {name: _cells(robot) for name, robot in status.robots.items()}
     unused = {c for c in _COLUMNS[3:] if all(r[c] == ("-" if c in _RATES else "0") for r in rows.values())}
-    hidden = unused & {"demonstrations", *_RATES} if every_column else unused | {"backlog"}
+    hidden = unused & {"demonstrations", "latency", *_RATES} if every_column else unused | {"backlog"}
     columns = [column for column in _COLUMNS if column not in hidden]
     robots = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     robots.add_column("robot", no_wrap=True)

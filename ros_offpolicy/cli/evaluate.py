@@ -10,20 +10,20 @@ from ros_offpolicy.cli.plan import (
     beside,
     forget_picked_namespace,
     forget_simulator,
-    policy_file,
     refuse_deployment_options,
 )
 from ros_offpolicy.core.errors import Interrupted, SettingsError
 from ros_offpolicy.core.imports import installed
-from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.core.loading import load_settings, policy_file
 from ros_offpolicy.core.output import dropping_output
-from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.actor import Actor
+from ros_offpolicy.robot.base import is_code
 from ros_offpolicy.robot.evaluation import evaluate
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
 
 
@@ -35,9 +35,8 @@ def main(arguments: argparse.Namespace) -> None:
         raise SettingsError("say what to evaluate: one run's folder, or one policy file")
     if not isinstance(episodes, int) or episodes < 1:
         raise SettingsError(f"episodes must be a whole number above 0, not {episodes}")
-    path = policy_file(targets[0], overrides)
-    settings = load_settings(overrides, beside(path))
-    policy = Policy.load(path)
+    path = targets[0] if is_code(targets[0]) else policy_file(targets[0], overrides.get("pinned_policy"))
+    settings = load_settings(overrides, None if is_code(path) else beside(path))
     refuse_deployment_options(settings)
     forget_picked_namespace(settings, overrides)
     if "config" not in overrides and any(key.endswith("topic_namespace") for key in flatten(overrides)):
@@ -59,6 +58,7 @@ def main(arguments: argparse.Namespace) -> None:
             if safety.attached:
                 Signals().on_stop(safety.close)
             agents.seed = settings.robot_seed("/evaluate")  # no robot's name, so no episode that was trained on
+            policy = Policies(settings, agents.spaces, lambda: safety.closing).load(path)
             try:
                 result = evaluate(policy, Actor(agents, safety), episodes)
             except Interrupted:

@@ -12,12 +12,14 @@ from rich.progress import Progress
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.imports import installed, require
 from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.data import latency
 from ros_offpolicy.data.datasets import FORMATS, Dataset, open_dataset
 from ros_offpolicy.data.datasets.conversion import Conversion, Options
 from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.new_run import new_run
 from ros_offpolicy.data.importing.runs import copy_run
 from ros_offpolicy.data.importing.target import is_task
+from ros_offpolicy.data.journal import Journal
 
 _FOR_DATASETS = ("column", "scale", "offset", "actions", "trust_units")
 
@@ -51,6 +53,8 @@ def main(arguments: argparse.Namespace) -> None:
     except Exception as error:  # each format's library has its own, and a user's function may raise any
         raise SettingsError(f"cannot import {source}: {blame(error)}") from error
     episodes = sum(robot["episodes"] for robot in run.summary["robots"].values())
+    with Journal.of_run(run_dir) as journal:
+        job.notes.update(latency.describe(journal))
     print(
         f"kept {run.summary['transitions']} transitions of {episodes} episodes in {run_dir}", *job.account(), sep="\n"
     )

@@ -30,7 +30,7 @@ _COMMANDS = {
     "learner": ("launcher", "", "start the learner alone"),
     "robot": ("launcher", "robot:=NAME", "start one robot"),
     "deploy": ("launcher", "policy:=FILE", "start the policy node"),
-    "evaluate": ("evaluate", "RUN_OR_POLICY", "score a policy, and print JSON"),
+    "evaluate": ("evaluate", "POLICY", "score a policy, and print JSON"),
     "check": ("check", "", "try the settings without commanding a robot"),
     "status": ("control", "", "show a running fleet"),
     "control": ("control", "ACTION [NAME...]", "control a running fleet"),

@@ -13,11 +13,12 @@ from ros_offpolicy.core.algorithms import APPRENTICE
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import require_local_disk
 from ros_offpolicy.core.imports import installed
-from ros_offpolicy.core.loading import config_values, load_settings, to_yaml, with_overrides
+from ros_offpolicy.core.loading import config_values, load_settings, policy_file, to_yaml, with_overrides
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, TOPICS, Settings, flatten
 from ros_offpolicy.data.demonstrations import chosen_by_data
-from ros_offpolicy.data.folder import RunFolder, pinned_policy
+from ros_offpolicy.data.folder import RunFolder
+from ros_offpolicy.robot.base import is_code, label_of
 from ros_offpolicy.robot.outbox import outbox_folder
 
 HANDOVER = "ROS_OFFPOLICY_PLAN"
@@ -74,8 +75,11 @@ def training_settings(overrides: dict[str, Any], default_config: str | None = No
     given = config_values(overrides, default_config) | overrides
     if defaults := {key: value for key, value in chosen_by_data(settings).items() if key not in given}:
         settings = load_settings(overrides | defaults, default_config)
-    if settings.algorithm == APPRENTICE and not (settings.demonstrations.runs and settings.starts_informed()):
-        raise SettingsError("apprentice needs demonstrations.runs, and pretrain_updates above 0 or an initial_policy")
+    taught = settings.demonstrations.runs or settings.base_policy
+    if settings.algorithm == APPRENTICE and not (taught and settings.starts_informed()):
+        raise SettingsError(
+            "apprentice needs demonstrations.runs or a base_policy, and pretrain_updates above 0 or an initial_policy"
+        )
     return settings
 
 
@@ -84,6 +88,8 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
         return Plan(deployment_settings(overrides), [Process("policy_node")])
     settings = training_settings(overrides, DEMO if job == "train" else None, learns=job != "robot")
     refuse_deployment_options(settings)
+    if settings.base_policy:
+        label_of(settings.base_policy.source)  # or the file is not there
     robots = settings.local_robots() if job == "train" else []
     if robots or job == "robot":
         require_local_disk(outbox_folder(settings.outbox_dir), "outbox_dir")
@@ -167,23 +173,12 @@ def beside(policy: str) -> str | None:
     return str(config) if config.is_file() else None
 
 
-def policy_file(target: str, overrides: dict[str, Any]) -> str:
-    """A run's folder stands for its pinned policy, or else its newest."""
-    path = Path(target).expanduser()
-    if path.is_dir():
-        pinned = overrides.get("pinned_policy", pinned_policy(path))
-        path /= f"policies/{pinned}.onnx" if pinned else "policy.onnx"
-    if not path.exists():
-        raise SettingsError(f"there is no policy file {path}")
-    return str(path)
-
-
 def deployment_settings(overrides: dict[str, Any]) -> Settings:
     policy = overrides.get("policy")
-    if policy and policy != FOLLOW:
-        policy = policy_file(policy, overrides)
-        overrides = overrides | {"policy": policy}
-    inherited = beside(policy) if policy and policy != FOLLOW and not {"config", "env"} & set(overrides) else None
+    inherited = None
+    if policy and policy != FOLLOW and not is_code(policy):
+        overrides = overrides | {"policy": policy_file(policy, overrides.get("pinned_policy"))}
+        inherited = None if {"config", "env"} & set(overrides) else beside(overrides["policy"])
     settings = load_settings(overrides, inherited)
     if not settings.policy:
         raise SettingsError(f"say what to deploy: add policy:=FILE, or policy:={FOLLOW} to follow a live learner")

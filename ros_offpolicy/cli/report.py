@@ -11,9 +11,11 @@ import numpy as np
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings, to_yaml
-from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.core.transition import BASE, EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.data import latency
 from ros_offpolicy.data.episodes import RECENT, Episodes, rates
 from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.learner.run.trials import Trials
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
 _SAMPLES, _LANES, _ACTIONS_SHOWN = 20_000, 16, 12
@@ -47,6 +49,11 @@ class Run:
                 raise SettingsError(f"{folder} holds no transitions yet")
             self.robots = sorted({session.robot for session in journal.sessions()}, key=_in_order)
             episodes = [episode for episode in Episodes.read(journal).finished() if not episode.evaluation]
+            self.notes = latency.describe(journal)
+            self.of_base = [episode for episode in episodes if episode.trial == BASE]
+            if self.of_base:  # the curves are the learned policy's
+                self.notes.append(Trials(episodes).describe())
+                episodes = [episode for episode in episodes if not episode.trial]
             self.episode_robots = np.array([episode.robot for episode in episodes])
             self.episodes = np.array([(e.transitions, e.time, e.total_reward) for e in episodes]).reshape(-1, 3)
             self.rated = episodes if any(e.success is not None or e.overridden for e in episodes) else []
@@ -147,7 +154,14 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
             axes.plot(
                 best[column], best[2], "*", color="#222222", mfc="gold", ms=13, label=f"best: policy {best[3]:.0f}"
             )
+    for run in (run for run in runs if run.of_base):
+        _base_line(axes, run, runs, float(np.mean([episode.total_reward for episode in run.of_base])))
     axes.set(title=f"Return against {('transitions', 'time')[column]}", xlabel=("transitions", "seconds")[column])
+
+
+def _base_line(axes: Any, run: Run, runs: list[Run], value: float) -> None:
+    label = f"{f'{run.name}: ' * (len(runs) > 1)}base policy alone ({len(run.of_base)} episodes)"
+    axes.axhline(value, color=_colour(run, runs) if len(runs) > 1 else "#777777", ls="-.", lw=1.2, label=label)
 
 
 def _rates(axes: Any, runs: list[Run]) -> None:
@@ -157,6 +171,8 @@ def _rates(axes: Any, runs: list[Run]) -> None:
         "intervention_rate": ("intervention rate", "--", 1),
     }
     for run in runs:
+        if (of_base := rates(run.of_base)["success_rate"]) is not None:
+            _base_line(axes, run, runs, 100 * of_base)
         window = max(RECENT, len(run.rated) // 25)
         few = len(run.rated) < 2 * RECENT  # then each is shown, with the rate of those so far
         ends = sorted(set(np.linspace(1 if few else window, len(run.rated), 100).astype(int))) if run.rated else []
@@ -228,7 +244,7 @@ def main(arguments: argparse.Namespace) -> None:
 
     runs, output = [Run(folder) for folder in arguments.words], Path(arguments.output).expanduser()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        rated = any(run.rated for run in runs)
+        rated = any(run.rated or rates(run.of_base)["success_rate"] is not None for run in runs)
         figure = Figure((12, 9 + 2.5 * rated), dpi=110, layout="constrained")
         figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[union-attr, call-arg]
         heights = [3, *[2] * rated, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]
@@ -247,4 +263,6 @@ def main(arguments: argparse.Namespace) -> None:
             figure.savefig(output)
         except (OSError, ValueError) as error:
             raise SettingsError(f"cannot write {output}: {error}") from error
+    for run in runs:
+        print(*(f"{run.name}: {note}\n" for note in run.notes), sep="", end="")
     print(f"wrote {output}")

@@ -6,7 +6,6 @@ import re
 from typing import Any, cast
 
 import gymnasium
-import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import VectorEnv
 
@@ -14,7 +13,6 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.literals import with_numbers
-from ros_offpolicy.core.spaces import MAX_VALUES, channel_axis
 
 
 def factory_of(name: str) -> Any:
@@ -57,20 +55,3 @@ def _unquoted(kwargs: dict[str, Any], factory: Any) -> dict[str, Any]:
     """A quoted number is a number where the argument's default is one. Elsewhere it may be meant as text."""
     defaults = {name: parameter.default for name, parameter in inspect.signature(factory).parameters.items()}
     return {k: with_numbers(v) if type(defaults.get(k)) in (int, float) else v for k, v in kwargs.items()}
-
-
-def stack_frames(env: Any, frames: int) -> Any:
-    """Join frames as SB3's VecFrameStack does: along an image's channels, else along the last axis."""
-    if frames == 1:
-        return env
-    space = env.observation_space
-    if isinstance(env, VectorEnv) or not isinstance(space, gymnasium.spaces.Box):
-        raise SettingsError("frame_stack needs a single environment with Box observations")
-    if frames * space.low.size > MAX_VALUES:
-        raise SettingsError(f"a frame_stack of {frames} makes an observation of over {MAX_VALUES} values; lower it")
-    axis = channel_axis(space)
-    low, high = (np.concatenate([bound] * frames, axis) for bound in (space.low, space.high))
-    copied = gymnasium.wrappers.TransformObservation(env, np.array, space)  # the environment may reuse its array
-    stacked = gymnasium.wrappers.FrameStackObservation(copied, frames, padding_type="zero")
-    joined = gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
-    return gymnasium.wrappers.TransformObservation(stacked, lambda stack: np.concatenate(stack, axis), joined)

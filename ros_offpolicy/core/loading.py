@@ -10,6 +10,7 @@ import yaml
 
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.literals import parse_literal
+from ros_offpolicy.core.model import validate
 from ros_offpolicy.core.placeholders import PLACEHOLDER
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.zoo import translated
@@ -109,6 +110,8 @@ def with_overrides(values: dict[str, Any], overrides: dict[str, Any]) -> Setting
     values = copy.deepcopy(values)
     if "total_transitions" in overrides and isinstance(values.get("hyperparameters"), dict):
         values["hyperparameters"].pop("n_timesteps", None)
+    if isinstance(values.get("base_policy"), dict) and isinstance(overrides.get("base_policy"), str):
+        overrides = {"base_policy.source" if name == "base_policy" else name: v for name, v in overrides.items()}
     for name, value in sorted(overrides.items()):
         *path, last = name.split(".")
         place: Any = values
@@ -133,6 +136,8 @@ def _enter(place: Any, key: str, name: str) -> Any:
         inner = {}
     elif key == "robots" and isinstance(inner, int):
         inner = {"robot": {"count": inner}}
+    elif key == "base_policy" and isinstance(inner, str):
+        inner = {"source": inner}
     elif isinstance(inner, str) and inner.startswith(("dict(", "{")):
         try:
             inner = parse_literal(inner)
@@ -157,3 +162,21 @@ def load_settings(overrides: dict[str, Any], default_config: str | None = None) 
     """Settings from `config_values`, with the other overrides on top."""
     others = {name: value for name, value in overrides.items() if name != "config"}
     return with_overrides(config_values(overrides, default_config), others)
+
+
+def pinned_policy(run: Path) -> int:
+    """Read by itself, since the run's other settings may be ones that are now refused."""
+    config = run / "config.yaml"
+    values = read_config(str(config)) if config.is_file() else {}
+    return validate(Settings, {"pinned_policy": values.get("pinned_policy", 0)}).pinned_policy
+
+
+def policy_file(target: str, pinned: int | None = None) -> str:
+    """A run's folder stands for its pinned policy, or else its newest."""
+    path = Path(target).expanduser()
+    if path.is_dir():
+        pinned = pinned_policy(path) if pinned is None else pinned
+        path /= f"policies/{pinned}.onnx" if pinned else "policy.onnx"
+    if not path.exists():
+        raise SettingsError(f"there is no policy file {path}")
+    return str(path)

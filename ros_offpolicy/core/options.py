@@ -1,4 +1,4 @@
-"""The blocks inside a run's settings: robots, the encoder, demonstrations and evaluation."""
+"""The blocks inside a run's settings: robots, the encoder, a base policy, demonstrations and evaluation."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -57,6 +57,25 @@ class EncoderSpec(Model):
         if (self.mean is None) != (self.std is None):
             raise ValueError("`mean` and `std` go together")
         return self
+
+
+class BasePolicy(Model):
+    source: str = Field(
+        description="An ONNX file, a run's folder, or `module:name`. It may also stand alone in place of this block."
+    )
+    max_correction: float | None = Field(
+        None,
+        gt=0,
+        le=2,
+        description="Learn a correction of the base's action, of at most this share of half the action's range. "
+        "Without it, the learned policy is free.",
+    )
+    timeout: float = Field(15.0, gt=0, description="Seconds after which Python code counts as hanging.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _source_alone(cls, values: Any) -> Any:
+        return {"source": values} if isinstance(values, str) else values
 
 
 class RobotOptions(Model):

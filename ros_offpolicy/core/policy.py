@@ -11,35 +11,51 @@ import onnxruntime
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import POLICY_FORMAT
-from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
+from ros_offpolicy.core.view import Memory, View
 
 
 @functools.lru_cache(maxsize=1)
-def _parse_spaces(text: str) -> Spaces:
-    return Spaces.parse(json.loads(text))
+def _parse_view(spaces: str, options: str) -> View:
+    return View(Spaces.parse(json.loads(spaces)), **json.loads(options))
+
+
+def open_session(model: bytes | Path, optimize: bool = False) -> Any:
+    """On one thread of the CPU. A small network is loaded sooner, and runs as fast, if it is not optimised."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 class Policy:
-    """A trained policy. Call it with an observation to get its deterministic action."""
+    """A trained policy. Call it with an observation to get its deterministic action.
+
+    One that was trained with `history` or `frame_stack` remembers its episode, so call `reset` as each begins.
+    """
+
+    base: Any = None
+    """The base policy that an Actor runs for it, if the file does not contain that."""
 
     def __init__(self, model: bytes, source: str = "the policy") -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
         try:
-            self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+            self._session = open_session(model)
             metadata = self._session.get_modelmeta().custom_metadata_map
-            if metadata.get("format") != str(POLICY_FORMAT):
+            if metadata.get("format") not in map(str, range(1, POLICY_FORMAT + 1)):
                 raise ValueError(
                     f"its format is {metadata.get('format', 'not stated')}, and this release reads {POLICY_FORMAT}"
                 )
             self.version = int(metadata["version"])
-            self.spaces = _parse_spaces(metadata["spaces"])
-            self.outputs = [output.name for output in self._session.get_outputs()]
+            self.view = _parse_view(metadata["spaces"], metadata.get("view", "{}"))
+            self.spaces = self.view.spaces
+            self.inputs = [value.name for value in self._session.get_inputs()]
+            self.outputs = [value.name for value in self._session.get_outputs()]
             self._try_once()
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SettingsError(f"{source} is no usable policy file: {error}") from error
+        self.reset()
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
@@ -48,23 +64,69 @@ class Policy:
         except OSError as error:
             raise SettingsError(f"cannot read the policy file {path}: {error.strerror}") from error
 
-    def __call__(self, observation: Any) -> Any:
-        return self.run(["action"], self.spaces.copy_observation(observation))[0][0]
+    def reset(self) -> None:
+        """Forget the episode so far."""
+        self._memory: Memory | None = None
+        self._action: Any = None
 
-    def run(self, outputs: list[str], observations: Arrays) -> list[np.ndarray]:
-        return self._session.run(outputs, observations)
+    def __call__(self, observation: Any, *, executed: Any = None, base_action: Any = None) -> Any:
+        """`executed` is the last action, if the robot did not do just what this returned.
+
+        `base_action` is needed by a policy that was trained on a Python function.
+        """
+        inputs = self._remember(observation, self._action if executed is None else executed)
+        if BASE_ACTION in self.inputs and BASE_ACTION not in inputs:
+            if base_action is None:
+                name, space = self.spaces.base.partition("@")[0], self.spaces.action
+                raise SettingsError(f"this policy corrects {name}; pass that one's action in {space} as `base_action`")
+            shape, dtype = self.spaces.action.shape, self.spaces.action.dtype
+            inputs = inputs | {BASE_ACTION: np.asarray(base_action, dtype).reshape(1, *shape)}
+        action = self.run(["action"], inputs)[0][0]
+        self._action = action.copy()
+        return action
+
+    def run(self, outputs: list[str], inputs: Arrays) -> list[np.ndarray]:
+        if not self.spaces.base or BASE_ACTION in self.inputs:
+            return self._session.run(outputs, inputs)
+        # The base policy that it contains takes one observation at a time.
+        rows = range(len(inputs[self.inputs[0]]))
+        results = [self._session.run(outputs, {key: inputs[key][i : i + 1] for key in self.inputs}) for i in rows]
+        return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def require_fit(self, robot: Spaces) -> None:
         if reason := self.spaces.mismatch(robot, "the policy", "the robot"):
             raise SettingsError(f"the policy does not fit this robot: {reason}")
 
-    def attach(self, robot: Spaces) -> None:
-        """From now on, the robot's lidars are read at the angles that this policy was trained on."""
-        self.require_fit(robot)
+    def attach(self, robot: Spaces, frame_stack: int = 1) -> None:
+        """From now on, the robot's lidars are read at the angles that this policy was trained on.
+
+        A file of format 1 does not say how many frames it stacks, so that comes from the settings.
+        """
+        stacking = View(robot, frame_stack=frame_stack)
+        if self.view.plain and not stacking.plain and not self.spaces.mismatch(stacking.seen, "", ""):
+            self.view = stacking
+        else:
+            self.require_fit(robot)
         robot.angles.update(self.spaces.angles)
 
+    def _remember(self, observation: Any, action: Any) -> Arrays:
+        view = self.view
+        by_the_caller = view.stacked and not (view.spaces.keyed or view.history)
+        if by_the_caller and np.shape(observation) == view.inputs["observation"].shape:
+            return {"observation": np.array(observation, view.spaces.observation.dtype)[None]}
+        parts = view.spaces.copy_observation(observation)
+        if view.plain:
+            return parts
+        parts = {key: values[0] for key, values in parts.items()}
+        if self._memory:
+            self._memory.advance(action, parts)
+        self._memory = self._memory or Memory(view, parts)
+        return self._memory.inputs
+
     def _try_once(self) -> None:
-        blank = {key: np.full((1, *s.shape), getattr(s, "start", 0), s.dtype) for key, s in self.spaces.inputs.items()}
-        action = self.run(["action"], blank)[0]
-        if action.shape[1:] != self.spaces.action.shape or not np.isfinite(action).all():
+        spaces = {BASE_ACTION: self.spaces.action} | self.view.inputs
+        blank = {key: np.full((1, *s.shape), getattr(s, "start", 0), s.dtype) for key, s in spaces.items()}
+        action = self.run(["action"], {key: blank[key] for key in self.inputs})[0]
+        contains_base = self.spaces.base and BASE_ACTION not in self.inputs  # which may not be made for zeros
+        if action.shape[1:] != self.spaces.action.shape or not (contains_base or np.isfinite(action).all()):
             raise ValueError(f"it gives the action {action[0]}, which is not in its own action space")

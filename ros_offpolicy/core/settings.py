@@ -13,6 +13,7 @@ from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, for_demon
 from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.options import (
     MAX_ROBOTS,
+    BasePolicy,
     Demonstrations,
     EncoderSpec,
     Evaluation,
@@ -28,13 +29,15 @@ FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
 _MOST_RATIO, _PRETRAIN_UPDATES = 10_000, 1500
+_NOISE_WITH_BASE = 0.05
+"""There, probing episodes do the exploring, and the others show how good the policy is."""
 
 
 class Settings(RobotOptions):
     algorithm: str = Field(
         "sac",
         description=f"One of {', '.join(ALGORITHMS)}, or your own as `module:Name`. "
-        "With demonstrations, the default is apprentice.",
+        "With demonstrations or a base policy, the default is apprentice.",
     )
     hyperparameters: Hyperparameters = Field(default_factory=Hyperparameters, description="See below.")
     robots: dict[RobotName, Group] = Field(
@@ -81,11 +84,15 @@ class Settings(RobotOptions):
     initial_policy: str | None = Field(
         None, description="A run's folder whose networks and normaliser to start from, or an SB3 zip."
     )
+    base_policy: BasePolicy | None = Field(None, description="A controller that you already have, to improve on.")
+    history: Count = Field(
+        0, ge=0, le=1024, description="The policy also sees so many of the last actions. For a robot with latency."
+    )
     pretrain_updates: Count = Field(
         0,
         ge=0,
-        description=f"Updates before any robot acts: {_PRETRAIN_UPDATES} with `demonstrations.runs` and no "
-        "`initial_policy`. With 0, only the apprentice imitates them.",
+        description=f"Updates before the learned policy acts: {_PRETRAIN_UPDATES} with a `base_policy`, or with "
+        "`demonstrations.runs` and no `initial_policy`. With 0, only the apprentice imitates them.",
     )
     encoder: EncoderSpec | None = Field(
         None, description="A frozen network for all images of an environment. The policy sees its features."
@@ -144,15 +151,17 @@ class Settings(RobotOptions):
         given, shown = values.get("hyperparameters") or {}, values.get("demonstrations")
         if not isinstance(given, dict):
             return values
-        if "algorithm" not in values and isinstance(shown, dict) and shown.get("runs"):
-            imitates = values.get("pretrain_updates") != 0 and shown.get("replay_share") != 0
+        shown, based = shown if isinstance(shown, dict) else {}, bool(values.get("base_policy"))
+        if "algorithm" not in values and (based or shown.get("runs")):
+            imitates = values.get("pretrain_updates") != 0 and (based or shown.get("replay_share") != 0)
             values = values | {"algorithm": for_demonstrations(given, imitates)}
         algorithm = str(values.get("algorithm")).strip().lower()
         if algorithm == APPRENTICE and given.get("replay_buffer_class"):
             raise ValueError("apprentice does not work with HerReplayBuffer; use algorithm:=sac")
         if ":" in algorithm:
             return values | {"hyperparameters": gather_unknown(given)}
-        return values | {"hyperparameters": dict(kind_of(algorithm).defaults) | given}
+        quieter = {"noise_std": _NOISE_WITH_BASE} if based and algorithm == APPRENTICE else {}
+        return values | {"hyperparameters": dict(kind_of(algorithm).defaults) | quieter | given}
 
     @field_validator("observers", "same_task_despite", mode="before")
     @classmethod
@@ -218,10 +227,14 @@ class Settings(RobotOptions):
         if self.algorithm == APPRENTICE and "replay_share" not in self.demonstrations.model_fields_set:
             self.demonstrations.replay_share = 0.1  # it adds its examples to each batch
         shown = self.demonstrations.runs and self.demonstrations.replay_share
-        if shown and not self.initial_policy and "pretrain_updates" not in self.model_fields_set:
+        if (
+            self.base_policy or (shown and not self.initial_policy)
+        ) and "pretrain_updates" not in self.model_fields_set:
             self.pretrain_updates = _PRETRAIN_UPDATES
-        if self.pretrain_updates and not self.demonstrations.runs:
-            raise ValueError("pretrain_updates needs demonstrations.runs")
+        if self.pretrain_updates and not (self.demonstrations.runs or self.base_policy):
+            raise ValueError("pretrain_updates needs demonstrations.runs or a base_policy")
+        if self.base_policy and not self.pretrain_updates:
+            raise ValueError("a base_policy is first imitated, so it needs pretrain_updates above 0")
 
     def _settle_members(self) -> None:
         """An entry that is named like one robot of a counted group gives that robot options of its own."""
@@ -309,8 +322,9 @@ class Settings(RobotOptions):
         values["hyperparameters"] = self.hyperparameters.model_dump(exclude_defaults=True)
         values["hyperparameters"] |= self.hyperparameters.model_dump(include={*dict(kind_of(self.algorithm).defaults)})
         if not self.demonstrations.runs:  # so that the defaults follow, if a run gives these settings some
-            del values["pretrain_updates"]
             values["demonstrations"] = self.demonstrations.model_dump(exclude_unset=True)
+            if not self.base_policy:
+                del values["pretrain_updates"]
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:

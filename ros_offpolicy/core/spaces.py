@@ -18,7 +18,7 @@ _LARGEST_ACTION = 1e37
 """Scaling an action between wider bounds overflows float32."""
 ANGLE_TOLERANCE = 0.05
 """Radians. Some lidars begin each scan at another angle."""
-FRAMES = " frames"
+FRAMES, BASE_ACTION = " frames", "base_action"
 Arrays = dict[str, np.ndarray]
 """Observations by input name: the keys of a Dict space, else just `observation`."""
 
@@ -82,6 +82,8 @@ class Spaces:
     """Where each lidar's first bin begins and its last ends. Only a scan shows that, so these are added later."""
     frames: dict[str, Any] = field(default_factory=dict)
     """The space of each encoded input's images, where records hold those too. No policy sees them."""
+    base: str = ""
+    """The label of the base policy, where records hold its action for each observation."""
 
     @classmethod
     def of(cls, observation: Space, action: Space, interface: dict[str, Any] | None = None) -> "Spaces":
@@ -109,16 +111,21 @@ class Spaces:
             angles = {str(name): [float(a), float(b)] for name, (a, b) in dict(description.get("angles", {})).items()}
             if (action := _build(description["action"], True)).__class__ is spaces.MultiDiscrete:
                 raise ValueError("actions cannot be MultiDiscrete")
+            base = str(description.get("base", ""))
             frames = {str(key): _build(inner, True) for key, inner in description.get("frames", [])}
             if not all(map(is_image, frames.values())):
                 raise ValueError("kept frames must be images")
-            return cls(_build(description["observation"]), action, interface, angles, frames)
+            return cls(_build(description["observation"]), action, interface, angles, frames, base)
         except (KeyError, TypeError, ValueError, AssertionError, OverflowError) as error:
             raise ValueError(f"unusable spaces: {error}") from error
 
     def describe(self) -> dict[str, Any]:
         sides = {"observation": _describe(self.observation), "action": _describe(self.action)}
-        optional = {"angles": dict(self.angles), "frames": [[key, _describe(box)] for key, box in self.frames.items()]}
+        optional: dict[str, Any] = {
+            "angles": dict(self.angles),
+            "frames": [[key, _describe(box)] for key, box in self.frames.items()],
+        }
+        optional |= {"base": self.base}
         return sides | {"interface": self.interface} | {key: value for key, value in optional.items() if value}
 
     @cached_property
@@ -142,7 +149,8 @@ class Spaces:
     @cached_property
     def recorded(self) -> dict[str, Any]:
         """The space of each part of an observation in a record."""
-        return self.inputs | {key + FRAMES: space for key, space in self.frames.items()}
+        frames = {key + FRAMES: space for key, space in self.frames.items()}
+        return self.inputs | frames | ({BASE_ACTION: self.action} if self.base else {})
 
     def copy_observation(self, observation: Any, batch: int | None = None) -> Arrays:
         """An observation (or `batch` of them) as new arrays, batch first: environments may reuse their own."""

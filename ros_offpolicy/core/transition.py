@@ -18,6 +18,8 @@ SUCCESS = 32
 JUDGED = 64  # the environment said whether the episode was a success
 DISCARD = 128  # no transition, but the request to discard the episode that the header names
 AMENDMENT = 256  # no transition, but a new reward and success for the step that the header names, which now terminates
+BASE = 512  # of an episode that the base policy played alone
+PROBE = 1024  # of an episode with noise that is held for many steps
 ENDED = TERMINATED | TRUNCATED
 NO_STEP = DISCARD | AMENDMENT
 _LARGEST_REWARD = 1e15
@@ -105,7 +107,7 @@ class Transitions:
                 np.stack([rows["ended_at"], rows["seconds"], rows["episode_return"]], 1)
             ),
         }
-        for key, space in spaces.inputs.items():
+        for key, space in spaces.recorded.items():
             both = _usable(rows["observation"][key], space) & _usable(rows["next_observation"][key], space)
             checks[f"'{key}' is not finite or not in its space"] = both | no_step
         faults = {

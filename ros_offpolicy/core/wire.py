@@ -82,6 +82,11 @@ class Exploration(Message):
     noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None
     noise_std: float = 0.0
     sde_steps: Number = 1
+    base_share: float = 0.0
+    probe_share: float = 0.0
+    """These two are the chances that an episode is the base policy's own, and that it probes."""
+    overdue: Number = 0
+    """After so many steps, an episode of the learned policy has probably failed, and searches widely. 0 is never."""
 
 
 class Reply(Message):
@@ -131,6 +136,8 @@ class RobotStatus(Message):
     mean_seconds: float | None = None
     policy: int = 0
     policy_age: float | None = None
+    latency: int | None = None
+    """The ticks by which it answers late, as far as its latest transitions show."""
 
 
 class Status(Message):
@@ -153,6 +160,8 @@ class Status(Message):
     best_policy: int
     best_return: float | None
     malformed: int
+    base_policy: str = ""
+    """How it and the learned policy have done, in words."""
     warnings: list[str]
     robots: dict[str, RobotStatus]
 

@@ -21,12 +21,18 @@ def count_demonstrations(runs: list[str]) -> int:
     return count
 
 
-def read_demonstrations(run: str, spaces: Spaces) -> Iterator[Arrival]:
+def demonstrated_spaces(run: str, ours: Spaces) -> Spaces:
     with Journal.of_run(run) as journal:
         try:
-            require_alike(spaces, journal.spaces(), run)
+            require_alike(ours, theirs := journal.spaces(), run)
         except SettingsError as error:
             raise SettingsError(f"demonstrations.runs: {error}") from error
+    return theirs or ours
+
+
+def read_demonstrations(run: str, spaces: Spaces) -> Iterator[Arrival]:
+    demonstrated_spaces(run, spaces)
+    with Journal.of_run(run) as journal:
         for arrival in journal.read():
             yield arrival._replace(robot=DEMONSTRATIONS, session=(run, arrival.session))
 
@@ -52,7 +58,11 @@ def chosen_by_data(settings: Settings) -> dict[str, Any]:
         if algorithm in ALGORITHMS and settings.resume:  # release 0.1 left a `pretrain_updates` of 0 out
             stored = journal.path.with_name("config.yaml")
             pretrained = read_config(str(stored)).get("pretrain_updates", 0) if stored.is_file() else 0
-            return {"algorithm": algorithm, "pretrain_updates": pretrained} if settings.demonstrations.runs else {}
+            return (
+                {"algorithm": algorithm, "pretrain_updates": pretrained}
+                if settings.demonstrations.runs or settings.base_policy
+                else {}
+            )
         if algorithm in ALGORITHMS:
             return {"algorithm": algorithm}
     if not settings.demonstrations.runs:

@@ -38,6 +38,8 @@ class Episode:
     stopped: bool = False
     """It was cut by an interruption."""
     discarded: bool = False
+    trial: int = 0
+    """The flag BASE or PROBE, in a run with a base policy."""
     last_step: int = -1
     time: float = 0.0
     transitions: int = 0
@@ -46,6 +48,10 @@ class Episode:
     def is_kept(self) -> bool:
         """Whether it counts towards `total_episodes`."""
         return self.ended and not (self.discarded or self.evaluation or self.stopped)
+
+    def is_demonstrated(self) -> bool:
+        """Whether a person did all of it. They may have let go before its last step."""
+        return self.overridden >= max(1, self.steps - 1)
 
 
 class Amendment(NamedTuple):
@@ -127,6 +133,7 @@ class Episodes:
                 self._retire(key[:2])
                 episode = self._running[key[:2]] = Episode(robot, key, discarded=key in self.discarded)
             episode.evaluation = bool(flags & t.EVALUATION)
+            episode.trial = t.BASE if flags & t.BASE else flags & t.PROBE
             self.transitions += not episode.evaluation
             episode.disturbed |= step != episode.last_step + 1 or bool(flags & (t.OVERRIDE | t.INTERRUPTED))
             episode.steps += 1

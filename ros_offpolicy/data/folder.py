@@ -12,17 +12,19 @@ from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import write_atomically
-from ros_offpolicy.core.loading import read_config, to_yaml
-from ros_offpolicy.core.model import validate
+from ros_offpolicy.core.loading import to_yaml
 from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.data.journal import Journal, totals
 from ros_offpolicy.data.provenance import Provenance
+from ros_offpolicy.robot.base import change_of_base, label_of
 
 FORMAT = 1
 # The stored networks and values mean something else once one of these changes.
 _FIXED = (
     "env",
     "algorithm",
+    "history",
+    "base_policy.max_correction",
     *(
         f"hyperparameters.{key}"
         for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
@@ -74,6 +76,7 @@ class RunFolder:
                 journal.query("DELETE FROM meta")
                 journal.query("DELETE FROM sessions")
                 journal.set("run", run or uuid.uuid4().hex)
+            journal.upgrade()
             journal.set("fixed_settings", _fixed(self._settings))
             self.provenance.record(journal)
         if not self.stored_run:  # a stored one keeps its settings until the new ones have proved to work
@@ -114,13 +117,12 @@ class RunFolder:
                 "Leave it as it was, or start a new run with this one as demonstrations.runs or initial_policy"
             )
         self.provenance.check_resume(journal)
-
-
-def pinned_policy(run: Path) -> int:
-    """Read by itself, since the run's other settings may be ones that are now refused."""
-    config = run / "config.yaml"
-    values = read_config(str(config)) if config.is_file() else {}
-    return validate(Settings, {"pinned_policy": values.get("pinned_policy", 0)}).pinned_policy
+        spaces, base = journal.spaces(), self._settings.base_policy
+        now = label_of(base.source) if base else ""
+        if spaces and (change := change_of_base(spaces.base, now, self._settings.same_task_despite)):
+            raise SettingsError(
+                f"cannot resume {self.path}: {change}. Put it back, or start a new run with this as demonstrations.runs"
+            )
 
 
 def other_networks(journal: Journal, settings: Settings) -> list[str]:
@@ -143,5 +145,6 @@ def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def _fixed(settings: Settings) -> dict[str, Any]:
     flat = flatten(settings.model_dump(mode="json", exclude_none=True))
     fixed = {key: value for key, value in flat.items() if any(f"{key}.".startswith(f"{name}.") for name in _FIXED)}
+    fixed = {key: value for key, value in fixed.items() if (key, value) != ("history", 0)}
     learned = str(settings.hyperparameters.ent_coef).startswith(("auto", "None"))
     return fixed | {"hyperparameters.ent_coef": "auto" if learned else "a fixed number"}

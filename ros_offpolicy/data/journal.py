@@ -18,10 +18,10 @@ from ros_offpolicy.core.files import refuse_newer
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import HEADER_TYPE, Transitions, record_type
 from ros_offpolicy.data.pictures import Pictures
+from ros_offpolicy.data.stacked import Stacked
 
-FORMAT = 2
-"""A journal is of format 1 until it stores an image."""
-_SCHEMA = """
+FORMAT = 3
+_SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
 CREATE TABLE sessions (id INTEGER PRIMARY KEY, robot TEXT, key TEXT, clock_offset REAL, next_sequence INTEGER,
@@ -32,7 +32,7 @@ CREATE TABLE episodes (session INTEGER, agent INTEGER, episode INTEGER, time REA
                        total_reward REAL, success INTEGER, policy INTEGER, evaluation INTEGER);
 CREATE TABLE policies (version INTEGER PRIMARY KEY, time REAL, transitions INTEGER, updates INTEGER);
 CREATE TABLE evaluations (policy INTEGER, time REAL, transitions INTEGER, mean_return REAL, passed INTEGER);
-PRAGMA user_version = 1;
+PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _CHUNK_BYTES = 8 * 2**20
@@ -78,6 +78,10 @@ class Arrival(NamedTuple):
     transitions: Transitions
     ids: np.ndarray
     times: np.ndarray
+
+    def select(self, mask: np.ndarray) -> "Arrival":
+        times = self.times if self.times is None else self.times[mask]
+        return self._replace(transitions=self.transitions.select(mask), ids=self.ids[mask], times=times)
 
 
 class Journal:
@@ -129,8 +133,22 @@ class Journal:
         self._db.execute("REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
 
     def spaces(self) -> Spaces | None:
+        if self._format() < 3 and (stacked := self.stacked()):
+            return stacked.view.spaces
         description = self.get("spaces")
         return Spaces.parse(description) if description else None
+
+    def stacked(self) -> Stacked | None:
+        """If it has records that hold a whole `frame_stack`."""
+        stacked = self._stacked()
+        return Stacked.parse(*stacked) if stacked else None
+
+    def upgrade(self) -> None:
+        """Inside a transaction, before anything is added. No record is rewritten."""
+        if self._format() < 3 and (spaces := self.spaces()):
+            self.set("stacked", self._stacked())
+            self.set("spaces", spaces.describe())
+        self.query(f"PRAGMA user_version = {FORMAT}")
 
     def sessions(self) -> list[Session]:
         return [Session(*row) for row in self.query("SELECT * FROM sessions ORDER BY id")]
@@ -147,34 +165,28 @@ class Journal:
     def pack(self, spaces: Spaces, transitions: Transitions) -> list[bytes] | None:
         """Store the images of the next transitions, and give their records. None if they have no images."""
         if self._pictures is None:
-            stack = self.get("fixed_settings", {}).get("hyperparameters.frame_stack", 1)
-            self._pictures = Pictures(spaces, stack)
+            self._pictures = Pictures(spaces, 1)
             if self._pictures.counts and not self.get("frames"):
-                self.set("frames", {"after": self.last_id(), "stack": stack})  # earlier records stay as they are
+                self.set("frames", {"after": self.last_id(), "stack": 1})  # earlier records stay as they are
                 self.query("CREATE TABLE IF NOT EXISTS frames (id INTEGER PRIMARY KEY, pixels BLOB)")
-                self.query(f"PRAGMA user_version = {FORMAT}")
         return self._pictures.pack(transitions, self._store_frame) if self._pictures.counts else None
 
-    def read(self, until: int | None = None, after: int = 0) -> Iterator[Arrival]:
-        """The stored transitions with ids above `after` and up to `until`, in the order in which they were stored."""
-        spaces = self.spaces()
+    def read(self, until: int | None = None, after: int = 0, stacks: bool = False) -> Iterator[Arrival]:
+        """The stored transitions with ids above `after` and up to `until`, in the order in which they were stored.
+
+        With `stacks`, those that hold a whole `frame_stack` are left so.
+        """
+        spaces, stacked = self.spaces(), self.stacked()
         if spaces is None:
             return
-        dtype, until = record_type(spaces), self.last_id() if until is None else until
-        robots = {session.id: session.robot for session in self.sessions()}
+        until = self.last_id() if until is None else until
         frames = self.get("frames", {"after": until, "stack": 1})
-        step, pictures = _CHUNK_BYTES // dtype.itemsize + 1, Pictures(spaces, frames["stack"])
-        for start in range(after, until, step):
-            sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
-            if not (rows := self.query(sql, start, min(start + step, until))):
-                continue
-            ids, sessions, times, records = zip(*rows, strict=True)
-            packed = np.array(ids) > frames["after"]
-            edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
-            for a, b in itertools.pairwise(edges):
-                part = records[a:b]
-                transitions = self._unpack(pictures, part) if packed[a] else Transitions.unpack(part, dtype)
-                yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
+        if stacked and after < stacked.until:
+            for arrival in self._read(
+                stacked.spaces, after, min(until, stacked.until), frames["after"], frames["stack"]
+            ):
+                yield arrival if stacks else arrival._replace(transitions=stacked.newest(arrival.transitions))
+        yield from self._read(spaces, max(after, stacked.until if stacked else 0), until, frames["after"], 1)
 
     def headers(self, until: int | None = None) -> tuple[np.ndarray, ...]:
         """Each transition's id, session, time and header."""
@@ -190,6 +202,30 @@ class Journal:
             with contextlib.suppress(sqlite3.Error):
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
+
+    def _read(self, spaces: Spaces, after: int, until: int, packed_after: int, stack: int) -> Iterator[Arrival]:
+        dtype, robots = record_type(spaces), {session.id: session.robot for session in self.sessions()}
+        step, pictures = _CHUNK_BYTES // dtype.itemsize + 1, Pictures(spaces, stack)
+        for start in range(after, until, step):
+            sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
+            if not (rows := self.query(sql, start, min(start + step, until))):
+                continue
+            ids, sessions, times, records = zip(*rows, strict=True)
+            packed = np.array(ids) > packed_after
+            edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
+            for a, b in itertools.pairwise(edges):
+                part = records[a:b]
+                transitions = self._unpack(pictures, part) if packed[a] else Transitions.unpack(part, dtype)
+                yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
+
+    def _format(self) -> int:
+        return self._largest("PRAGMA user_version")
+
+    def _stacked(self) -> list[Any] | None:
+        if self._format() >= 3:
+            return self.get("stacked")
+        stack, spaces = self.get("fixed_settings", {}).get("hyperparameters.frame_stack", 1), self.get("spaces")
+        return [spaces, stack, self.last_id(), len(self.sessions())] if spaces and stack > 1 else None
 
     def _store_frame(self, pixels: bytes) -> int:
         return self._db.execute("INSERT INTO frames VALUES (NULL, ?)", (pixels,)).lastrowid or 0

@@ -31,7 +31,7 @@ def decompress(stored: bytes, shape: tuple[int, ...]) -> np.ndarray:
 
 
 class Pictures:
-    """With `frame_stack`, an image is split into `stack` frames along its channels."""
+    """An image that was stored with its `frame_stack` is `stack` frames along its channels."""
 
     def __init__(self, spaces: Spaces, stack: int) -> None:
         self._whole, self._parts = record_type(spaces), spaces.recorded

@@ -7,7 +7,7 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError, suggest
-from ros_offpolicy.core.spaces import FRAMES, Spaces
+from ros_offpolicy.core.spaces import BASE_ACTION, FRAMES, Spaces
 from ros_offpolicy.data.episodes import Episodes, Key
 from ros_offpolicy.data.journal import Journal
 
@@ -19,6 +19,8 @@ FLAGS = {
     "evaluation": t.EVALUATION,
     "interrupted": t.INTERRUPTED,
     "success": t.SUCCESS,
+    "base": t.BASE,
+    "probe": t.PROBE,
 }
 
 
@@ -34,6 +36,8 @@ def read_transitions(
         spaces, (ids, sessions, times, headers) = journal.spaces(), journal.headers()
         if spaces is None or not len(ids):
             raise SettingsError(f"{run_dir} holds no transitions yet")
+        if (stacked := journal.stacked()) and stacked.until == ids[-1]:
+            spaces = stacked.spaces
         names = {session.id: session.robot for session in journal.sessions()}
         if robot is not None and robot not in names.values():
             raise SettingsError(f"{run_dir} has no robot called '{robot}'{suggest(robot, names.values())}")
@@ -70,7 +74,7 @@ def _arrays(journal: Journal, spaces: Spaces, ids: np.ndarray) -> dict[str, Any]
         for side in ("observation", "next_observation")
     }
     actions, ticks = np.empty((len(ids), *spaces.action.shape), spaces.action.dtype), np.full(len(ids), None)
-    for arrival in journal.read(int(ids[-1]), int(ids[0]) - 1) if len(ids) else ():
+    for arrival in journal.read(int(ids[-1]), int(ids[0]) - 1, spaces != journal.spaces()) if len(ids) else ():
         places = np.searchsorted(ids, arrival.ids)
         wanted = ids[places] == arrival.ids
         transitions, places = arrival.transitions.select(wanted), places[wanted]
@@ -80,10 +84,12 @@ def _arrays(journal: Journal, spaces: Spaces, ids: np.ndarray) -> dict[str, Any]
                 column[places] = transitions.rows[side][key]
         for row, rewards in transitions.ticks.items():
             ticks[places[row]] = rewards.copy()  # a view would keep its whole record
-    frames = {
+    frames: dict[str, Any] = {
         name: {key: sides[side].pop(key + FRAMES) for key in spaces.frames}
         for name, side in (("frames", "observation"), ("next_frames", "next_observation"))
         if spaces.frames
     }
+    if spaces.base:
+        frames[BASE_ACTION], _ = (columns.pop(BASE_ACTION) for columns in sides.values())
     observations = {side: columns if spaces.keyed else columns["observation"] for side, columns in sides.items()}
     return {**observations, **frames, "action": actions, "tick_rewards": ticks}

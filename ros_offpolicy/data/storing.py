@@ -19,7 +19,7 @@ class Store:
         kept = journal.get("kept_episodes")
         self.episodes.kept.update(Episodes.read(journal).kept if kept is None else kept)
         self.last_id = journal.last_id()
-        self._journal = journal
+        self._journal, self._stacked = journal, journal.stacked()
         self._changed: dict[int, Session] = {}
         self._waiting: list[tuple[Session, int, list[bytes]]] = []
         self._throttle = Throttle()
@@ -62,6 +62,8 @@ class Store:
         dtype = t.record_type(spaces)
         stored = []
         for session, first, records in self._waiting:
+            if (stacked := self._stacked) and session.id <= stacked.sessions:
+                records = stacked.newest(t.Transitions.unpack(records, t.record_type(stacked.spaces))).records()
             if arrival := self._store_batch(spaces, dtype, session, first, records):
                 stored.append((arrival, self._count(session, arrival)))
         self._journal.save_sessions(self._changed.values())

@@ -52,10 +52,12 @@ class LearningLoop:
                 while inbox.arrivals:
                     training.absorb(arrival := inbox.arrivals.popleft())
                     curves.episodes(arrival, pacing.transitions)
+                if not ending.reason and training.study_base(pacing.learning_starts) and self._pretrain():
+                    self._publisher.publish()
                 if steering.shares_changed:
                     steering.shares_changed = False
                     training.apply_shares()
-                pacing.starved = owed > 0 and not training.batches.ready()
+                pacing.starved = owed > 0 and not (training.batches.ready() and training.is_pretrained())
                 if collected and (not owed or pacing.starved or ending.reason != "total_transitions"):
                     break
                 if owed and not (pacing.starved or steering.paused):
@@ -79,6 +81,7 @@ class LearningLoop:
         training.load_demonstrations()
         for arrival in self._inbox.earlier():
             training.absorb(arrival)
+            training.study_base(self._pacing.learning_starts)
             if self._steering.stopping:
                 return False
         if self._inbox.resumed_until:
@@ -86,7 +89,7 @@ class LearningLoop:
         return True
 
     def _pretrain(self) -> bool:
-        """No robot has a policy yet, so a stop loses nothing but this."""
+        """No robot has a learned policy yet, so a stop loses nothing but this."""
         training, told_at = self._training, time.monotonic()
         while not (self._steering.stopping or self._ending.reason) and training.pretrain():
             wanted = training.settings.pretrain_updates

@@ -37,13 +37,15 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     settings = settings.model_copy(update={"hyperparameters": trained, "device": "cpu", "tuned_update": False})
     settings.demonstrations, settings.initial_policy = Demonstrations(), None
     training = Training(settings, spaces, checkpoint)
-    if not training.sb3:
+    spaces = training.spaces
+    if not training.sb3 or settings.base_policy:
         shutil.copyfile(run_dir / policy, output := output.with_suffix(".onnx"))
-        log.info(f"{settings.algorithm} is not built on SB3, so there is no zip; wrote its policy file to {output}")
+        why = "SB3 has no base policies" if training.sb3 else f"{settings.algorithm} is not built on SB3"
+        log.info(f"{why}, so there is no zip; wrote its policy file to {output}")
         return
     model = learned = training.sb3.model
     if settings.pinned_policy:
-        load_policy_file(training.sb3.actor, training.normalizer, spaces, run_dir / policy)
+        load_policy_file(training.acting(), run_dir / policy)
         log.info(f"the zip acts as the pinned policy {settings.pinned_policy}; its other networks are the newest")
     if algorithm != settings.algorithm:
         network = given.policy_kwargs or {}

@@ -16,9 +16,11 @@ from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.transition import OVERRIDE
-from ros_offpolicy.data.demonstrations import count_demonstrations, read_demonstrations
+from ros_offpolicy.core.view import View
+from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, read_demonstrations
 from ros_offpolicy.data.episodes import Episodes
 from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.learner.acting import Acting
 from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.apprentice import Apprentice
 from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
@@ -33,6 +35,8 @@ from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
+from ros_offpolicy.learner.replay.seeing import Seeing
+from ros_offpolicy.robot.base import load_base
 
 MOST_THREADS = 4
 _SLOTS_AT_ONCE = 1024
@@ -53,7 +57,9 @@ def configure_torch(settings: Settings) -> None:
 class Training:
     def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
         given = settings.hyperparameters
-        self.settings, self.spaces = settings, spaces
+        self.settings, self.view = settings, View.of(settings, spaces)
+        self.spaces = spaces = self.view.seen
+        self._seeing, self._shown = Seeing(self.view), Episodes()
         goals, stack = bool(given.replay_buffer_class), given.frame_stack or 1
         self.replay = Replay(spaces, _capacity(settings, spaces), given.gamma, given.prioritized_replay, goals, stack)
         self.algorithm, self.device = _on_best_device(settings, spaces, fresh=checkpoint is None)
@@ -63,7 +69,7 @@ class Training:
         normalize = None if self._apprentice else given.normalize  # its features are scaled already, and must stay so
         self.normalizer = Normalizer(spaces, normalize, given.gamma, kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
-        self._episodes = Episodes(limit=1)
+        self._episodes = Episodes(limit=1000 if settings.base_policy else 1)
         self.examples: Examples | None = None
         self._imitation: Imitation | None = None
         self.metrics: dict[str, float] = {}
@@ -80,6 +86,13 @@ class Training:
     @property
     def tuned(self) -> Any:
         return self.algorithm.tuned if isinstance(self.algorithm, BuiltIn) else None
+
+    def acting(self) -> Acting:
+        return Acting(self.algorithm.actor, self.normalizer, self.view)
+
+    def load_base(self) -> Any:
+        assert self.settings.base_policy
+        return load_base(self.settings.base_policy, self.view)
 
     def describe(self) -> str:
         how = f", {self.algorithm.describe()}" if isinstance(self.algorithm, BuiltIn) else ""
@@ -98,32 +111,36 @@ class Training:
         shares.share(self._share_of)
 
     def load_demonstrations(self) -> None:
-        shown, stale = Episodes(), False
+        stale, robot = False, self.view.spaces
         for run in self.settings.demonstrations.runs:
-            for arrival in read_demonstrations(run, self.spaces):
-                stale |= self._add(shown, arrival, np.full(len(arrival.ids), self._fresh))
+            lacks_base = self.view.max_correction and demonstrated_spaces(run, robot).base != robot.base
+            seeing = Seeing(self.view, self.load_base() if lacks_base else None)
+            for arrival in (part for stored in read_demonstrations(run, robot) for part in seeing(stored)):
+                stale |= self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
         if stale:
             self.normalizer.observe_anew(self._observations())
-        if not (self.settings.pretrain_updates or self._apprentice):
-            return
-        if not len(self.replay):
-            raise SettingsError("demonstrations.runs hold no transition to learn from")
-        if self._fresh and self.settings.pretrain_updates and not self.batches.ready():
-            raise SettingsError("pretrain_updates needs a demonstrations.replay_share above 0")
-        self.examples = Examples(self.replay, shown.finished())
-        if self._apprentice:
-            # Or a robot that is paid for each step near the goal would learn to put its success off.
-            self.batches.after_success = 2 * self.replay.best_wage()
-            start: Any = "resumed" if not self._fresh else "taken over" if self.settings.initial_policy else "new"
-            self._apprentice.study(self.batches, self.examples, start)
-        else:
-            self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
+        if (self.settings.pretrain_updates or self._apprentice) and not self.settings.base_policy:
+            if not len(self.replay):
+                raise SettingsError("demonstrations.runs hold no transition to learn from")
+            if self._fresh and self.settings.pretrain_updates and not self.batches.ready():
+                raise SettingsError("pretrain_updates needs a demonstrations.replay_share above 0")
+            self._study()
+
+    def study_base(self, warm_up: int) -> bool:
+        """Once the base policy's first `warm_up` transitions are in, they are examples. Returns true at that moment."""
+        waiting = self.settings.base_policy and not self.examples
+        if due := bool(waiting and self._episodes.transitions >= warm_up and self.batches.ready()):
+            self._study()
+        return due
+
+    def is_pretrained(self) -> bool:
+        return bool(self.updates) or self.pretrained >= self.settings.pretrain_updates
 
     def pretrain(self) -> bool:
-        """Do one of `pretrain_updates`, if any are left. A run whose robots have begun gets no more."""
-        if self.updates or self.pretrained >= self.settings.pretrain_updates:
+        """Do one of `pretrain_updates`, if any are left. A run that has begun its other updates gets no more."""
+        if self.is_pretrained() or not self.examples:
             return False
         remaining = 1 - self.pretrained / self.settings.pretrain_updates
         cloning = not self.settings.initial_run()  # or it would undo what that run has learned
@@ -138,8 +155,9 @@ class Training:
         return True
 
     def absorb(self, arrival: Arrival) -> None:
-        if self._add(self._episodes, arrival, arrival.ids > self._normalized_until):
-            self.normalizer.observe_anew(self._observations())
+        for part in self._seeing(arrival):
+            if self._add(self._episodes, part, part.ids > self._normalized_until):
+                self.normalizer.observe_anew(self._observations())
         self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
         if arrival.transitions.flagged(OVERRIDE).any() or self.settings.hyperparameters.replay_buffer_class:
             self.apply_shares()
@@ -189,6 +207,19 @@ class Training:
         self.normalizer.inherited |= state.get("inherited", state["normalizer"] if self.settings.initial_run() else {})
         self.updates, self._normalized_until = state["updates"], state["normalized_until"]
         self.pretrained = state.get("pretrained", 0)
+
+    def _study(self) -> None:
+        self.examples = Examples(self.replay, self._shown.finished(), self._episodes.finished())
+        if not self._apprentice:
+            self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
+            return
+        # Or a robot that is paid for each step near the goal would learn to put its success off.
+        self.batches.after_success = 2 * self.replay.best_wage()
+        start: Any = "taken over" if self.settings.initial_policy else "new"
+        resumed = self.updates or self.pretrained or not (self._fresh or self.settings.base_policy)
+        self._apprentice.study(
+            self.batches, self.examples, "resumed" if resumed else start, bool(self.settings.base_policy)
+        )
 
     def _step(self, count: int, progress: Progress) -> None:
         with self._imitation.joining(self.tuned) if self._imitation else contextlib.nullcontext():

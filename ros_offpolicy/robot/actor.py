@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ros_offpolicy.core.errors import Interrupted
+from ros_offpolicy.core.errors import Failure, Interrupted
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import Arrays
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.exploration import Explorer
 from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.robot.sight import Sight
+
+if TYPE_CHECKING:
+    from ros_offpolicy.robot.base import Base
 
 
 class Unusable(Exception):
@@ -19,7 +24,7 @@ class Unusable(Exception):
 
 
 class Actor:
-    """`on_action` is called just before each action. `seed` is for exploring."""
+    """`on_action` is called just before each action. `seed` is for exploring, and `base` is a training run's."""
 
     def __init__(
         self,
@@ -28,39 +33,59 @@ class Actor:
         seed: int = 0,
         real_time: bool = False,
         on_action: Callable[[], None] = lambda: None,
+        base: "Base | None" = None,
     ) -> None:
         self.agents, self._safety, self._real_time, self._on_action = agents, safety, real_time, on_action
-        self._explorer = Explorer(agents.spaces, agents.count, seed)
+        self._explorer, self._base = Explorer(agents.spaces, agents.count, seed), base
+        self._sight: Sight | None = None
 
     def reset(self) -> None:
         """Give up the episodes that are under way. The next action begins new ones."""
         self.agents.between_episodes = True
+        self._explorer.forget()
+        if self._sight:
+            self._sight.forget()
 
     def act(self, policy: Policy, exploration: Exploration | None = None) -> list[Step]:
         """One action of each agent, and the steps that it finished. Raises Interrupted or Unusable if it took none."""
-        observations = self.agents.observe()
+        sight, inputs = self._sight_for(policy), self.agents.observe()
+        _require_numbers(inputs)
+        try:
+            inputs = sight.look(inputs) if sight else inputs
+        except Failure:
+            self._safety.halt()
+            raise
         if exploration is None:
-            checked = actions = policy.run(["action"], observations)[0]
+            checked = actions = policy.run(["action"], inputs)[0]
         else:
-            checked = actions = self._explorer.act(policy, observations, exploration)
+            checked = actions = self._explorer.act(policy, inputs, exploration)
             if exploration.warm_up and self._real_time:  # a random action would hide what the policy cannot act on
-                checked = policy.run(["action"], observations)[0]
-        _require_usable(observations, checked)
+                checked = policy.run(["action"], inputs)[0]
+        if not math.isfinite(checked.sum()):
+            raise Unusable("an action that is not finite")
         # A stop may have come during a long reset. A ROS environment ends the episode by itself.
         if not self._safety.attached and (obstacle := self._safety.obstacle()):
             raise Interrupted(obstacle)
         self._on_action()
         steps = self.agents.step(actions)
-        for step in steps:
-            if exploration and (step.terminated or step.truncated):
-                self._explorer.end_episode(step.agent, exploration)
-        return steps
+        steps = self._explorer.follow(steps, exploration) if exploration else steps
+        return sight.follow(steps) if sight else steps
+
+    def _sight_for(self, policy: Policy) -> Sight | None:
+        """It lasts through a change of policy, unless the new one sees something else."""
+        sight, view, base = self._sight, policy.view, self._base or policy.base
+        if sight and sight.failure:
+            self._safety.halt()
+            raise sight.failure
+        if view.plain and not base:
+            self._sight = None
+        elif not (sight and sight.base is base and (sight.view is view or sight.view == view)):
+            self._sight = Sight(self.agents, view, base)
+        return self._sight
 
 
-def _require_usable(observations: Arrays, actions: np.ndarray) -> None:
+def _require_numbers(observations: Arrays) -> None:
     """NaN does not show in a random action, nor in a discrete one."""
     for key, values in observations.items():
         if values.dtype.kind == "f" and math.isnan(values.max()):
             raise Unusable(f"NaN in '{key}', at {np.flatnonzero(np.isnan(values))[:8].tolist()}")
-    if not math.isfinite(actions.sum()):
-        raise Unusable("an action that is not finite")

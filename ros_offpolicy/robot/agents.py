@@ -26,6 +26,8 @@ class Step(NamedTuple):
     terminated: bool
     truncated: bool
     info: dict[str, Any]
+    trial: int = 0
+    """The flag BASE or PROBE, in a run with a base policy."""
 
 
 class Agents(Protocol):

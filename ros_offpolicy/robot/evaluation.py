@@ -12,7 +12,6 @@ from ros_offpolicy.robot.recorder import horizon
 
 def evaluate(policy: Policy, actor: Actor, episodes: int) -> dict[str, Any]:
     agents = actor.agents
-    policy.attach(agents.spaces)
     # Each agent has a quota: taking the first episodes to end would favour the short ones.
     left = [math.ceil((episodes - agent) / agents.count) for agent in range(agents.count)]
     running = [[0.0, 0.0, 0.0] for _ in left]

@@ -3,11 +3,15 @@
 import numpy as np
 
 from ros_offpolicy.core.policy import Policy
-from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
+from ros_offpolicy.core.transition import BASE, PROBE
 from ros_offpolicy.core.wire import Exploration
+from ros_offpolicy.robot.agents import Step
 
 # The defaults of Stable-Baselines3's OrnsteinUhlenbeckActionNoise.
 _THETA, _DT = 0.15, 1e-2
+_PROBE_STD, _OVERDUE_STD, _KEPT = 0.15, 0.4, 0.95
+"""The held noise of a probe and of an overdue episode, and how much of it is left after a step."""
 
 
 class Explorer:
@@ -19,12 +23,49 @@ class Explorer:
         self._drift = np.zeros(self._shape)
         self._sde_weights: np.ndarray | None = None
         self._steps = 0
+        self._based, self._held = bool(spaces.base), np.zeros(self._shape)
+        self._lengths = np.zeros(agents)
+        self._trials: dict[int, int] = {}
+        """The kind of each agent's episode, with a base policy."""
         if not self._discrete:
             self._half = (self._space.high - self._space.low) / 2
             self._middle = self._space.low + self._half
 
     def act(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
         """One action for each agent, in the environment's units."""
+        if not self._based:
+            return self._explore(policy, observations, how)
+        for agent in range(self._shape[0]):
+            if agent not in self._trials:
+                chance = self._random.random()
+                self._trials[agent] = BASE if chance < how.base_share else PROBE * (chance > 1 - how.probe_share)
+                self._held[agent], self._lengths[agent] = self._random.standard_normal(self._shape[1:]), 0
+        self._lengths += 1
+        trials = np.reshape([self._trials[agent] for agent in range(self._shape[0])], (-1, *[1] * len(self._shape[1:])))
+        base, actions = observations[BASE_ACTION], self._explore(policy, observations, how)
+        if not self._discrete:
+            self._held = _KEPT * self._held + np.sqrt(1 - _KEPT**2) * self._random.standard_normal(self._shape)
+            overdue = self._lengths.reshape(trials.shape) > (how.overdue or np.inf)
+            actions = (
+                actions + np.where(overdue, _OVERDUE_STD, (trials == PROBE) * _PROBE_STD) * self._half * self._held
+            )
+            reach = self._half * (policy.view.max_correction or np.inf)
+            actions = np.clip(actions, base - reach, base + reach)
+            actions = np.clip(actions, self._space.low, self._space.high).astype(np.float32)
+        return np.where(trials == BASE, base, actions)
+
+    def follow(self, steps: list[Step], how: Exploration) -> list[Step]:
+        """Returns the steps with the kind of their episode."""
+        steps = [step._replace(trial=self._trials[step.agent]) for step in steps] if self._based else steps
+        for step in steps:
+            if step.terminated or step.truncated:
+                self._end_episode(step.agent, how)
+        return steps
+
+    def forget(self) -> None:
+        self._trials.clear()
+
+    def _explore(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
         if self._discrete:
             return self._choose(policy, observations, 1.0 if how.warm_up else how.epsilon)
         if how.warm_up:
@@ -41,7 +82,8 @@ class Explorer:
         action = (self._middle + self._half * unit).astype(np.float32, copy=False)
         return np.minimum(np.maximum(action, self._space.low), self._space.high)
 
-    def end_episode(self, agent: int, how: Exploration) -> None:
+    def _end_episode(self, agent: int, how: Exploration) -> None:
+        self._trials.pop(agent, None)
         self._drift[agent] = 0
         if how.sde_steps == 0 and self._sde_weights is not None:
             self._sde_weights[agent] = self._random.standard_normal(self._sde_weights.shape[1:])

@@ -202,8 +202,8 @@ class Link:
             message = wire.decode(wire.PolicyMessage, payload)
             if message.run == self.run:
                 policy = Policy(message.model, "the learner's policy")
-                if self.policy is None or policy.spaces is not self.policy.spaces:
-                    policy.require_fit(self._spaces)
+                if self.policy is None or policy.view is not self.policy.view:
+                    policy.attach(self._spaces, self._settings.hyperparameters.frame_stack or 1)
                 self.policy, self._sent_at = policy, -math.inf  # the learner holds the next until this one is reported
         except (wire.WireError, SettingsError) as error:
             self._throttle.warn("policy", f"ignored a policy: {error}")

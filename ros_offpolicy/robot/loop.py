@@ -5,19 +5,22 @@ from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.robot.actor import Actor, Unusable
 from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.base import Base
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.robot.turns import Stale, Turns
 
 
-def collect(settings: Settings, agents: Agents, link: Link, reporter: Reporter, safety: Safety) -> None:
+def collect(
+    settings: Settings, agents: Agents, link: Link, reporter: Reporter, safety: Safety, base: Base | None = None
+) -> None:
     """Act until the safety chain is closed."""
     turns, throttle = Turns(settings, agents, link, safety), Throttle()
     if not turns.wait():
         return
     agents.seed = seed = turns.seed()
-    actor = Actor(agents, safety, seed + 2**31, link.hello.real_time, reporter.begin_action)
+    actor = Actor(agents, safety, seed + 2**31, link.hello.real_time, reporter.begin_action, base)
     while turns.wait():
         try:
             policy, exploration = turns.take()

@@ -7,12 +7,15 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from ros_offpolicy.core.environments import apply_wrappers, make, stack_frames
+from ros_offpolicy.core.environments import apply_wrappers, make
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.view import View
 from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent, seed_globals
+from ros_offpolicy.robot.base import Base, load_base
 from ros_offpolicy.robot.older_api import with_todays_api
 from ros_offpolicy.robot.placement import Placement, placement
+from ros_offpolicy.robot.safety import Safety
 
 
 def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agents:
@@ -47,8 +50,16 @@ def as_agents(env: Any, settings: Settings) -> Agents:
 
         env = Encoded(env, settings.encoder, settings.keep_frames)
         encoders = env.encoders
-    env = stack_frames(env, settings.hyperparameters.frame_stack or 1)
     return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env, encoders)
+
+
+def attach_base(settings: Settings, agents: Agents, safety: Safety) -> Base | None:
+    """For training. From now on, the robot's records hold that base policy's actions."""
+    if not settings.base_policy:
+        return None
+    base = load_base(settings.base_policy, View.of(settings, agents.spaces), lambda: safety.closing)
+    agents.spaces = dataclasses.replace(agents.spaces, base=base.label)
+    return base
 
 
 def layers(env: Any) -> Iterator[gymnasium.Wrapper]:

@@ -23,7 +23,7 @@ class Recorder:
 
     def record(self, step: Step, policy: int, ended_at: float, seconds: float) -> bytes:
         agent, info = step.agent, step.info
-        flags = self._flags | step.terminated * t.TERMINATED | step.truncated * t.TRUNCATED
+        flags = self._flags | step.trial | step.terminated * t.TERMINATED | step.truncated * t.TRUNCATED
         action, reward, duration, ticks = step.action, step.reward, 1.0, b""
         if info:
             flags |= bool(info.get("override")) * t.OVERRIDE | bool(info.get("interrupted")) * t.INTERRUPTED

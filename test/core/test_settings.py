@@ -1,17 +1,17 @@
 import inspect
 import re
-from types import SimpleNamespace
 
 import gymnasium
 import pytest
 
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
-from ros_offpolicy.core.environments import stack_frames
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.hyperparameters import Hyperparameters, traits
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.loading import load_settings, parse_arguments, shipped, to_yaml, with_overrides
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.view import View
 
 from support.data import settings
 
@@ -161,7 +161,10 @@ def test_more_robots_than_localhost_discovery_finds_are_refused(monkeypatch):
 
 def test_a_stack_of_frames_that_is_too_large_is_named():
     with pytest.raises(SettingsError, match="a frame_stack of 1000"):
-        stack_frames(SimpleNamespace(observation_space=gymnasium.spaces.Box(0, 1, (200, 200))), 1000)
+        View.of(
+            with_overrides({}, {"hyperparameters.frame_stack": 1000}),
+            Spaces.of(*[gymnasium.spaces.Box(0, 1, (200, 200))] * 2),
+        )
 
 
 def test_paths_on_the_command_line_stay_text():

@@ -112,7 +112,6 @@ def test_the_command_keeps_where_things_are(tmp_path):
     [
         ({"env_kwargs.observations.0.size": [4, 4]}, r"\(8, 8, 3\), but its encoder takes \(4, 4, 3\)"),
         ({"env_kwargs.rate": 50}, "rate is 50.0 for these settings but 10.0"),
-        ({"hyperparameters.frame_stack": 2}, "frame_stack"),
     ],
 )
 def test_a_run_is_recoded_only_if_nothing_else_changes(tmp_path, change, error):

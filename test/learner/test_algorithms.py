@@ -29,7 +29,7 @@ def learned(algorithm, given, spoil=lambda batch: batch, seed=0):
     given |= {"v_min": -2, "v_max": 2} if algorithm == "d4pg" else {}
     task = {"env": "support.tasks:Corridor", "env_kwargs": {"discrete": algorithm == "dqn"}}
     training = training_for(small(algorithm, given, {"net_arch": [64, 64]}, seed=seed, **task), 1000)
-    exporter = Exporter(training.algorithm.actor, training.normalizer, training.spaces)
+    exporter = Exporter(training.acting())
     sample = training.batches.sample
     training.batches.sample = lambda *arguments, **options: spoil(sample(*arguments, **options))
     update(training, 1000 if algorithm == "crossq" else 600)

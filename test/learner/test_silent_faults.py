@@ -153,7 +153,7 @@ def test_stacked_images_are_in_replay_once(capacity):
     transitions, replay = random_transitions(agents_for(chosen), 300), training_for(chosen).replay
     held = replay.samples(replay.shares.slots(0))
     for side, found in (("observation", held.observations), ("next_observation", held.next_observations)):
-        assert np.array_equal(found["observation"], transitions.rows[side]["observation"][-capacity:])
+        assert np.array_equal(found["observation"][..., 3:], transitions.rows[side]["observation"][-capacity:])
     images = len(replay.frames._images) - replay.frames._image_pool.left
     assert replay.frames._images.shape[1:] == (36, 36, 1) and images <= 1.3 * min(300, capacity)
 

@@ -72,11 +72,11 @@ def test_variable_horizon():
     assert steps[0][4]["tick_rewards"] == [1, 1, 1]
 
 
-def test_wrappers_and_stacked_frames():
+def test_wrappers_apply_but_a_record_holds_no_stack():
     wrappers = [{"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 2}}]
     chosen = settings(env="support.tasks:Ladder", hyperparameters={"env_wrapper": wrappers, "frame_stack": 3})
     rows = random_transitions(agents_for(chosen), 2).rows
-    assert (rows["next_observation"]["observation"][1].tolist(), rows["flags"][1]) == ([0, 1, 2], t.TRUNCATED)
+    assert (rows["next_observation"]["observation"][1].tolist(), rows["flags"][1]) == ([2], t.TRUNCATED)
 
 
 @pytest.mark.parametrize("env", ["Pendulom-v1", "no_such_module:Env", "support.tasks:Nothing", "os:getpid"])

@@ -113,4 +113,4 @@ def weights(training):
 def policy_file(training, version=1):
     from ros_offpolicy.learner.policies.export import Exporter
 
-    return Exporter(training.algorithm.actor, training.normalizer, training.spaces).export(version)
+    return Exporter(training.acting()).export(version)

@@ -16,7 +16,7 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.core.model import validate
 from ros_offpolicy.core.nested import part
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.spaces import FRAMES, Arrays
+from ros_offpolicy.core.spaces import BASE_ACTION, FRAMES, Arrays
 from ros_offpolicy.data.importing.bounds import require_bounded, require_near
 from ros_offpolicy.data.importing.new_run import BATCH_BYTES, new_run
 from ros_offpolicy.data.importing.target import Target
@@ -25,6 +25,7 @@ from ros_offpolicy.data.reading import COLUMNS, FLAGS
 _NEEDED = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
 _SIDES = {"observation": "frames", "next_observation": "next_frames"}
 _KNOWN = (*_NEEDED, *COLUMNS, *FLAGS, *_SIDES.values(), "robot", "session", "time", "tick_rewards", "discarded")
+_IGNORED = (BASE_ACTION,)
 
 
 def write_transitions(
@@ -40,14 +41,16 @@ def write_transitions(
     """
     if missing := [key for key in _NEEDED if not isinstance(arrays, Mapping) or key not in arrays]:
         raise SettingsError(f"write_transitions needs {', '.join(missing)}")
-    if unknown := [key for key in arrays if key not in _KNOWN]:
+    if unknown := [key for key in arrays if key not in (*_KNOWN, *_IGNORED)]:
         raise SettingsError(f"write_transitions takes no '{unknown[0]}'{suggest(unknown[0], _KNOWN)}")
     settings = load_settings(dict(config) if isinstance(config, Mapping) else {"config": os.fspath(config)})
     target = Target(settings)
     spaces, count, actions = target.spaces, len(_rows("reward", arrays["reward"])), _rows("action", arrays["action"])
     before, after = (_observations(arrays, side, target, trust_units) for side in _SIDES)
     columns = {
-        key: _column(key, arrays[key], count) for key in arrays if key not in (*_SIDES, *_SIDES.values(), "action")
+        key: _column(key, arrays[key], count)
+        for key in arrays
+        if key not in (*_SIDES, *_SIDES.values(), "action", *_IGNORED)
     }
     lengths = {len(values) for values in (actions, *before.values(), *after.values())}
     if lengths != {count} or not count:

@@ -82,8 +82,8 @@ class Rescoring:
         self._over: dict[tuple[Any, int], Key] = {}
         """Each agent's latest episode that has ended by the new rules."""
         theirs, settings = journal.spaces() or target.spaces, job.settings
-        # These come after the observation that functions are given.
-        wrapped = (settings.hyperparameters.frame_stack or 1) > 1 or settings.encoder or "encoders" in theirs.interface
+        # This comes after the observation that functions are given.
+        wrapped = settings.encoder or "encoders" in theirs.interface
         for robot, old in stored_tasks(journal).items():
             new = with_code(task_of(settings, robot))
             found = differences(old, new, settings.same_task_despite)
@@ -173,5 +173,5 @@ def _given(row: Any) -> dict[str, Any]:
 def _uncomputable(signal: str, why: str) -> SettingsError:
     return SettingsError(
         f"env_kwargs.{signal} {why}, but the run lacks what it needs: messages, a goal's result, or the observation "
-        f"before frame_stack and encoder. Write it as a function of step.observation, or import a bag, or {_BY_HAND}"
+        f"before the encoder. Write it as a function of step.observation, or import a bag, or {_BY_HAND}"
     )

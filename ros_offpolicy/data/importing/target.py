@@ -20,7 +20,7 @@ from ros_offpolicy.task.task import Task
 
 
 class Playback(gymnasium.Env):
-    """Gives what it is told to, so that encoders, stacked frames and records are a live robot's."""
+    """Gives what it is told to, so that encoders and records are a live robot's."""
 
     def __init__(self, spaces: Spaces, encoders: dict[str, Any]) -> None:
         self.observation_space, self.action_space = spaces.observation, spaces.action
@@ -62,8 +62,6 @@ class Target:
                 raise SettingsError(
                     f"the frames of '{key}' are {shape}, but its encoder takes {encoder.frame_space.shape}"
                 )
-            if self.spaces.inputs[key] != encoder.space:
-                raise SettingsError("frames cannot be encoded afterwards with a frame_stack")
             # The brightest, since black frames may look alike to any two encoders.
             row = before[source].reshape(len(before[source]), -1).max(1).argmax()
             features, given = encoder(before[source][row]), before[key][row]
@@ -77,7 +75,6 @@ class Target:
     def _make(self, settings: Settings) -> Spaces:
         """As `check` does. It is never reset."""
         plain = settings.model_copy(deep=True, update={"encoder": None})
-        plain.hyperparameters.frame_stack = None
         if settings.require_env(self.robot) == TOPICS:
             for block in (plain, *plain.robots.values()):
                 block.env_kwargs.pop("simulator", None)

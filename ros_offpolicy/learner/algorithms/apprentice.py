@@ -34,7 +34,7 @@ _GAIN, _OF_MODEL = 3.0, 0.5
 _REACH, _TRIED = 0.1, 0.2
 """The critics may move an action by the first, and only while it is within the second of one that was tried."""
 _FAILING = 0.3
-_LEAST_VALUE, _LEAST_STEP, _MOST_FITTED = 0.05, 0.02, 200
+_LEAST_VALUE, _LEAST_STEP, _MOST_FITTED, _MOST_ROWS = 0.05, 0.02, 200, 2000
 
 
 class Apprentice:
@@ -47,14 +47,15 @@ class Apprentice:
         tau: float = 0.02,
         policy_delay: int = 2,
         policy_kwargs: dict[str, Any] | None = None,
+        max_correction: float | None = None,
     ) -> None:
         network: Any = _NETWORK | {key: value for key, value in (policy_kwargs or {}).items() if value is not None}
         if len(network) > len(_NETWORK) or network["n_critics"] not in range(1, 10**4):
             raise ValueError("its policy_kwargs are net_arch, and n_critics of 1 or more")
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
-        self.features = Features(observation_space).to(device)
-        self.learning_actor = Actor(self.features, sizes["pi"], actions).to(device)
+        self.features = Features(observation_space, actions if max_correction else 0).to(device)
+        self.learning_actor = Actor(self.features, sizes["pi"], actions, max_correction).to(device)
         self.actor = copy.deepcopy(self.learning_actor, {id(self.features): self.features}).requires_grad_(False)
         self.critics = Critics(network["n_critics"], self.features.size + actions, sizes["qf"]).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -68,14 +69,17 @@ class Apprentice:
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
         self._bound = ALGORITHMS["apprentice"].value_bound
 
-    def study(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
+    def study(
+        self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"], of_a_base: bool
+    ) -> None:
         """Before any update. Networks that have been trained keep their features."""
         self._batches, self._examples = batches, examples
         if start == "taken over":  # the actor may be a pinned one
             self._follow("learning_actor", "actor", 1.0)
         elif start == "new":
             episodes = [batches.of(slots, n_steps=1) for slots in examples.demonstrations()[-_MOST_FITTED:]]
-            self.features.fit([episode.observations for episode in episodes])
+            everywhere = batches.of(batches.draw(_MOST_ROWS), n_steps=1).observations if of_a_base else None
+            self.features.fit([episode.observations for episode in episodes], everywhere)
             steps = [self.features(e.next_observations) - self.features(e.observations) for e in episodes]
             self.model.step_sizes[:] = torch.cat(steps).std(0, correction=0).clamp(min=_LEAST_STEP)
 

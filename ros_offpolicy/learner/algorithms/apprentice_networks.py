@@ -12,6 +12,7 @@ from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 _MOST_PAIRS, _MOMENTS, _MOST_CANDIDATES = 24, 12, 1024
 _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
+_CLOSED, _MOST_CLOSED = 0.5, 10
 _LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
 _LASSO, _MODEL_WIDTH = 0.003, 128
 
@@ -23,6 +24,8 @@ class Features(nn.Module):
     network to find that among all coordinates. But it shows in them: halfway through, gripper and object are somewhere
     else in each episode, and their difference is the same. Each such difference is given plainly, and magnified near
     that value.
+
+    The observation's last `passed` numbers, a base policy's action, are handed on as they are, at the end.
     """
 
     mean: Tensor
@@ -31,32 +34,59 @@ class Features(nn.Module):
     """A column for each pair. Those that are left over stay zero."""
     steady: Tensor
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Any, passed: int = 0) -> None:
         super().__init__()
-        self._space, numbers = space, vector_size(space)
+        self._space, numbers = space, vector_size(space) - passed
         pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
-        self.size = numbers + 2 * pairs
+        self.size = numbers + 2 * pairs + passed
+        self._passes = bool(passed)
         self.register_buffer("mean", torch.zeros(numbers))
         self.register_buffer("spread", torch.ones(numbers))
         self.register_buffer("differences", torch.zeros(numbers, pairs))
         self.register_buffer("steady", torch.zeros(pairs))
 
     def forward(self, observations: Any) -> Tensor:
-        centred = as_vector(observations, self._space) - self.mean
+        vectors, numbers = as_vector(observations, self._space), len(self.mean)
+        centred = vectors[:, :numbers] - self.mean
         apart = centred @ self.differences - self.steady
-        return torch.cat([centred / self.spread, apart, (_ZOOM * apart).tanh()], 1).clamp(-_FARTHEST, _FARTHEST)
+        parts = [centred / self.spread, apart, (_ZOOM * apart).tanh(), *[vectors[:, numbers:]] * self._passes]
+        return torch.cat(parts, 1).clamp(-_FARTHEST, _FARTHEST)
 
-    def fit(self, episodes: Sequence[Any]) -> None:
-        """Each episode is a batch of its observations, in order."""
-        vectors = [as_vector(episode, self._space) for episode in episodes]
+    def fit(self, episodes: Sequence[Any], everywhere: Any = None) -> None:
+        """Each episode is a batch of its observations, in order. `everywhere` is a batch that also has failures."""
+        vectors = [as_vector(episode, self._space)[:, : len(self.mean)] for episode in episodes]
         spread, self.mean[:] = torch.std_mean(rows := torch.cat(vectors), 0, correction=0)
         self.spread[:] = spread.clamp(min=min(_LEAST_SPREAD, float(spread.max()) / 4) or 1.0)
         moments = torch.stack([v[torch.linspace(0, len(v) - 1, _MOMENTS).round().long()] for v in vectors], 1)
-        for column, (i, j, moment) in enumerate(_pairs(moments, spread)[: len(self.steady)]):
+        pairs = _pairs(moments, spread)[: len(self.steady)]
+        for column, (i, j, moment) in enumerate(pairs):
             steady = (moments[moment, :, i] - moments[moment, :, j]).median()
             scale = (rows[:, i] - rows[:, j] - steady).square().mean().sqrt().clamp(min=0.05 * spread[i])
             self.differences[i, column], self.differences[j, column] = 1 / scale, -1 / scale
             self.steady[column] = (steady - self.mean[i] + self.mean[j]) / scale
+        if everywhere is None:
+            return
+        closed = _closed(moments[-1], as_vector(everywhere, self._space)[:, : len(self.mean)])
+        closed = [pair for pair in closed if pair[:2] not in [known[:2] for known in pairs]][:_MOST_CLOSED]
+        for column, (i, j, usual) in enumerate(closed, min(len(pairs), len(self.steady) - len(closed))):
+            self.differences[:, column] = 0
+            self.differences[i, column], self.differences[j, column] = 1 / usual, -1 / usual
+            self.steady[column] = (self.mean[j] - self.mean[i]) / usual
+
+
+def _closed(ends: Tensor, rows: Tensor) -> list[tuple[int, int, float]]:
+    """The pairs that are much closer at the end of a success than they are elsewhere, and their usual distance.
+
+    A controller that works half of the time succeeds where the goal happens to lie in its way. Its successes alone
+    then hide that the goal matters.
+    """
+    spread = rows.std(0, correction=0)
+    kept = spread.argsort(descending=True)[: min(_MOST_CANDIDATES, int((spread > 1e-3).sum()))].sort().values
+    near, usual = (torch.cdist(part.T[kept], part.T[kept]) / len(part) ** 0.5 for part in (ends, rows))
+    ratio = (near + 0.02 * torch.maximum(spread[kept, None], spread[kept])) / usual
+    found = (ratio < _CLOSED).triu(1).nonzero()
+    found = found[ratio[found[:, 0], found[:, 1]].argsort()[: _MOST_PAIRS + _MOST_CLOSED]]
+    return [(int(kept[i]), int(kept[j]), float(usual[i, j])) for i, j in found.tolist()]
 
 
 def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
@@ -78,9 +108,11 @@ def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
 class Actor(nn.Module):
     """It has no normalisation between its layers, which would keep it from going on straight beyond what it saw."""
 
-    def __init__(self, features: Features, hidden: Sequence[int], actions: int) -> None:
+    def __init__(
+        self, features: Features, hidden: Sequence[int], actions: int, max_correction: float | None = None
+    ) -> None:
         super().__init__()
-        self.features = features
+        self.features, self._max_correction = features, max_correction
         self.layers: Any = nn.ModuleList(
             nn.Linear(*sizes) for sizes in itertools.pairwise([features.size, *hidden, actions])
         )
@@ -88,10 +120,14 @@ class Actor(nn.Module):
     def forward(self, observations: Any) -> Tensor:
         return self.act(self.features(observations))
 
-    def act(self, x: Tensor) -> Tensor:
+    def act(self, features: Tensor) -> Tensor:
+        x = features
         for i, layer in enumerate(self.layers):
             x = layer(x.relu() if i else x)
-        return x.tanh()
+        if not self._max_correction:
+            return x.tanh()
+        actions = features[..., -self.layers[-1].out_features :] + self._max_correction * x.tanh()
+        return actions + (actions.clamp(-1, 1) - actions).detach()  # one that is at a bound can still be drawn back
 
     def lasso(self) -> Tensor:
         return _LASSO * self.layers[0].weight.norm(dim=0).sum()

@@ -9,7 +9,7 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import get_device
 
-from ros_offpolicy.core.algorithms import EPSILON, kind_of
+from ros_offpolicy.core.algorithms import APPRENTICE, EPSILON, kind_of
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.imports import resolve
 from ros_offpolicy.core.settings import Settings
@@ -53,6 +53,8 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     options = {key: value for key, value in given.for_constructor().items() if key not in _APPLIED_BY_THE_LEARNER}
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
     options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
+    if settings.algorithm == APPRENTICE and settings.base_policy:
+        options["max_correction"] = settings.base_policy.max_correction
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

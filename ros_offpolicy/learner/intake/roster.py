@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.algorithms import misfit_of
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.identity import Identity, code_in, describe, differences, how_to_allow, task_of
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import NO_STEP, Transitions, record_type
+from ros_offpolicy.core.view import View
+from ros_offpolicy.robot.base import change_of_base, label_of
 
 _IN_FLIGHT_SECONDS = 1.0
 _GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -50,14 +53,18 @@ class Member:
 
 def misfit(settings: Settings, spaces: Spaces) -> str | None:
     """Why these settings cannot train a robot with these spaces, or None."""
-    given = settings.hyperparameters
+    given, recorded = settings.hyperparameters, spaces
+    try:
+        spaces = View.of(settings, recorded).seen
+    except SettingsError as error:
+        return str(error)
     if reason := misfit_of(settings.algorithm, spaces):
         return reason
     if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
         return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"
     if given.policy and (given.policy == "MultiInputPolicy") != spaces.keyed:
         return f"hyperparameters.policy {given.policy} does not fit {spaces.observation}; leave it out"
-    if (size := record_type(spaces).itemsize) > wire.MAX_BYTES // 2:
+    if (size := record_type(recorded).itemsize) > wire.MAX_BYTES // 2:
         return f"one transition takes {size} bytes, over the limit of {wire.MAX_BYTES // 2}"
     return None
 
@@ -123,6 +130,10 @@ class Roster:
             raise Refusal(reason)
         if known and list(known.frames.items()) != list(spaces.frames.items()):
             raise Refusal(f"keep_frames is set for {list(known.frames)} in the run, but for {list(spaces.frames)} here")
+        base = self._settings.base_policy
+        ours = known.base if known else label_of(base.source) if base else ""
+        if change := change_of_base(ours, spaces.base, self._settings.same_task_despite):
+            raise Refusal(f"in the run, {change}; start it with the learner's config and files")
         return spaces
 
     def _check_task(self, robot: str, task: Identity | None) -> None:

@@ -8,58 +8,23 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.policy import Policy
-from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.replay.normalizer import Normalizer
+from ros_offpolicy.learner.acting import Acting, stored_name
 
 _OUTPUTS = ("action", "mean", "std", "latent")
 _PLACEHOLDER = "ros_offpolicy/"
 _WITHOUT_BRANCHES = ("ros_offpolicy.", "stable_baselines3.", "sb3_contrib.", "torch.nn.")
 
 
-class Acting(torch.nn.Module):
-    """From the environment's observations to its action, then whatever a robot needs to explore around that."""
-
-    low: torch.Tensor
-    high: torch.Tensor
-
-    def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
-        super().__init__()
-        self.actor, self.normalizer, self._spaces = actor, normalizer, spaces
-        if not spaces.discrete:
-            self.register_buffer("low", torch.tensor(spaces.action.low, device=normalizer.returns.mean.device))
-            self.register_buffer("high", torch.tensor(spaces.action.high, device=self.low.device))
-
-    def forward(self, *observations: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        output = self.actor(self.normalizer(dict(zip(self._spaces.inputs, observations, strict=True))))
-        if self._spaces.discrete:
-            return (output.argmax(1) + int(self._spaces.action.start),)
-        if isinstance(output, torch.Tensor):
-            return (self._in_units(output),)
-        mean, std, *latent = output
-        return self._in_units(mean.tanh()), mean, std if latent else std.expand_as(mean), *latent
-
-    def weights(self) -> dict[str, torch.Tensor]:
-        """By their names in a policy file."""
-        return {_stored_name(name): value for name, value in self.state_dict().items()}
-
-    def _in_units(self, unit: torch.Tensor) -> torch.Tensor:
-        action = self.low + 0.5 * (unit.reshape(-1, *self.low.shape) + 1) * (self.high - self.low)
-        return torch.minimum(torch.maximum(action, self.low), self.high)  # rounding may pass a bound
-
-
-def _stored_name(name: str) -> str:
-    return name.removeprefix("actor.") if name.startswith("actor.network.") else name
-
-
-def load_policy_file(actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces, path: Path) -> None:
+def load_policy_file(acting: Acting, path: Path) -> None:
     """Give the acting network and the normaliser the weights of one of their own policy files."""
-    weights = Acting(actor, normalizer, spaces).weights()
+    weights = acting.weights()
     for initializer in onnx.load(path).graph.initializer:
         if initializer.name in weights:
             weights[initializer.name].copy_(torch.tensor(onnx.numpy_helper.to_array(initializer)))
@@ -69,7 +34,7 @@ def _rename(graph: Any, ours: set[str]) -> None:
     """Torch names a value after its operation, so its `mean` may be ours too. Ours get their names only now."""
 
     def renamed(name: str) -> str:
-        return f"{name}/inner" if name in ours else _stored_name(name).removeprefix(_PLACEHOLDER)
+        return f"{name}/inner" if name in ours else stored_name(name).removeprefix(_PLACEHOLDER)
 
     for value in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
         value.name = renamed(value.name)
@@ -103,15 +68,14 @@ def _convert(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any, trace
     return proto
 
 
-def _template(acting: Acting, spaces: Spaces, device: torch.device) -> bytes:
+def _template(acting: Acting, device: torch.device) -> bytes:
     """`acting` must be in evaluation mode."""
-    example = spaces.copy_observation(spaces.observation.sample())
-    inputs = tuple(torch.tensor(value, device=device).repeat_interleave(2, 0) for value in example.values())
+    inputs = tuple(torch.tensor(np.array([space.sample()] * 2), device=device) for space in acting.inputs.values())
     outputs = _OUTPUTS[: len(acting(*inputs))]
-    if clash := set(spaces.inputs) & set(outputs):
+    if clash := set(acting.inputs) & set(outputs):
         raise ValueError(f"rename the observation key '{clash.pop()}', which is the name of an output")
     names = {
-        "input_names": [_PLACEHOLDER + name for name in spaces.inputs],
+        "input_names": [_PLACEHOLDER + name for name in acting.inputs],
         "output_names": [_PLACEHOLDER + name for name in outputs],
     }
     proto = None
@@ -120,7 +84,7 @@ def _template(acting: Acting, spaces: Spaces, device: torch.device) -> bytes:
         with contextlib.suppress(Exception):
             proto = _convert(acting, inputs, names, trace=True)
     proto = proto or _convert(acting, inputs, names, trace=False)
-    _rename(proto.graph, {*spaces.inputs, *outputs})
+    _rename(proto.graph, {*acting.inputs, *outputs})
     proto.ClearField("metadata_props")
     for graph in (proto.graph, *proto.functions):
         for part in (graph, *graph.node, *graph.value_info):
@@ -130,13 +94,12 @@ def _template(acting: Acting, spaces: Spaces, device: torch.device) -> bytes:
 
 
 class Exporter:
-    def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, spaces: Spaces) -> None:
-        self._acting = acting = Acting(actor, normalizer, spaces)
-        self._spaces = spaces
+    def __init__(self, acting: Acting) -> None:
+        self._acting = acting
         modes = {module: module.training for module in acting.modules()}
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         try:
-            self._template = _template(acting.eval(), spaces, normalizer.returns.mean.device)
+            self._template = _template(acting.eval(), acting.normalizer.returns.mean.device)
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error
@@ -145,14 +108,18 @@ class Exporter:
         for module, mode in modes.items():
             module.training = mode
 
-    def export(self, version: int) -> bytes:
+    def export(self, version: int, corrects: bool = True) -> bytes:
+        """Unless it `corrects`, the policy acts as its base policy alone."""
         proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field
-        weights = self._acting.weights()
+        view, weights = self._acting.view, self._acting.weights() | {"corrects": torch.tensor([float(corrects)])}
         for initializer in proto.graph.initializer:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
-        spaces = json.dumps(self._spaces.describe())
-        for key, value in (("format", POLICY_FORMAT), ("version", version), ("spaces", spaces)):
+        metadata = {"format": 1, "version": version, "spaces": json.dumps(view.spaces.describe())}
+        if not view.plain or view.spaces.base:
+            options = {key: getattr(view, key) for key in ("history", "frame_stack", "max_correction")}
+            metadata |= {"format": POLICY_FORMAT, "view": json.dumps(options)}
+        for key, value in metadata.items():
             proto.metadata_props.add(key=key, value=str(value))
         model = proto.SerializeToString()
         Policy(model, "the exported network")  # or every robot would refuse it, and the run would never learn

@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import pinned_policy
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.demonstrations import require_alike
-from ros_offpolicy.data.folder import other_networks, pinned_policy
+from ros_offpolicy.data.folder import other_networks
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.policies.export import load_policy_file
@@ -27,7 +28,7 @@ def start_training(settings: Settings, spaces: Spaces, checkpoint: dict[str, Any
 
 def _take_over(training: Training, run: Path) -> None:
     with Journal.of_run(run) as journal:
-        require_alike(training.spaces, journal.spaces(), str(run))
+        require_alike(training.view.spaces, journal.spaces(), str(run))
         if changes := other_networks(journal, training.settings):
             raise SettingsError(f"{run} has other networks: {'; '.join(changes)}. Give the settings that it had")
     if (state := load_checkpoint(run)) is None:
@@ -37,7 +38,5 @@ def _take_over(training: Training, run: Path) -> None:
     except (RuntimeError, KeyError, ValueError) as error:
         raise SettingsError(f"the checkpoint of {run} does not fit: {' '.join(str(error).split())[:400]}") from error
     if pinned := pinned_policy(run):
-        load_policy_file(
-            training.algorithm.actor, training.normalizer, training.spaces, run / f"policies/{pinned}.onnx"
-        )
+        load_policy_file(training.acting(), run / f"policies/{pinned}.onnx")
     log.info(f"starting from the networks of {run}{f', with its pinned policy {pinned} as the actor' * bool(pinned)}")

@@ -43,6 +43,9 @@ class Versions:
         self.newest: Version | None = None
         self.candidate: Version | None = None
         self.pinned = 0
+        self.proven = not settings.base_policy
+        """Whether the learned policy has done better than the base policy. Until then, `policy.onnx` is the base."""
+        self.as_file: Callable[[bytes], bytes] = lambda model: model
         self._settings, self._folder, self._journal, self._publish = settings, folder, journal, publish
         self._run, self._tell, self.stored_number = journal.get("run"), tell, journal.last_policy()
         self._offered_at, self._has_head_start = -math.inf, settings.initial_policy or settings.pretrain_updates
@@ -109,7 +112,7 @@ class Versions:
         log.info(f"policy {version} scored {mean:.4g}: {verdict}")
         if best:
             self.best = (mean, version)
-            write_atomically(self._folder / "best.onnx", judged.model)
+            write_atomically(self._folder / "best.onnx", self.as_file(judged.model))
         if passed or best:
             self._keep(judged)
         with self._journal.transaction():
@@ -144,7 +147,7 @@ class Versions:
         return sorted(int(path.stem) for path in (self._folder / "policies").glob("*.onnx") if path.stem.isdigit())
 
     def _keep(self, offer: Version) -> None:
-        write_atomically(self._path(offer.version), offer.model)
+        write_atomically(self._path(offer.version), self.as_file(offer.model))
         needed = {offer.version, self.pinned, self.best and self.best[1], *self._passed[-1:]}
         for version in self._kept()[:-_KEPT]:
             if version not in needed:

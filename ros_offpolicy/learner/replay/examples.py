@@ -23,24 +23,27 @@ class Examples:
     good if its return is at least their mean.
     """
 
-    def __init__(self, replay: Replay, demonstrations: list[Episode]) -> None:
+    def __init__(self, replay: Replay, demonstrations: list[Episode], played: list[Episode]) -> None:
+        """`played` are a base policy's first episodes. They give way to the robots' own, as those do to later ones."""
         self.need = 1.0
         """Falls to 0 while the robots do as well as the demonstrations without help, and rises when they do not."""
         self.failure_rate = 0.0
         """The share of the robots' latest episodes that were not good, or needed help."""
-        self._replay = replay
-        shown = [episode for episode in demonstrations if not episode.evaluation]
+        self._replay, self._of_a_base = replay, bool(played)
+        shown = [episode for episode in demonstrations + played if not episode.evaluation]
         self._longest = max((episode.steps for episode in shown), default=1)
         marked, paid = any(e.success for e in shown), any(e.total_reward for e in shown)
         self._bar = None
         if paid and not marked:
             self._bar = float(np.average([self._worth(e) for e in shown], weights=[e.steps for e in shown]))
         if not (marked or paid):
-            log.warning("no demonstration has a success or a reward, so all their steps are imitated")
-        self._taught = [episode for episode in shown if episode.overridden or self._good(episode)]
+            what = "episode so far" if played else "demonstration"
+            log.warning(f"no {what} has a success or a reward, so all their steps are imitated")
+        alone = {e.key: e for e in played if not (e.overridden or e.evaluation)}
+        self._taught = [e for e in shown if e.key not in alone and (e.overridden or self._good(e))]
         self._all_shown = replay.slots_of(None)
         self._unjudged = [] if marked or paid else replay.stretches_of([episode.key for episode in shown])
-        self._own: deque[Episode] = deque(maxlen=2 * _OWN_EPISODES)
+        self._own: deque[Episode] = deque(filter(self._good, alone.values()), maxlen=2 * _OWN_EPISODES)
         self._latest: deque[Episode] = deque(maxlen=RECENT)
         self._slots: tuple[np.ndarray, np.ndarray] | None = None
         self._own_share, self._evictions = 0.0, 0
@@ -58,7 +61,9 @@ class Examples:
 
     def demonstrations(self) -> list[np.ndarray]:
         """The slots of each good episode that was taught, in order. If none has ended, they are all one."""
-        found = self._replay.stretches_of([episode.key for episode in self._taught if self._good(episode)])
+        found = self._replay.stretches_of(
+            [episode.key for episode in (*self._taught, *self._own) if self._good(episode)]
+        )
         return found or self._unjudged or [self._all_shown]
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
@@ -75,7 +80,7 @@ class Examples:
             self._taught.append(episode)
         elif self._good(episode):
             self._own.append(episode)
-        if _demonstrated(episode) or (episode.disturbed and not episode.overridden):
+        if episode.trial or episode.is_demonstrated() or (episode.disturbed and not episode.overridden):
             return  # it says nothing about the policy
         self._latest.append(episode)
         latest = [episode for episode in self._latest if not episode.discarded]
@@ -101,18 +106,15 @@ class Examples:
     def _find_slots(self) -> None:
         """Where a person took over from the policy, only the person's steps count, however the episode ended."""
         replay = self._replay
-        corrected = [e.key for e in self._taught if e.overridden and not _demonstrated(e)]
-        whole = [e.key for e in self._taught if self._good(e) and (_demonstrated(e) or not e.overridden)]
+        corrected = [e.key for e in self._taught if e.overridden and not e.is_demonstrated()]
+        whole = [e.key for e in self._taught if self._good(e) and (e.is_demonstrated() or not e.overridden)]
         own = [episode.key for episode in self._own if self._good(episode)][-_OWN_EPISODES:]
         corrections = replay.slots_of(corrected)
         taught = np.concatenate([replay.slots_of(whole), corrections[replay.overridden[corrections]]])
-        if self._unjudged or not len(taught):
+        owned = replay.slots_of(own)
+        if (self._unjudged and not (self._of_a_base and len(owned))) or not len(taught) + len(owned):
             taught = np.concatenate([taught, self._all_shown])
-        self._slots = taught, replay.slots_of(own)
-        self._own_share = (0.9 - 0.4 * self.need) * min(1, len(own) / _FEW) if len(self._slots[1]) else 0.0
+        self._slots = taught, owned
+        self._own_share = (0.9 - 0.4 * self.need) * min(1, len(own) / _FEW) if len(owned) else 0.0
+        self._own_share = self._own_share if len(taught) else 1.0
         self._evictions = replay.evictions + len(replay) // 1000  # a slot that is used anew holds another step
-
-
-def _demonstrated(episode: Episode) -> bool:
-    """Whether a person did all of it. They may have let go before its last step."""
-    return episode.overridden >= max(1, episode.steps - 1)

@@ -7,10 +7,14 @@ from ros_offpolicy.learner.intake.roster import Member
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.versions import Versions
 from ros_offpolicy.learner.run.ending import Ending
+from ros_offpolicy.learner.run.trials import Shares, Trials
 
 
 class Replies:
-    def __init__(self, settings: Settings, pacing: Pacing, versions: Versions, ending: Ending) -> None:
+    def __init__(
+        self, settings: Settings, pacing: Pacing, versions: Versions, ending: Ending, trials: Trials | None
+    ) -> None:
+        self._trials = trials
         self._settings, self._pacing, self._versions, self._ending = settings, pacing, versions, ending
         self._collectors: list[str] = []
 
@@ -37,6 +41,9 @@ class Replies:
         reply.exploration = exploration(
             self._settings, pacing.transitions, rank, robot.hello.gated, pacing.learning_starts
         )
+        if self._trials and not (robot.hello.gated or self._versions.pinned):
+            shares = self._trials.shares if self._versions.newest and self._versions.newest.updates else Shares()
+            reply.exploration.base_share, reply.exploration.probe_share, reply.exploration.overdue = shares
         return reply
 
 

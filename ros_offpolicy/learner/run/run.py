@@ -6,8 +6,10 @@ from typing import Protocol
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.algorithms import warm_up_of
 from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.data.episodes import Episodes
 from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.data.latency import Latency
 from ros_offpolicy.data.storing import Store
 from ros_offpolicy.learner.intake.intake import Inbox, Intake
 from ros_offpolicy.learner.intake.roster import Roster
@@ -18,6 +20,7 @@ from ros_offpolicy.learner.run.ending import Ending
 from ros_offpolicy.learner.run.replies import Replies
 from ros_offpolicy.learner.run.scores import Scores
 from ros_offpolicy.learner.run.steering import Steering
+from ros_offpolicy.learner.run.trials import Trials, most_warm_up
 
 
 class Transport(Protocol):
@@ -42,6 +45,7 @@ class Run:
         self.versions = Versions(settings, folder.path, journal, transport.publish_policy, observers.tell)
         self.pacing = pacing = Pacing(settings.updates_per_transition, 0, settings.total_transitions)
         self._warm_up = journal.get("warm_up", 100 if journal.last_policy() else None)  # release 0.1 stored none
+        self.trials = Trials(Episodes.read(journal).finished()) if settings.base_policy else None
         self._settle_warm_up()
         pacing.transitions = self.store.transitions
         pacing.terms, pacing.changes = tuple(journal.get("pacing", pacing.terms)), journal.get("pacing_changes", [])
@@ -49,8 +53,9 @@ class Run:
         self.ending = Ending(settings, self.now())
         self.steering = Steering(settings, folder, journal, pacing, self.versions)
         self._scores = Scores(self.versions, settings.has_evaluator(), observers.tell)
-        self._replies = Replies(settings, pacing, self.versions, self.ending)
+        self._replies = Replies(settings, pacing, self.versions, self.ending, self.trials)
         self._transport = transport
+        self.latencies: dict[str, Latency] = {}
 
     def now(self) -> float:
         """The run's time: seconds for which a learner has been running it."""
@@ -66,8 +71,14 @@ class Run:
         for arrival, changes in arrivals:
             self.inbox.arrivals.append(arrival)
             self._scores.follow(changes, pacing.transitions, now)
+            if arrival.robot not in self.latencies and self.roster.spaces:
+                self.latencies[arrival.robot] = Latency(self.roster.spaces)
+            self.latencies[arrival.robot].add(arrival.session, arrival.transitions)
+            if self.trials:
+                self.trials.follow(changes)
         pacing.transitions, pacing.robots_can_wait = self.store.transitions, self.roster.all_can_wait
         robots = self.roster.connected(now)
+        self.versions.proven = not self.trials or self.trials.proven
         self.versions.poll(now, pacing.transitions, list(robots.values()), self.ending.trained)
         self.ending.follow(now, robots, pacing.transitions, self.store.episodes.kept.total(), self._scores.reached())
         if arrivals or self.ending.reason:
@@ -82,8 +93,14 @@ class Run:
         """Its default depends on the spaces. It is stored, so that no later default makes a trained robot random."""
         settings, spaces = self.settings, self.roster.spaces
         if self._warm_up is None and spaces:
-            self._warm_up = warm_up_of(settings.algorithm, None if settings.starts_informed() else spaces)
-            with self.journal.transaction():
-                self.journal.set("warm_up", self._warm_up)
+            usual = warm_up_of(settings.algorithm, None if settings.starts_informed() else spaces)
+            self._store_warm_up(most_warm_up(settings.total_transitions) if self.trials else usual)
+        if self.trials and self.trials.knows_the_base and self.store.transitions < (self._warm_up or 0):
+            self._store_warm_up(self.store.transitions)
         given = settings.hyperparameters.learning_starts
         self.pacing.learning_starts = (self._warm_up or 100) if given is None else given
+
+    def _store_warm_up(self, transitions: int) -> None:
+        self._warm_up = transitions
+        with self.journal.transaction():
+            self.journal.set("warm_up", transitions)

@@ -1,5 +1,6 @@
 """The state of the fleet, with the reason for whatever is not moving."""
 
+import math
 import statistics
 import uuid
 from collections import deque
@@ -8,11 +9,14 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.data.episodes import RECENT, rates
 from ros_offpolicy.data.journal import totals
+from ros_offpolicy.data.latency import advice
 from ros_offpolicy.learner.intake.roster import Member
 from ros_offpolicy.learner.run.run import Run
 
 _RATE_SECONDS = 5.0
 _BEHIND_SECONDS = 5.0
+_LATENCY_SECONDS = 2.0
+"""Between two estimates, each of one robot in turn."""
 _SETTLING_SECONDS = 2 * _RATE_SECONDS
 
 
@@ -25,6 +29,8 @@ class Watch:
         self._started = self._slack_at = run.now()
         """When the learner was last not training flat out. Only the rate since then is what it can do."""
         self._history: deque[tuple[float, int | None, dict[str, int]]] = deque()
+        self._latencies: dict[str, int | None] = {}
+        self._estimated_at = -math.inf
 
     def uptime(self) -> float:
         return self._run.now() - self._started
@@ -40,6 +46,7 @@ class Watch:
         self._history.append((now, updates, {name: robot.transitions for name, robot in robots.items()}))
         while len(self._history) > 2 and now - self._history[1][0] >= _RATE_SECONDS:
             self._history.popleft()
+        self._estimate_latency(now)
         then, _, counts = self._history[0]
         for name, member in run.roster.members.items():
             self._describe(robots[name], member, now, expected=not state.startswith("stop"))
@@ -66,13 +73,22 @@ class Watch:
             best_policy=versions.best[1] if versions.best else 0,
             best_return=versions.best[0] if versions.best else None,
             malformed=run.intake.malformed,
+            base_policy=run.trials.describe() if run.trials else "",
             warnings=self._warnings(robots, update_rate) if state in ("starting", "training") else [],
             robots=robots,
         )
 
+    def _estimate_latency(self, now: float) -> None:
+        measured = self._run.latencies
+        if measured and now - self._estimated_at >= _LATENCY_SECONDS:
+            robot = next(name for name in (*measured.keys() - self._latencies.keys(), *self._latencies))
+            before, ticks = self._latencies.pop(robot, None), measured[robot].ticks()
+            self._latencies[robot], self._estimated_at = before if ticks is None else ticks, now
+
     def _describe(self, robot: wire.RobotStatus, member: Member, now: float, expected: bool) -> None:
         robot.role, robot.real_time, robot.connected = member.hello.role, member.hello.real_time, member.connected(now)
         robot.backlog, robot.policy = member.report.backlog, member.report.policy
+        robot.latency = self._latencies.get(member.report.robot)
         if robot.connected:
             robot.waiting_for, robot.control = member.report.waiting_for, member.report.control
         elif member.report.phase != "left":
@@ -103,6 +119,11 @@ class Watch:
                 )
         for name, member in self._run.roster.connected(self._run.now()).items():
             warnings += [f"{name}: {warning}" for warning in member.report.warnings]
+        if (spaces := self._run.roster.spaces) and (
+            late := {name: ticks for name, ticks in self._latencies.items() if ticks}
+        ):
+            latest = max(late, key=late.__getitem__)
+            warnings += filter(None, [advice(latest, late[latest], spaces, self._run.settings.history)])
         settled = self._run.now() - self._slack_at >= _SETTLING_SECONDS
         inflow = sum(robot.rate for robot in robots.values() if robot.real_time and robot.role != "evaluator")
         if settled and 0 < update_rate < inflow * pacing.ratio and pacing.owed() > _BEHIND_SECONDS * update_rate:

@@ -16,7 +16,7 @@ from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.courier import Courier
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import collect
-from ros_offpolicy.robot.make_env import make_agents
+from ros_offpolicy.robot.make_env import attach_base, make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
@@ -67,6 +67,7 @@ def run_robot(
         cleanup.callback(agents.env.close)
         if options.role == "evaluator" and agents.count > 1:
             raise SettingsError(f"{name} is an evaluator, which needs a single environment, not a vector of them")
+        base = attach_base(settings, agents, safety)
         safety.claim()
         real_time = bool(safety.attached) if options.real_time is None else options.real_time
         announce(real_time)
@@ -98,7 +99,7 @@ def run_robot(
         signals.on_stop(courier.hurry)
         cleanup.callback(deadline.cancel)
         cleanup.callback(safety.close)
-        collect(settings, agents, link, reporter, safety)
+        collect(settings, agents, link, reporter, safety, base)
     if error := courier.error or spinner.error:
         raise error
 

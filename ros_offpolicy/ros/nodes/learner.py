@@ -145,6 +145,9 @@ class LearnerNode:
         summary = self._folder.write_summary(self._journal, run.pacing.updates, run.now(), outcome)
         self._observers.tell("on_end", summary | {"run_dir": str(self._folder.path)})
         self._observers.deliver()
+        if run.trials and not self._error:
+            verdict = "the learned policy" if run.versions.proven else "still the base, until the other has done better"
+            log.info(f"{run.trials.describe()}; policy.onnx is {verdict}")
         if not self._error:
             log.info(
                 f"{summary['transitions']} transitions and {summary['updates']} updates are in {self._folder.path}"

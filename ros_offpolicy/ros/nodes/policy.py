@@ -9,6 +9,7 @@ from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
+from ros_offpolicy.core.loading import policy_file
 from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
@@ -17,6 +18,7 @@ from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
 from ros_offpolicy.robot.make_env import make_agents
 from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import refuse_invalid_transitions
@@ -84,6 +86,7 @@ class PolicyNode(LifecycleNode):
         try:
             agents = make_agents(self._settings, self._settings.robot, place)
             self._deployment.actor = Actor(agents, self._safety)
+            self._policies = Policies(self._settings, agents.spaces, lambda: self._safety.closing)
             if self._settings.dry_run and not self._safety.attached:
                 raise SettingsError(
                     "dry_run needs a ROS environment: any other cannot be observed without being commanded"
@@ -147,10 +150,14 @@ class PolicyNode(LifecycleNode):
 
     def _use(self, source: Any) -> None:
         """Change the policy. If the new one is refused, the old one stays."""
-        policy = None if source == FOLLOW else Policy.load(str(source))
+        if not self._deployment.actor:  # `on_configure` will load it
+            self._source = source if source in (FOLLOW, self._settings.policy) else policy_file(str(source))
+            return
+        named = source == self._settings.policy  # any other came over the network
+        policy = None if source == FOLLOW else self._policies.load(str(source), may_import=named)
         with self._choosing:
             if policy:
-                self._adopt(policy)
+                self._deployment.policy = policy
             self._source = source
         if policy:
             log.info(f"the policy is {source}")
@@ -160,9 +167,8 @@ class PolicyNode(LifecycleNode):
             self._follow(self._followed)
 
     def _adopt(self, policy: Policy) -> None:
-        if actor := self._deployment.actor:
-            policy.attach(actor.agents.spaces)
-            self._deployment.policy = policy
+        if self._deployment.actor:
+            self._deployment.policy = self._policies.attach(policy)
 
     def _on_policy(self, payload: bytes) -> None:
         try:

@@ -1,0 +1,57 @@
+"""What `evaluate` and `deploy` are given: a policy file, or all that `base_policy` takes."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import policy_file
+from ros_offpolicy.core.options import BasePolicy
+from ros_offpolicy.core.policy import Policy
+from ros_offpolicy.core.settings import Settings
+from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
+from ros_offpolicy.core.view import View
+from ros_offpolicy.robot.base import Base, change_of_base, is_code, label_of, load_base
+from ros_offpolicy.robot.base.onnx_file import is_ours, open_any
+
+
+class BaseAlone(Policy):
+    def __init__(self, base: Base, view: View) -> None:
+        self.base, self.view, self.spaces, self.version = base, view, view.spaces, 0
+        self.inputs, self.outputs = [BASE_ACTION], ["action"]
+
+    def run(self, outputs: list[str], inputs: Arrays) -> list[np.ndarray]:
+        return [inputs[BASE_ACTION]]
+
+
+class Policies:
+    """For one robot. Code is imported only if the settings or the command name it, never because a file does."""
+
+    def __init__(self, settings: Settings, robot: Spaces, closing: Callable[[], bool] = bool) -> None:
+        self._settings, self._robot, self._closing = settings, robot, closing
+        self._base: Base | None = None
+
+    def load(self, source: str, may_import: bool = True) -> Policy:
+        if is_code(source) and not may_import:
+            raise SettingsError(f"a running node imports nothing; start one with policy:={source}")
+        if not is_code(source) and is_ours(open_any(Path(source := policy_file(source)).expanduser())):
+            return self.attach(Policy.load(source))
+        spec = (self._settings.base_policy or BasePolicy(source=source)).model_copy(update={"source": source})
+        view = dataclasses.replace(View.of(self._settings, self._robot), max_correction=None)
+        return BaseAlone(load_base(spec, view, self._closing), view)
+
+    def attach(self, policy: Policy) -> Policy:
+        settings, label = self._settings, policy.spaces.base
+        policy.attach(self._robot, settings.hyperparameters.frame_stack or 1)
+        if not (label and BASE_ACTION in policy.inputs):
+            return policy
+        if not settings.base_policy:
+            name = label.partition("@")[0]
+            raise SettingsError(f"this policy corrects {name}, which it does not contain; give that as base_policy")
+        now = self._base.label if self._base else label_of(settings.base_policy.source)
+        if change := change_of_base(label, now, settings.same_task_despite):
+            raise SettingsError(f"the policy was trained on another base policy: {change}")
+        policy.base = self._base = self._base or load_base(settings.base_policy, policy.view, self._closing)
+        return policy

@@ -1,0 +1,120 @@
+"""Base policies, good and bad, and a run in lock-step to try them in."""
+
+import threading
+
+import numpy as np
+import torch
+
+from ros_offpolicy import Policy
+from ros_offpolicy.core.wire import Exploration
+from ros_offpolicy.data.episodes import Episodes
+from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.policies.publishing import as_file
+from ros_offpolicy.learner.run.trials import Trials
+from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.robot.actor import Actor
+from ros_offpolicy.robot.make_env import attach_base
+from ros_offpolicy.robot.recorder import Recorder
+from ros_offpolicy.robot.safety import Safety
+
+from support.data import agents_for, unpack, update
+
+
+def half(observation):
+    return 0.5 * observation
+
+
+def misaimed(observation):
+    """For Fetch. It arrives only where the thing is near the middle."""
+    return np.clip(0.5 * (observation["thing"] * [0.88, 1] - observation["hand"]), -0.06, 0.06)
+
+
+class Chunks:
+    def __init__(self):
+        self.calls = self.resets = 0
+
+    def reset(self):
+        self.resets += 1
+
+    def __call__(self, observation):
+        self.calls += 1
+        return np.array([[0.1], [0.2], [0.3]]) * self.resets
+
+
+class Fails:
+    """At its fourth call."""
+
+    def __init__(self, how):
+        self._how, self._calls = how, 0
+
+    def __call__(self, observation):
+        self._calls += 1
+        return self._how() if self._calls >= 4 else [0.0]
+
+
+def raises():
+    return {}["joint"]
+
+
+class Raises(Fails):
+    def __init__(self):
+        super().__init__(raises)
+
+
+class Hangs(Fails):
+    def __init__(self):
+        super().__init__(threading.Event().wait)
+
+
+class GivesNaN(Fails):
+    def __init__(self):
+        super().__init__(lambda: [np.nan])
+
+
+class GivesTwo(Fails):
+    def __init__(self):
+        super().__init__(lambda: [0.0, 0.0])
+
+
+def write_onnx(path, network, *examples, **options):
+    torch.onnx.export(network, examples, path, dynamo=False, **options)
+    return str(path)
+
+
+class LockStep:
+    """A robot's Actor and a learner, which take turns by the episode."""
+
+    def __init__(self, settings):
+        settings.threads = 1
+        configure_torch(settings)
+        self.agents, safety = agents_for(settings), Safety()
+        self.actor = Actor(self.agents, safety, base=attach_base(settings, self.agents, safety))
+        self.training, self.trials = Training(settings, self.agents.spaces), Trials([])
+        self.training.load_demonstrations()
+        self._exporter, self._recorder = Exporter(self.training.acting()), Recorder(self.agents.spaces, 1)
+        self.episodes, self.rows = Episodes(), []
+
+    def file(self, corrects=True):
+        return as_file(self.training, self._exporter)(self._exporter.export(1, corrects))
+
+    def play(self, exploration=None):
+        policy, records = Policy(self._exporter.export(1)), []
+        while not (records and self.agents.between_episodes):
+            records += [self._recorder.record(step, 1, 0.0, 0.0) for step in self.actor.act(policy, exploration)]
+        ids = np.arange(len(records)) + self.episodes.transitions + 1
+        self.training.absorb(arrival := Arrival("a", 1, unpack(records, self.agents.spaces), ids, None))
+        self.trials.follow(self.episodes.follow(arrival))
+        self.rows.append(arrival.transitions.rows)
+        return self.rows[-1]
+
+    def learn(self, episodes):
+        while not self.trials.knows_the_base:
+            self.play(Exploration(base_share=1.0))
+        self.training.study_base(0)
+        while self.training.pretrain():
+            pass
+        for _ in range(episodes):
+            base, probe, overdue = self.trials.shares
+            how = Exploration(noise_type="normal", noise_std=0.05, base_share=base, probe_share=probe, overdue=overdue)
+            update(self.training, len(self.play(how)))
