@@ -67,8 +67,7 @@ class BasePolicy(Model):
         None,
         gt=0,
         le=2,
-        description="Learn a correction of the base's action, of at most this share of half the action's range. "
-        "Without it, the learned policy is free.",
+        description="The most that an action may differ from the base's, as a share of half the action's range.",
     )
     timeout: float = Field(15.0, gt=0, description="Seconds after which Python code counts as hanging.")
 

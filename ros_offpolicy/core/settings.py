@@ -29,8 +29,6 @@ FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
 _MOST_RATIO, _PRETRAIN_UPDATES = 10_000, 1500
-_NOISE_WITH_BASE = 0.05
-"""There, probing episodes do the exploring, and the others show how good the policy is."""
 
 
 class Settings(RobotOptions):
@@ -160,8 +158,7 @@ class Settings(RobotOptions):
             raise ValueError("apprentice does not work with HerReplayBuffer; use algorithm:=sac")
         if ":" in algorithm:
             return values | {"hyperparameters": gather_unknown(given)}
-        quieter = {"noise_std": _NOISE_WITH_BASE} if based and algorithm == APPRENTICE else {}
-        return values | {"hyperparameters": dict(kind_of(algorithm).defaults) | quieter | given}
+        return values | {"hyperparameters": dict(kind_of(algorithm).defaults) | given}
 
     @field_validator("observers", "same_task_despite", mode="before")
     @classmethod

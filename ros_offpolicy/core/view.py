@@ -22,7 +22,7 @@ _GOALS = ("achieved_goal", "desired_goal")
 
 @dataclasses.dataclass(frozen=True)
 class View:
-    """`spaces` are the robot's. With `max_correction`, the network also sees the action that it corrects."""
+    """`spaces` are the robot's. If they have a base policy, the network also sees its action."""
 
     spaces: Spaces
     history: int = 0
@@ -49,7 +49,7 @@ class View:
 
     @cached_property
     def plain(self) -> bool:
-        return not (self.history or self.stacked or self.max_correction)
+        return not (self.history or self.stacked or self.spaces.base)
 
     @cached_property
     def stacked(self) -> dict[str, int]:
@@ -60,14 +60,14 @@ class View:
     @cached_property
     def inputs(self) -> dict[str, Any]:
         """The space of each input of a policy file, but for the base policy's action."""
-        inputs, action = dict(self.spaces.inputs), self.spaces.action
+        inputs = dict(self.spaces.inputs)
         for key, axis in self.stacked.items():
             low, high = (
                 np.concatenate([side] * self.frame_stack, axis) for side in (inputs[key].low, inputs[key].high)
             )
             inputs[key] = Box(low, high, dtype=low.dtype.type)
         if self.history:
-            inputs[HISTORY] = Box(-1, 1, (self.history, int(action.n) if self.spaces.discrete else action.low.size))
+            inputs[HISTORY] = Box(-1, 1, (self.history, self._width))
         return inputs
 
     @cached_property
@@ -75,7 +75,7 @@ class View:
         """What the networks take, and replay holds. A vector stays one, with the actions at its end."""
         if self.plain:
             return self.spaces
-        parts = self.inputs | ({BASE_ACTION: Box(-1, 1, (self.spaces.action.low.size,))} if self.max_correction else {})
+        parts = self.inputs | ({BASE_ACTION: Box(-1, 1, (self._width,))} if self.spaces.base else {})
         if self._joins:
             low, high = (
                 np.concatenate([getattr(box, side).ravel() for box in parts.values()]) for side in ("low", "high")
@@ -86,13 +86,19 @@ class View:
         return dataclasses.replace(self.spaces, observation=observation, frames={}, base="")
 
     def join(self, inputs: dict[str, Any], concatenate: Callable[[list[Any], int], Any]) -> dict[str, Any]:
-        """From a batch of a policy file's inputs to one of `seen`. The base's action must be in [-1, 1]."""
-        parts = {key: inputs[key] for key in (*self.inputs, *[BASE_ACTION] * bool(self.max_correction))}
+        """From a batch of a policy file's inputs to one of `seen`. The base's action must have passed `as_inputs`."""
+        parts = {key: inputs[key] for key in (*self.inputs, *[BASE_ACTION] * bool(self.spaces.base))}
         if not self._joins:
             return parts
         sizes = [math.prod(part.shape[1:]) for part in parts.values()]
         rows = [part.reshape(-1, int(size)) for part, size in zip(parts.values(), sizes, strict=True)]
         return {"observation": concatenate(rows, 1)}
+
+    def as_inputs(self, actions: np.ndarray) -> np.ndarray:
+        """A batch of actions as rows in [-1, 1]. Discrete ones are one-hot."""
+        if self.spaces.discrete:
+            return np.eye(self._width, dtype=np.float32)[self.spaces.to_unit(actions.ravel())]
+        return self.spaces.to_unit(actions.reshape(-1, *self.spaces.action.shape)).reshape(-1, self._width)
 
     def newest(self, key: str, stacks: np.ndarray) -> np.ndarray:
         """The present observation in a batch of that input."""
@@ -101,10 +107,14 @@ class View:
         return np.split(stacks, self.frame_stack, self.stacked[key] or 1)[-1]
 
     @cached_property
+    def _width(self) -> int:
+        return int(self.spaces.action.n) if self.spaces.discrete else self.spaces.action.low.size
+
+    @cached_property
     def _joins(self) -> bool:
         space = self.spaces.observation
         vector = isinstance(space, Box) and len(space.shape) == 1 and space.dtype == np.float32
-        return vector and bool(self.history or self.max_correction)
+        return vector and bool(self.history or self.spaces.base)
 
 
 class Memory:
@@ -127,8 +137,6 @@ class Memory:
         if view.history:
             inputs[HISTORY] = history = np.zeros_like(self.inputs[HISTORY])
             history[0, :-1] = self.inputs[HISTORY][0, 1:]
-            if action is not None and view.spaces.discrete:
-                history[0, -1, view.spaces.to_unit(action)] = 1
-            elif action is not None:
-                history[0, -1] = view.spaces.to_unit(np.reshape(action, view.spaces.action.shape)).ravel()
+            if action is not None:
+                history[0, -1] = view.as_inputs(np.asarray(action))[0]
         self.inputs = inputs

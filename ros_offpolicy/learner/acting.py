@@ -28,7 +28,11 @@ class Acting(torch.nn.Module):
     def forward(self, *given: torch.Tensor) -> tuple[torch.Tensor, ...]:
         view, inputs = self.view, dict(zip(self.inputs, given, strict=True))
         base = inputs[BASE_ACTION] if view.spaces.base else None
-        if base is not None and view.max_correction:
+        if base is not None and view.spaces.discrete:
+            inputs[BASE_ACTION] = (
+                base[:, None] == torch.arange(view.spaces.action.n, device=base.device) + int(view.spaces.action.start)
+            ).float()
+        elif base is not None:
             inputs[BASE_ACTION] = (2 * (base - self.low) / (self.high - self.low) - 1).flatten(1)
         output = self.actor(self.normalizer(view.join(inputs, torch.cat)))
         more: tuple[torch.Tensor, ...] = ()

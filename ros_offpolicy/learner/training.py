@@ -113,7 +113,7 @@ class Training:
     def load_demonstrations(self) -> None:
         stale, robot = False, self.view.spaces
         for run in self.settings.demonstrations.runs:
-            lacks_base = self.view.max_correction and demonstrated_spaces(run, robot).base != robot.base
+            lacks_base = robot.base and demonstrated_spaces(run, robot).base != robot.base
             seeing = Seeing(self.view, self.load_base() if lacks_base else None)
             for arrival in (part for stored in read_demonstrations(run, robot) for part in seeing(stored)):
                 stale |= self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
@@ -217,9 +217,7 @@ class Training:
         self.batches.after_success = 2 * self.replay.best_wage()
         start: Any = "taken over" if self.settings.initial_policy else "new"
         resumed = self.updates or self.pretrained or not (self._fresh or self.settings.base_policy)
-        self._apprentice.study(
-            self.batches, self.examples, "resumed" if resumed else start, bool(self.settings.base_policy)
-        )
+        self._apprentice.study(self.batches, self.examples, "resumed" if resumed else start)
 
     def _step(self, count: int, progress: Progress) -> None:
         with self._imitation.joining(self.tuned) if self._imitation else contextlib.nullcontext():

@@ -10,7 +10,7 @@ from ros_offpolicy.robot.agents import Step
 
 # The defaults of Stable-Baselines3's OrnsteinUhlenbeckActionNoise.
 _THETA, _DT = 0.15, 1e-2
-_PROBE_STD, _OVERDUE_STD, _KEPT = 0.15, 0.4, 0.95
+_PROBE_STD, _OVERDUE_STD, _KEPT = 0.15, 0.5, 0.93
 """The held noise of a probe and of an overdue episode, and how much of it is left after a step."""
 
 
@@ -24,7 +24,7 @@ class Explorer:
         self._sde_weights: np.ndarray | None = None
         self._steps = 0
         self._based, self._held = bool(spaces.base), np.zeros(self._shape)
-        self._lengths = np.zeros(agents)
+        self._lengths, self._starts = np.zeros((2, agents))
         self._trials: dict[int, int] = {}
         """The kind of each agent's episode, with a base policy."""
         if not self._discrete:
@@ -40,15 +40,16 @@ class Explorer:
                 chance = self._random.random()
                 self._trials[agent] = BASE if chance < how.base_share else PROBE * (chance > 1 - how.probe_share)
                 self._held[agent], self._lengths[agent] = self._random.standard_normal(self._shape[1:]), 0
+                self._starts[agent] = max(0, self._random.uniform(-0.2, 0.8)) * how.overdue
         self._lengths += 1
         trials = np.reshape([self._trials[agent] for agent in range(self._shape[0])], (-1, *[1] * len(self._shape[1:])))
         base, actions = observations[BASE_ACTION], self._explore(policy, observations, how)
         if not self._discrete:
             self._held = _KEPT * self._held + np.sqrt(1 - _KEPT**2) * self._random.standard_normal(self._shape)
             overdue = self._lengths.reshape(trials.shape) > (how.overdue or np.inf)
-            actions = (
-                actions + np.where(overdue, _OVERDUE_STD, (trials == PROBE) * _PROBE_STD) * self._half * self._held
-            )
+            probing = (trials == PROBE) & (self._lengths > self._starts).reshape(trials.shape)
+            std = np.interp(self._starts, [0, how.overdue or 1], [_PROBE_STD, _OVERDUE_STD]).reshape(trials.shape)
+            actions = actions + np.where(overdue, _OVERDUE_STD, probing * std) * self._half * self._held
             reach = self._half * (policy.view.max_correction or np.inf)
             actions = np.clip(actions, base - reach, base + reach)
             actions = np.clip(actions, self._space.low, self._space.high).astype(np.float32)

@@ -1,6 +1,5 @@
 """What `evaluate` and `deploy` are given: a policy file, or all that `base_policy` takes."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -39,7 +38,7 @@ class Policies:
         if not is_code(source) and is_ours(open_any(Path(source := policy_file(source)).expanduser())):
             return self.attach(Policy.load(source))
         spec = (self._settings.base_policy or BasePolicy(source=source)).model_copy(update={"source": source})
-        view = dataclasses.replace(View.of(self._settings, self._robot), max_correction=None)
+        view = View.of(self._settings, self._robot)
         return BaseAlone(load_base(spec, view, self._closing), view)
 
     def attach(self, policy: Policy) -> Policy:

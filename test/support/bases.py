@@ -116,5 +116,5 @@ class LockStep:
             pass
         for _ in range(episodes):
             base, probe, overdue = self.trials.shares
-            how = Exploration(noise_type="normal", noise_std=0.05, base_share=base, probe_share=probe, overdue=overdue)
+            how = Exploration(noise_type="normal", noise_std=0.1, base_share=base, probe_share=probe, overdue=overdue)
             update(self.training, len(self.play(how)))

@@ -8,6 +8,9 @@ It is TD3 whose actor has one loss of three parts:
 - A group lasso, which drops the features that explain nothing.
 
 The robots act on a slow average of that actor.
+
+With a base policy, it clones that one's successes, and so leaves behind what the base does only when it fails. Where
+there are too few, or `max_correction` asks to stay near the base, it learns a correction of the base's action instead.
 """
 
 import copy
@@ -19,6 +22,7 @@ import torch
 from torch import Tensor
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
+from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.learner.algorithms import scheduled
 from ros_offpolicy.learner.algorithms.apprentice_networks import Actor, Critics, Features, Model
 from ros_offpolicy.learner.interface import Batch, Progress, Sampler
@@ -47,15 +51,17 @@ class Apprentice:
         tau: float = 0.02,
         policy_delay: int = 2,
         policy_kwargs: dict[str, Any] | None = None,
-        max_correction: float | None = None,
+        base: BasePolicy | None = None,
     ) -> None:
         network: Any = _NETWORK | {key: value for key, value in (policy_kwargs or {}).items() if value is not None}
         if len(network) > len(_NETWORK) or network["n_critics"] not in range(1, 10**4):
             raise ValueError("its policy_kwargs are net_arch, and n_critics of 1 or more")
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
-        self.features = Features(observation_space, actions if max_correction else 0).to(device)
-        self.learning_actor = Actor(self.features, sizes["pi"], actions, max_correction).to(device)
+        self.features = Features(observation_space, actions if base else 0).to(device)
+        self.learning_actor = Actor(self.features, sizes["pi"], actions, base and (base.max_correction or 1.0)).to(
+            device
+        )
         self.actor = copy.deepcopy(self.learning_actor, {id(self.features): self.features}).requires_grad_(False)
         self.critics = Critics(network["n_critics"], self.features.size + actions, sizes["qf"]).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -67,19 +73,20 @@ class Apprentice:
             "model": torch.optim.Adam(self._weights["model"], fused=True),
         }
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
+        self._base = base
         self._bound = ALGORITHMS["apprentice"].value_bound
 
-    def study(
-        self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"], of_a_base: bool
-    ) -> None:
+    def study(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
         """Before any update. Networks that have been trained keep their features."""
         self._batches, self._examples = batches, examples
         if start == "taken over":  # the actor may be a pinned one
             self._follow("learning_actor", "actor", 1.0)
         elif start == "new":
             episodes = [batches.of(slots, n_steps=1) for slots in examples.demonstrations()[-_MOST_FITTED:]]
-            everywhere = batches.of(batches.draw(_MOST_ROWS), n_steps=1).observations if of_a_base else None
+            everywhere = batches.of(batches.draw(_MOST_ROWS), n_steps=1).observations if self._base else None
             self.features.fit([episode.observations for episode in episodes], everywhere)
+            if self._base:
+                self.features.leans.fill_(bool(self._base.max_correction) or not examples.has_successes())
             steps = [self.features(e.next_observations) - self.features(e.observations) for e in episodes]
             self.model.step_sizes[:] = torch.cat(steps).std(0, correction=0).clamp(min=_LEAST_STEP)
 

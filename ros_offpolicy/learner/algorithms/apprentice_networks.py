@@ -25,7 +25,7 @@ class Features(nn.Module):
     else in each episode, and their difference is the same. Each such difference is given plainly, and magnified near
     that value.
 
-    The observation's last `passed` numbers, a base policy's action, are handed on as they are, at the end.
+    The observation's last `passed` numbers, a base policy's action, are handed on at the end, times `leans`.
     """
 
     mean: Tensor
@@ -33,6 +33,8 @@ class Features(nn.Module):
     differences: Tensor
     """A column for each pair. Those that are left over stay zero."""
     steady: Tensor
+    leans: Tensor
+    """1 for an actor that corrects the base policy, and 0 for one that replaces it."""
 
     def __init__(self, space: Any, passed: int = 0) -> None:
         super().__init__()
@@ -40,6 +42,8 @@ class Features(nn.Module):
         pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
         self.size = numbers + 2 * pairs + passed
         self._passes = bool(passed)
+        if passed:
+            self.register_buffer("leans", torch.ones(1))
         self.register_buffer("mean", torch.zeros(numbers))
         self.register_buffer("spread", torch.ones(numbers))
         self.register_buffer("differences", torch.zeros(numbers, pairs))
@@ -49,7 +53,12 @@ class Features(nn.Module):
         vectors, numbers = as_vector(observations, self._space), len(self.mean)
         centred = vectors[:, :numbers] - self.mean
         apart = centred @ self.differences - self.steady
-        parts = [centred / self.spread, apart, (_ZOOM * apart).tanh(), *[vectors[:, numbers:]] * self._passes]
+        parts = [
+            centred / self.spread,
+            apart,
+            (_ZOOM * apart).tanh(),
+        ]
+        parts += [self.leans * vectors[:, numbers:]] if self._passes else []
         return torch.cat(parts, 1).clamp(-_FARTHEST, _FARTHEST)
 
     def fit(self, episodes: Sequence[Any], everywhere: Any = None) -> None:

@@ -54,7 +54,7 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
     options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
     if settings.algorithm == APPRENTICE and settings.base_policy:
-        options["max_correction"] = settings.base_policy.max_correction
+        options["base"] = settings.base_policy
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

@@ -116,7 +116,7 @@ class Exporter:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
         metadata = {"format": 1, "version": version, "spaces": json.dumps(view.spaces.describe())}
-        if not view.plain or view.spaces.base:
+        if not view.plain:
             options = {key: getattr(view, key) for key in ("history", "frame_stack", "max_correction")}
             metadata |= {"format": POLICY_FORMAT, "view": json.dumps(options)}
         for key, value in metadata.items():

@@ -59,6 +59,10 @@ class Examples:
         if changes.ended or changes.amended or changes.discarded:
             self._slots = None
 
+    def has_successes(self) -> bool:
+        """Whether there are enough to clone."""
+        return sum(bool(episode.success) for episode in (*self._taught, *self._own)) >= _FEW
+
     def demonstrations(self) -> list[np.ndarray]:
         """The slots of each good episode that was taught, in order. If none has ended, they are all one."""
         found = self._replay.stretches_of(

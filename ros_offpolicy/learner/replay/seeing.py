@@ -1,4 +1,4 @@
-"""Stored steps as the networks see them: the learner's side of `history`, `frame_stack` and `max_correction`."""
+"""Stored steps as the networks see them: the learner's side of `history`, `frame_stack` and `base_policy`."""
 
 from collections.abc import Hashable, Iterator
 from typing import Any
@@ -41,8 +41,8 @@ class Seeing:
             _SIDES, zip(*(self._step(session, stored[i]) for i in steps), strict=True), strict=False
         ):
             batch = {key: np.concatenate([one[key] for one in inputs]) for key in inputs[0]}
-            if view.max_correction:
-                batch[BASE_ACTION] = view.spaces.to_unit(batch[BASE_ACTION]).reshape(len(steps), -1)
+            if view.spaces.base:
+                batch[BASE_ACTION] = view.as_inputs(batch[BASE_ACTION])
             for key, values in view.join(batch, np.concatenate).items():
                 rows[side][key][steps] = values
         return rows
@@ -66,7 +66,7 @@ class Seeing:
         return before, after
 
     def _inputs(self, memory: Memory, row: Any, side: str, known: Any) -> dict[str, Any]:
-        if not self._view.max_correction:
+        if not self._view.spaces.base:
             return memory.inputs
         if not self._base:
             known = row[side][BASE_ACTION][None]

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.data.episodes import RECENT, Changes, Episode
 
-_ALLOWANCE, _LEAST_SHARE, _LEAST_PROBING = 0.08, 0.15, 0.1
-_OVERDUE = 1.2
+_ALLOWANCE, _LEAST_SHARE, _LEAST_PROBING = 0.1, 0.2, 0.1
+_OVERDUE = 1.1
 """Times the steps that four in five successes take at most."""
 _PROBING, _FAILING = 0.5, 0.4
 """The share of the learned policy's episodes that probe, while it fails in the second share or more."""
@@ -71,15 +71,14 @@ class Trials:
         )
         failing = 1 - statistics.fmean(plain or [0]) if self._by_success() else _FAILING / 2
         wanted = _PROBING * min(1.0, failing / _FAILING)
-        # A policy that is better than the base earns room for probes. One that is worse gets half of the allowance.
-        room = _ALLOWANCE + max(own - usual, -_ALLOWANCE / 2)
+        room = _ALLOWANCE / 2 + max(own - usual, 0)  # a policy that is better than the base earns room for probes
         probes_share = min(wanted, max(_LEAST_PROBING, room / max(max(usual, own) - probing, 1e-3)))
-        plain_share = max(_LEAST_SHARE, _ALLOWANCE / 2 / (usual - own)) if own < usual else 1.0
+        plain_share = max(_LEAST_SHARE, _ALLOWANCE / (usual - own)) if own < usual else 1.0
         return Shares(max(0.0, 1 - probes_share - plain_share), probes_share, self._overdue)
 
     def _proven(self) -> bool:
         """Whether the learned policy's latest episodes beat the base's by a standard error."""
-        base, plain, _ = self._scores()
+        base, plain, _ = self._scores(self._overdue or math.inf)  # a later success may be the luck of its search
         if len(plain) < _LEAST_EPISODES or len(base) < 2:
             return False
         error = math.sqrt(sum(statistics.variance(scores) / len(scores) for scores in (base, plain)))
@@ -101,12 +100,11 @@ class Trials:
     def _by_success(self) -> bool:
         return any(episode.success for kind in self._episodes for episode in self._counted(kind))
 
-    def _scores(self) -> list[list[float]]:
+    def _scores(self, most_steps: float = math.inf) -> list[list[float]]:
         """Of the base, the learned policy and its probes. Returns are scaled to vary as much as a coin does."""
         groups = [self._counted(kind) for kind in (t.BASE, 0, t.PROBE)]
         if self._by_success():
-            # An overdue episode's success may be the luck of its search.
-            limits = math.inf, *[self._overdue or math.inf] * 2
+            limits = math.inf, most_steps, most_steps
             return [
                 [float(_won(e) and e.steps <= most) for e in group] for group, most in zip(groups, limits, strict=True)
             ]
