@@ -1,4 +1,4 @@
-"""Pendulum with actions that act four steps late. `python -m benchmarks.latency [0] [4]`, for those values of `history`."""
+"""Pendulum with actions four steps late. `python -m benchmarks.latency [0] [4]`, for those values of `history`."""
 
 import tempfile
 

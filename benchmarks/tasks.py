@@ -111,3 +111,45 @@ def weak_swing(observation):
     """A controller for Pendulum that pumps energy too gently, and balances only near the top."""
     cos, sin, speed = observation
     return [-8 * sin - 1.5 * speed] if cos > 0.9 else [0.7 * np.sign(speed * (10 - speed**2 / 3 - 10 * cos))]
+
+
+class CameraLift(gymnasium.Env):
+    """The task of `config/arm_lift.yaml` without ROS, in which only cameras show the cube."""
+
+    action_space = gymnasium.spaces.Box(-1, 1, (4,))
+
+    def __init__(self, cameras=("front",), size=64):
+        self._cameras, self._size = cameras, size
+        images = dict.fromkeys(cameras, gymnasium.spaces.Box(0, 255, (size, size, 3), np.uint8))
+        self.observation_space = gymnasium.spaces.Dict(images | {"state": gymnasium.spaces.Box(-1, 1, (4,))})
+
+    def reset(self, *, seed=None, options=None):
+        from ros_offpolicy.envs.arm_world import ArmWorld
+
+        super().reset(seed=seed)
+        self.world, self._steps = ArmWorld(self.np_random.integers(2**31)), 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.world.move_tool(np.clip(self._tool() + 0.02 * action[:3], [0.25, -0.08, 0.02], [0.41, 0.08, 0.12]))
+        self.world.grip(0.02 + 0.02 * action[3])
+        self.world.advance(0.1)
+        self._steps, success = self._steps + 1, self.world.pose("cube")[2] > 0.06
+        return self._observe(), float(success), success, self._steps == 30 and not success, {"is_success": success}
+
+    def scripted(self, error=0.0):
+        """It reaches for the cube, plus `error`, grips, and lifts whether or not it has it."""
+        offset, closed = (
+            self.world.pose("cube")[:3] + np.asarray(error) - self._tool(),
+            self.world.joints()[0][4] < 0.02,
+        )
+        if closed or np.abs(offset).max() < 0.009:
+            return np.array([0, 0, closed, -1.0])
+        return np.clip([*offset[:2] / 0.02, (offset[2] + 0.04 * (np.hypot(*offset[:2]) > 0.012)) / 0.02, 1], -1, 1)
+
+    def _tool(self):
+        return np.array(self.world.pose("tool")[:3])
+
+    def _observe(self):
+        images = {name: self.world.picture(name, self._size) for name in self._cameras}
+        return images | {"state": np.float32([*self._tool(), self.world.joints()[0][4]])}

@@ -24,6 +24,7 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 if TYPE_CHECKING:
     from ros_offpolicy.cli.train import train
     from ros_offpolicy.core.policy import Policy
+    from ros_offpolicy.data.catalog import Episodes
     from ros_offpolicy.data.importing.arrays import write_transitions
     from ros_offpolicy.data.reading import read_transitions
     from ros_offpolicy.envs.horizon import VariableHorizon
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.2.0"
 __all__ = [
+    "Episodes",
     "Failure",
     "Policy",
     "RosEnv",
@@ -42,6 +44,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "Episodes": "data.catalog",
     "Policy": "core.policy",
     "RosEnv": "ros.env.base",
     "VariableHorizon": "envs.horizon",

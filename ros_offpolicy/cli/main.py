@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import sys
+from collections.abc import Callable
 
 from ros_offpolicy import __version__
 from ros_offpolicy.core.errors import Failure
@@ -30,13 +31,16 @@ _COMMANDS = {
     "learner": ("launcher", "", "start the learner alone"),
     "robot": ("launcher", "robot:=NAME", "start one robot"),
     "deploy": ("launcher", "policy:=FILE", "start the policy node"),
-    "evaluate": ("evaluate", "POLICY", "score a policy, and print JSON"),
+    "evaluate": ("evaluate", "POLICY...", "score a policy or compare several, and print JSON"),
+    "episodes": ("episodes", "RUN", "list a run's episodes, or discard, mark and cut them"),
+    "classifier": ("classifier", "RUN...", "train a success classifier from marked episodes"),
+    "ui": ("ui", "FOLDER", "serve a page that shows runs and their episodes (default: runs)"),
     "check": ("check", "", "try the settings without commanding a robot"),
     "status": ("control", "", "show a running fleet"),
     "control": ("control", "ACTION [NAME...]", "control a running fleet"),
     "console": ("console", "", "watch and command a running fleet with single keys"),
     "report": ("report", "RUN...", "draw runs as a picture"),
-    "export": ("export", "RUN", "write a zip that Stable-Baselines3 loads"),
+    "export": ("export", "RUN", "write a zip for Stable-Baselines3, or a LeRobot or Minari dataset"),
     "import": ("importing", "SOURCE run_dir:=FOLDER", "turn a bag or a dataset into a run's transitions"),
     "encoder": ("encoder", "MODEL", "make a camera's encoder from a ResNet (default: timm/resnet18.a1_in1k)"),
 }
@@ -47,6 +51,22 @@ class _ToStderr(logging.Handler):
         print(record.getMessage(), file=sys.stderr)  # whichever stream that is by now
 
 
+def _options_of_episodes(add: Callable[..., object]) -> None:
+    add("--json", action="store_true", help="print JSON")
+    add("--robot", help="list only this robot's")
+    kinds = "list only those that are kept, discarded, successes, failures, unmarked, suspect, edited or helped"
+    add("--only", nargs="+", default=[], metavar="KIND", help=kinds)
+    for name, words, about in (
+        ("discard", "ID", "leave these out of everything"),
+        ("restore", "ID", "take back a discard; or if there is none, all marks and cuts"),
+        ("success", "ID[:STEP]", "mark as a success at its last step, or at that one; steps count from 0"),
+        ("failure", "ID[:STEP]", "mark as a failure"),
+        ("cut", "ID:STEP", "leave out the steps after that one"),
+        ("undo", "ID", "take back the latest edit"),
+    ):
+        add(f"--{name}", nargs="+", action="extend", metavar=words, help=about)
+
+
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
         prog="ros-offpolicy", description="Off-policy reinforcement learning for robots on ROS 2."
@@ -54,7 +74,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, words, about) in _COMMANDS.items():
-        settings = "" if name in ("report", "encoder") else " [key:=value...]"
+        settings = "" if name in ("report", "encoder", "episodes", "classifier", "ui") else " [key:=value...]"
         commands.add_parser(
             name,
             prog=f"ros-offpolicy {name}",
@@ -69,7 +89,18 @@ def parser() -> argparse.ArgumentParser:
     commands.choices["evaluate"].add_argument("--episodes", type=int, default=20, help="how many to play (default: 20)")
     commands.choices["status"].add_argument("--json", action="store_true", help="print JSON")
     commands.choices["report"].add_argument("--output", default="report.png", help="the picture (default: report.png)")
-    commands.choices["export"].add_argument("--output", default="model.zip", help="the zip (default: model.zip)")
+    exporting = commands.choices["export"].add_argument
+    exporting("--format", choices=("sb3", "lerobot", "minari"), default="sb3", help="default: sb3")
+    exporting("--output", help="the zip (default: model.zip), or the dataset's folder")
+    exporting("--task", help="a sentence that tells a dataset's users what the robot does")
+    _options_of_episodes(commands.choices["episodes"].add_argument)
+    commands.choices["classifier"].add_argument("--output", default="success.onnx", help="default: success.onnx")
+    keys = "the parts of a Dict observation to use (default: all)"
+    commands.choices["classifier"].add_argument("--keys", nargs="+", default=[], metavar="KEY", help=keys)
+    serving = commands.choices["ui"].add_argument
+    serving("--host", default="127.0.0.1", help="the address to listen on (default: this computer only)")
+    serving("--port", type=int, default=8765, help="default: 8765; 0 takes a free one")
+    serving("--classifier", metavar="FILE", help="show its probabilities, in place of those of each run's own")
     commands.choices["encoder"].add_argument("--output", default="resnet18.onnx", help="default: resnet18.onnx")
     stages = "how many of the four to run; later ones know more, but locate less finely (default: 2)"
     commands.choices["encoder"].add_argument("--stages", type=int, choices=range(1, 5), default=2, help=stages)
@@ -101,5 +132,5 @@ def main() -> int:
     except Failure as error:
         print(f"error: {error}", file=sys.stderr)
         return error.status
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, BrokenPipeError):  # the second is `| head`
         return 0

@@ -13,7 +13,8 @@ from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings, to_yaml
 from ros_offpolicy.core.transition import BASE, EVALUATION, HEADER, HEADER_TYPE
 from ros_offpolicy.data import latency
-from ros_offpolicy.data.episodes import RECENT, Episodes, rates
+from ros_offpolicy.data.edits import edited_episodes
+from ros_offpolicy.data.episodes import RECENT, finished, rates
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.run.trials import Trials
 
@@ -48,7 +49,7 @@ class Run:
             if not (last := journal.last_id()):
                 raise SettingsError(f"{folder} holds no transitions yet")
             self.robots = sorted({session.robot for session in journal.sessions()}, key=_in_order)
-            episodes = [episode for episode in Episodes.read(journal).finished() if not episode.evaluation]
+            episodes = [episode for episode in finished(edited_episodes(journal)) if not episode.evaluation]
             self.notes = latency.describe(journal)
             self.of_base = [episode for episode in episodes if episode.trial == BASE]
             if self.of_base:  # the curves are the learned policy's

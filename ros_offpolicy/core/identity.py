@@ -22,6 +22,8 @@ from ros_offpolicy.core.settings import TOPICS, Settings
 Identity = dict[str, str]
 """Values in one spelling by dotted key, and under `CODE + name` the fingerprint of each function or class."""
 CODE = "the code of "
+CLASSIFIED = "success"
+"""The key of an environment whose rewards a classifier replaces. In a topic environment, one stands for a person."""
 _GOAL_REWARD = "hyperparameters.replay_buffer_kwargs.reward_function"
 _ADDRESS = re.compile(r".*[._](topic|namespace|port|host)")
 _FREE_ARGUMENT = re.compile(
@@ -37,7 +39,8 @@ def task_of(settings: Settings, robot: str | None, filled: bool = False) -> Iden
     kwargs = options.env_kwargs
     with contextlib.suppress(SettingsError):  # a robot that is not listed has no {index}
         kwargs = settings.env_kwargs_of(robot) if filled else kwargs
-    return identity(options.env or "", kwargs, settings.hyperparameters.model_dump())
+    task = identity(options.env or "", kwargs, settings.hyperparameters.model_dump())
+    return task | ({CLASSIFIED: "a classifier"} if settings.success else {})
 
 
 def identity(env: str, kwargs: dict[str, Any], hyperparameters: dict[str, Any]) -> Identity:
@@ -92,6 +95,7 @@ def how_to_allow(found: dict[str, str], settings: Settings) -> str:
 def _of_topics(kwargs: dict[str, Any]) -> dict[str, Any]:
     """A topic environment's spaces name all else that its observations and actions mean."""
     scoring = {key: kwargs[key] for key in ("reward", "terminated", "success") if isinstance(kwargs.get(key), dict)}
+    scoring = {key: block for key, block in scoring.items() if not block.get("classifier")}
     if "reward" not in scoring and scoring.get("terminated") == scoring.get("success"):
         scoring.pop("terminated", None)  # success ends the episode anyway
     task: dict[str, Any] = {"rate": kwargs.get("rate", 10), "observations": {}}

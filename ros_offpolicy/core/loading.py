@@ -136,6 +136,8 @@ def _enter(place: Any, key: str, name: str) -> Any:
         inner = {}
     elif key == "robots" and isinstance(inner, int):
         inner = {"robot": {"count": inner}}
+    elif key == "success" and (inner == "manual" or (name.endswith(".classifier") and isinstance(inner, dict))):
+        inner = {}
     elif key == "base_policy" and isinstance(inner, str):
         inner = {"source": inner}
     elif isinstance(inner, str) and inner.startswith(("dict(", "{")):

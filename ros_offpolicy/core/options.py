@@ -77,6 +77,10 @@ class BasePolicy(Model):
         return {"source": values} if isinstance(values, str) else values
 
 
+class Success(Model):
+    classifier: str = Field(description="A file that `ros-offpolicy classifier` made.")
+
+
 class RobotOptions(Model):
     """What can be set for all robots, and again for one group."""
 

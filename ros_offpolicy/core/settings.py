@@ -21,6 +21,7 @@ from ros_offpolicy.core.options import (
     Namespace,
     RobotName,
     RobotOptions,
+    Success,
 )
 from ros_offpolicy.core.placeholders import PLACEHOLDER, filled
 
@@ -95,6 +96,9 @@ class Settings(RobotOptions):
     encoder: EncoderSpec | None = Field(
         None, description="A frozen network for all images of an environment. The policy sees its features."
     )
+    success: Success | None = Field(
+        None, description="`{classifier: FILE}`. Its success ends the episode, and pays 1 in place of the rewards."
+    )
     keep_frames: bool = Field(False, description="Also journal the frames that it saw, to try another encoder later.")
     observers: list[str] = Field(
         default_factory=list, description="Classes, as `module:Name`, that are told of episodes, updates and the end."
@@ -146,6 +150,9 @@ class Settings(RobotOptions):
     def _for_the_algorithm(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
+        if values.get("success") and values.get("env") == TOPICS:  # where it is the same as that of env_kwargs
+            kwargs = (values.get("env_kwargs") or {}) | {"success": values["success"]}
+            values = values | {"env_kwargs": kwargs, "success": None}
         given, shown = values.get("hyperparameters") or {}, values.get("demonstrations")
         if not isinstance(given, dict):
             return values
@@ -296,6 +303,11 @@ class Settings(RobotOptions):
     def initial_run(self) -> Path | None:
         path = Path(self.initial_policy or "").expanduser()
         return path if self.initial_policy and not (path.is_file() or path.suffix == ".zip") else None
+
+    def classifier(self, robot: str | None = None) -> str | None:
+        """The file that judges that robot's success."""
+        given = self.options(robot).env_kwargs.get("success") if self.options(robot).env == TOPICS else None
+        return given.get("classifier") if isinstance(given, dict) else self.success.classifier if self.success else None
 
     def has_evaluator(self) -> bool:
         return any(self.options(name).role == "evaluator" for name in self.groups())

@@ -20,6 +20,7 @@ DISCARD = 128  # no transition, but the request to discard the episode that the 
 AMENDMENT = 256  # no transition, but a new reward and success for the step that the header names, which now terminates
 BASE = 512  # of an episode that the base policy played alone
 PROBE = 1024  # of an episode with noise that is held for many steps
+GUESSED = 2048  # a classifier said whether it was a success
 ENDED = TERMINATED | TRUNCATED
 NO_STEP = DISCARD | AMENDMENT
 _LARGEST_REWARD = 1e15

@@ -10,6 +10,7 @@ from ros_offpolicy.core.loading import read_config
 from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces, same_angles
+from ros_offpolicy.data.edits import read_edited
 from ros_offpolicy.data.journal import Arrival, Journal
 
 
@@ -33,7 +34,7 @@ def demonstrated_spaces(run: str, ours: Spaces) -> Spaces:
 def read_demonstrations(run: str, spaces: Spaces) -> Iterator[Arrival]:
     demonstrated_spaces(run, spaces)
     with Journal.of_run(run) as journal:
-        for arrival in journal.read():
+        for arrival in read_edited(journal):
             yield arrival._replace(robot=DEMONSTRATIONS, session=(run, arrival.session))
 
 

@@ -80,7 +80,11 @@ class RunFolder:
             journal.set("fixed_settings", _fixed(self._settings))
             self.provenance.record(journal)
         if not self.stored_run:  # a stored one keeps its settings until the new ones have proved to work
+            (self.path / "edits.jsonl").unlink(missing_ok=True)
             self.write_config()
+        classifier = Path(self._settings.classifier(next(iter(self._settings.groups()))) or "").expanduser()
+        if classifier.is_file():  # the page shows its probabilities, whatever becomes of the original
+            write_atomically(self.path / "classifier.onnx", classifier.read_bytes())
         return journal
 
     def release(self) -> None:

@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import sqlite3
+import struct
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
@@ -121,9 +122,14 @@ class Journal:
         with self._errors():
             return [] if self._blank else self._db.execute(sql, values).fetchall()
 
-    def insert(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+    def insert(self, table: str, rows: Iterable[tuple[Any, ...]], replace: bool = False) -> None:
         if rows := list(rows):
-            self._db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+            self._db.executemany(
+                f"{'REPLACE' if replace else 'INSERT'} INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows
+            )
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def get(self, key: str, default: Any = None) -> Any:
         rows = self.query("SELECT value FROM meta WHERE key = ?", key)
@@ -176,17 +182,19 @@ class Journal:
 
         With `stacks`, those that hold a whole `frame_stack` are left so.
         """
-        spaces, stacked = self.spaces(), self.stacked()
-        if spaces is None:
-            return
-        until = self.last_id() if until is None else until
-        frames = self.get("frames", {"after": until, "stack": 1})
-        if stacked and after < stacked.until:
-            for arrival in self._read(
-                stacked.spaces, after, min(until, stacked.until), frames["after"], frames["stack"]
-            ):
-                yield arrival if stacks else arrival._replace(transitions=stacked.newest(arrival.transitions))
-        yield from self._read(spaces, max(after, stacked.until if stacked else 0), until, frames["after"], 1)
+        yield from self._read(after, self.last_id() if until is None else until, stacks)
+
+    def read_episode(self, key: tuple[Any, int, int], first: int, last: int, images: bool = True) -> Arrival:
+        """The records of one session, agent and episode between those ids. Without `images`, those are left black."""
+        where = "AND +session = ? AND substr(record, 1, 8) = ?", key[0], struct.pack("<II", *key[1:])
+        parts = list(self._read(first - 1, last, False, images, where))
+        starts = np.cumsum([0, *(len(part.ids) for part in parts)]).tolist()
+        ticks = {
+            at + i: own for at, part in zip(starts, parts, strict=False) for i, own in part.transitions.ticks.items()
+        }
+        ids, times = (np.concatenate(column) for column in zip(*(part[3:] for part in parts), strict=True))
+        rows = np.concatenate([part.transitions.rows for part in parts])
+        return parts[0]._replace(transitions=Transitions(rows, ticks), ids=ids, times=times)
 
     def headers(self, until: int | None = None) -> tuple[np.ndarray, ...]:
         """Each transition's id, session, time and header."""
@@ -203,20 +211,29 @@ class Journal:
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
 
-    def _read(self, spaces: Spaces, after: int, until: int, packed_after: int, stack: int) -> Iterator[Arrival]:
-        dtype, robots = record_type(spaces), {session.id: session.robot for session in self.sessions()}
-        step, pictures = _CHUNK_BYTES // dtype.itemsize + 1, Pictures(spaces, stack)
-        for start in range(after, until, step):
-            sql = "SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ?"
-            if not (rows := self.query(sql, start, min(start + step, until))):
-                continue
-            ids, sessions, times, records = zip(*rows, strict=True)
-            packed = np.array(ids) > packed_after
-            edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
-            for a, b in itertools.pairwise(edges):
-                part = records[a:b]
-                transitions = self._unpack(pictures, part) if packed[a] else Transitions.unpack(part, dtype)
-                yield Arrival(robots[sessions[a]], sessions[a], transitions, np.array(ids[a:b]), np.array(times[a:b]))
+    def _read(self, after: int, until: int, stacks: bool, images: bool = True, where: Any = ("",)) -> Iterator[Arrival]:
+        if not (spaces := self.spaces()):
+            return
+        frames, stacked = self.get("frames", {"after": until, "stack": 1}), self.stacked()
+        robots, old = {session.id: session.robot for session in self.sessions()}, stacked.until if stacked else 0
+        layouts = [(stacked.spaces, frames["stack"], after, min(old, until))] if stacked else []
+        for layout, stack, first, last in (*layouts, (spaces, 1, max(after, old), until)):
+            dtype, pictures = record_type(layout), Pictures(layout, stack)
+            step = _CHUNK_BYTES // dtype.itemsize + 1
+            for start in range(first, last, step):
+                sql = (
+                    f"SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ? {where[0]} ORDER BY id"
+                )
+                if not (rows := self.query(sql, start, min(start + step, last), *where[1:])):
+                    continue
+                ids, sessions, times, records = zip(*rows, strict=True)
+                packed = np.array(ids) > frames["after"]
+                edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
+                for a, b in itertools.pairwise(edges):
+                    part = records[a:b]
+                    found = self._unpack(pictures, part, images) if packed[a] else Transitions.unpack(part, dtype)
+                    found = stacked.newest(found) if stacked and layout is not spaces and not stacks else found
+                    yield Arrival(robots[sessions[a]], sessions[a], found, np.array(ids[a:b]), np.array(times[a:b]))
 
     def _format(self) -> int:
         return self._largest("PRAGMA user_version")
@@ -230,9 +247,12 @@ class Journal:
     def _store_frame(self, pixels: bytes) -> int:
         return self._db.execute("INSERT INTO frames VALUES (NULL, ?)", (pixels,)).lastrowid or 0
 
-    def _unpack(self, pictures: Pictures, records: Sequence[bytes]) -> Transitions:
+    def _unpack(self, pictures: Pictures, records: Sequence[bytes], images: bool) -> Transitions:
+        def fetch(number: int) -> bytes:
+            return self.query("SELECT pixels FROM frames WHERE id = ?", number)[0][0]
+
         try:
-            return pictures.unpack(records, lambda n: self.query("SELECT pixels FROM frames WHERE id = ?", n)[0][0])
+            return pictures.unpack(records, fetch if images else None)
         except (IndexError, ValueError, zlib.error) as error:
             raise Failure(f"cannot read {self.path}: one of its frames is missing or damaged ({error})") from error
 

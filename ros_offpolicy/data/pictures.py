@@ -59,9 +59,11 @@ class Pictures:
                 rows[side][key][i] = [self._id(np.ascontiguousarray(frame), store) for frame in frames]
         return Transitions(rows, transitions.ticks).records()
 
-    def unpack(self, records: Sequence[bytes], fetch: Callable[[int], bytes]) -> Transitions:
+    def unpack(self, records: Sequence[bytes], fetch: Callable[[int], bytes] | None) -> Transitions:
         packed = Transitions.unpack(records, self._packed)
         rows, known = self._convert(packed.rows, self._whole), {}
+        if not fetch:
+            return Transitions(rows, packed.ticks)
         for side, key in ((side, key) for side in _SIDES for key in self.counts):
             for image, ids in zip(rows[side][key], packed.rows[side][key].tolist(), strict=True):
                 for frame, number in zip(np.split(self._planes(image, key), len(ids)), ids, strict=True):
@@ -82,7 +84,7 @@ class Pictures:
 
     def _convert(self, rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
         """All but the images."""
-        converted = np.empty(len(rows), dtype)
+        converted = np.zeros(len(rows), dtype)
         for name in (*(HEADER_TYPE.names or ()), "action"):
             converted[name] = rows[name]
         for side, key in ((side, key) for side in _SIDES for key in self._parts.keys() - self.counts):

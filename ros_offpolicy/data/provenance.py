@@ -22,7 +22,6 @@ from ros_offpolicy.core.identity import (
 )
 from ros_offpolicy.core.loading import read_config
 from ros_offpolicy.core.settings import TOPICS, Settings, flatten, merge
-from ros_offpolicy.data.episodes import Episodes
 from ros_offpolicy.data.journal import Journal
 
 _UNLISTED = ""
@@ -167,7 +166,7 @@ def _paid_without_ending(journal: Journal, robot: str) -> bool:
     unended = np.isin(sessions, ours) & (headers["flags"] & (t.SUCCESS | t.TERMINATED | t.NO_STEP) == t.SUCCESS)
     if not unended.any():
         return False
-    episodes = Episodes.read(journal)
-    marked = {(*episode.key, step) for episode, step, _ in episodes.amendments}
+    requests = zip(sessions.tolist(), headers[["agent", "episode", "step", "flags"]].tolist(), strict=True)
+    asked = {(at, *place[: 2 + bool(flags & t.AMENDMENT)]) for at, (*place, flags) in requests if flags & t.NO_STEP}
     steps = zip(sessions[unended].tolist(), headers[unended][["agent", "episode", "step"]].tolist(), strict=True)
-    return any((at, *step) not in marked and (at, *step[:2]) not in episodes.discarded for at, step in steps)
+    return any(asked.isdisjoint([(at, *step), (at, *step[:2])]) for at, step in steps)

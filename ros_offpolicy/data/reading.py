@@ -8,7 +8,8 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError, suggest
 from ros_offpolicy.core.spaces import BASE_ACTION, FRAMES, Spaces
-from ros_offpolicy.data.episodes import Episodes, Key
+from ros_offpolicy.data.edits import Edits
+from ros_offpolicy.data.episodes import recorded
 from ros_offpolicy.data.journal import Journal
 
 COLUMNS = ("agent", "episode", "step", "policy", "reward", "duration", "seconds")
@@ -21,7 +22,9 @@ FLAGS = {
     "success": t.SUCCESS,
     "base": t.BASE,
     "probe": t.PROBE,
+    "by_classifier": t.GUESSED,
 }
+_SIDES = {"observation": "frames", "next_observation": "next_frames"}
 
 
 def read_transitions(
@@ -41,55 +44,77 @@ def read_transitions(
         names = {session.id: session.robot for session in journal.sessions()}
         if robot is not None and robot not in names.values():
             raise SettingsError(f"{run_dir} has no robot called '{robot}'{suggest(robot, names.values())}")
-        wanted = np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
-        chosen = np.flatnonzero(wanted & (headers["flags"] & t.NO_STEP == 0))[start:stop]
-        data, episodes = _arrays(journal, spaces, ids[chosen]), Episodes.read(journal, int(ids[-1]))
-        ticks = [_arrays(journal, spaces, ids[[row]])["tick_rewards"][0] for *_, row in episodes.amendments]
-    rows = headers[chosen]
-    data |= {
+        edits, steps = Edits(journal.path.parent), headers["flags"] & t.NO_STEP == 0
+        wanted = steps & np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
+        numbers, discarded, marked = np.zeros(len(ids), int), np.zeros(len(ids), bool), {}
+        for episode in map(edits.view, recorded(journal)):
+            part = slice(*np.searchsorted(ids, [episode.first_row, episode.last_row + 1]))
+            own = (headers["agent"][part] == episode.key[1]) & (headers["episode"][part] == episode.key[2])
+            places = np.flatnonzero(own & (sessions[part] == episode.key[0])) + part.start
+            numbers[places], discarded[places] = episode.id, episode.discarded
+            wanted[places] &= headers["step"][places] <= episode.last_step
+            if edits.of(episode.key).end or (headers["flags"][places] & t.AMENDMENT).any():
+                marked[episode.id] = episode, places[steps[places]]
+        chosen = np.flatnonzero(wanted)[start:stop]
+        rows, ticks = _rows(journal, spaces, ids[chosen])
+        for episode, places in (marked[number] for number in marked.keys() & set(numbers[chosen].tolist())):
+            stored = journal.read_episode(episode.key, episode.first_row, episode.last_row, images=False)
+            now = with_amendments(edits.apply(stored).transitions)
+            for i in np.flatnonzero(np.isin(places[: len(now.rows)], chosen)).tolist():
+                place = int(np.searchsorted(chosen, places[i]))
+                rows["flags"][place], rows["reward"][place] = now.rows["flags"][i], now.rows["reward"][i]
+                ticks |= {place: now.ticks[i]} if i in now.ticks else {}
+    return as_arrays(t.Transitions(rows, ticks), spaces) | {
         "robot": np.array([names.get(key, "") for key in range(max(names) + 1)])[sessions[chosen]],
         "session": sessions[chosen],
         "time": times[chosen],
-        **{name: rows[name].copy() for name in COLUMNS},
-        **{name: rows["flags"] & flag > 0 for name, flag in FLAGS.items()},
-        "discarded": np.zeros(len(rows), bool),
+        "episode_id": numbers[chosen],
+        "discarded": discarded[chosen],
     }
 
-    def steps_of(key: Key) -> np.ndarray:
-        return (data["session"] == key[0]) & (data["agent"] == key[1]) & (data["episode"] == key[2])
 
-    for key in episodes.discarded:
-        data["discarded"] |= steps_of(key)
-    for (episode, step, row), rewards in zip(episodes.amendments, ticks, strict=True):
-        for i in np.flatnonzero(steps_of(episode.key) & (data["step"] == step)):
-            data["reward"][i], data["tick_rewards"][i] = headers["reward"][row], rewards
-            data["terminated"][i], data["truncated"][i], data["success"][i] = True, False, episode.success
-    return data
+def with_amendments(episode: t.Transitions) -> t.Transitions:
+    """One episode's records as its steps, with a person's late marks in their places."""
+    rows, ticks = episode.rows.copy(), dict(episode.ticks)
+    steps = ~episode.flagged(t.NO_STEP)
+    for i in np.flatnonzero(episode.flagged(t.AMENDMENT)).tolist():
+        for place in np.flatnonzero(steps & (rows["step"] == rows["step"][i])).tolist():
+            kept = int(rows["flags"][place]) & ~(t.TRUNCATED | t.SUCCESS | t.GUESSED)
+            rows["flags"][place] = kept | t.TERMINATED | rows["flags"][i] & (t.JUDGED | t.SUCCESS)
+            rows["episode_return"][place:] += rows["reward"][i] - rows["reward"][place]
+            rows["reward"][place] = rows["reward"][i]
+            ticks |= {place: ticks[i]} if i in ticks else {}
+    return t.Transitions(rows, ticks).select(steps)
 
 
-def _arrays(journal: Journal, spaces: Spaces, ids: np.ndarray) -> dict[str, Any]:
-    """The large parts of those rows, copied into place a few megabytes at a time."""
+def as_arrays(transitions: t.Transitions, spaces: Spaces) -> dict[str, Any]:
+    rows, ticks = transitions.rows, np.full(len(transitions.rows["flags"]), None)
+    for place, rewards in transitions.ticks.items():
+        ticks[place] = rewards
+    data: dict[str, Any] = {"action": rows["action"], "tick_rewards": ticks}
+    for side, frames in _SIDES.items():
+        data[side] = {key: rows[side][key] for key in spaces.inputs} if spaces.keyed else rows[side]["observation"]
+        data |= {frames: {key: rows[side][key + FRAMES] for key in spaces.frames}} if spaces.frames else {}
+    data |= {BASE_ACTION: rows["observation"][BASE_ACTION]} if spaces.base else {}
+    return data | {name: rows[name].copy() for name in COLUMNS} | {n: rows["flags"] & f > 0 for n, f in FLAGS.items()}
+
+
+def _rows(journal: Journal, spaces: Spaces, ids: np.ndarray) -> tuple[Any, dict[int, np.ndarray]]:
+    """Those records, copied into place a few megabytes at a time. Each column is an array of its own."""
+    rows: dict[str, Any] = {name: np.empty(len(ids), t.HEADER_TYPE[name]) for name in t.HEADER_TYPE.names or ()}
+    rows["action"], ticks = np.empty((len(ids), *spaces.action.shape), spaces.action.dtype), dict[int, np.ndarray]()
     sides = {
         side: {key: np.empty((len(ids), *space.shape), space.dtype) for key, space in spaces.recorded.items()}
-        for side in ("observation", "next_observation")
+        for side in _SIDES
     }
-    actions, ticks = np.empty((len(ids), *spaces.action.shape), spaces.action.dtype), np.full(len(ids), None)
     for arrival in journal.read(int(ids[-1]), int(ids[0]) - 1, spaces != journal.spaces()) if len(ids) else ():
         places = np.searchsorted(ids, arrival.ids)
         wanted = ids[places] == arrival.ids
         transitions, places = arrival.transitions.select(wanted), places[wanted]
-        actions[places] = transitions.rows["action"]
+        for name, column in rows.items():
+            column[places] = transitions.rows[name]
         for side, columns in sides.items():
             for key, column in columns.items():
                 column[places] = transitions.rows[side][key]
-        for row, rewards in transitions.ticks.items():
-            ticks[places[row]] = rewards.copy()  # a view would keep its whole record
-    frames: dict[str, Any] = {
-        name: {key: sides[side].pop(key + FRAMES) for key in spaces.frames}
-        for name, side in (("frames", "observation"), ("next_frames", "next_observation"))
-        if spaces.frames
-    }
-    if spaces.base:
-        frames[BASE_ACTION], _ = (columns.pop(BASE_ACTION) for columns in sides.values())
-    observations = {side: columns if spaces.keyed else columns["observation"] for side, columns in sides.items()}
-    return {**observations, **frames, "action": actions, "tick_rewards": ticks}
+        ticks |= {int(places[i]): own.copy() for i, own in transitions.ticks.items()}  # a view would keep its record
+    return rows | sides, ticks

@@ -1,12 +1,15 @@
 """Storing each transition exactly once, and counting those that cannot be stored."""
 
+from collections import Counter
+
 import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.data.episodes import RECENT, Changes, Episodes
+from ros_offpolicy.data.edits import Edits
+from ros_offpolicy.data.episodes import RECENT, Changes, Episode, Key, Ledger, listed, recorded, save_listing
 from ros_offpolicy.data.journal import Arrival, Journal, Session
 
 
@@ -15,9 +18,14 @@ class Store:
 
     def __init__(self, journal: Journal) -> None:
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
-        self.episodes = Episodes(2 * RECENT, journal.get("transitions", 0))
-        kept = journal.get("kept_episodes")
-        self.episodes.kept.update(Episodes.read(journal).kept if kept is None else kept)
+        self.episodes, self.edits = Ledger(2 * RECENT, self._recall), Edits(journal.path.parent)
+        earlier = recorded(journal)
+        if not journal.has_table("listing"):
+            with journal.transaction():
+                save_listing(journal, earlier, create=True)
+        self.episodes.transitions, self.episodes.last_id = journal.get("transitions", 0), len(earlier)
+        self.episodes.kept.update(episode.robot for episode in earlier if episode.is_kept())
+        self._kept: Counter[str] | None = None
         self.last_id = journal.last_id()
         self._journal, self._stacked = journal, journal.stacked()
         self._changed: dict[int, Session] = {}
@@ -27,6 +35,20 @@ class Store:
     @property
     def transitions(self) -> int:
         return self.episodes.transitions
+
+    def kept(self) -> Counter[str]:
+        """Each robot's count of the episodes that are kept, with the edits."""
+        if self._kept is None:
+            self._kept = self.episodes.kept.copy()
+            for episode in filter(None, map(self._recall, self.edits.history)):
+                self._kept[episode.robot] += self.edits.view(episode).is_kept() - episode.is_kept()
+        return self._kept
+
+    def take_edits(self) -> bool:
+        """Returns whether there are new ones."""
+        if news := self.edits.refresh():
+            self._kept = None
+        return news
 
     def session(self, robot: str, key: str) -> Session:
         if (robot, key) not in self.sessions:
@@ -68,9 +90,11 @@ class Store:
                 stored.append((arrival, self._count(session, arrival)))
         self._journal.save_sessions(self._changed.values())
         self._journal.set("transitions", self.transitions)
-        self._journal.set("kept_episodes", self.episodes.kept)
         self._waiting, self._changed = [], {}
         return stored
+
+    def _recall(self, key: Key) -> Episode | None:
+        return next(iter(listed(self._journal, "session = ? AND agent = ? AND episode = ?", *key)), None)
 
     def _store_batch(
         self, spaces: Spaces, dtype: np.dtype, session: Session, first: int, records: list[bytes]
@@ -97,6 +121,8 @@ class Store:
 
     def _count(self, session: Session, arrival: Arrival) -> Changes:
         changes = self.episodes.follow(arrival)
+        save_listing(self._journal, changes.episodes())
+        self._kept = None if changes.ended or changes.discarded or changes.amended else self._kept
         session.transitions += int((~arrival.transitions.flagged(t.NO_STEP)).sum())
         session.episodes += len(changes.ended)
         rows = [

@@ -5,14 +5,14 @@ from statistics import fmean
 
 from torch.utils.tensorboard import SummaryWriter
 
-from ros_offpolicy.data.episodes import RECENT, Episodes, rates
+from ros_offpolicy.data.episodes import RECENT, Ledger, rates
 from ros_offpolicy.data.journal import Arrival
 
 
 class Curves:
     def __init__(self, run_dir: Path) -> None:
         self._writer = SummaryWriter(str(run_dir / "tensorboard"), max_queue=1000, flush_secs=5)
-        self._episodes = Episodes(2 * RECENT)
+        self._episodes = Ledger(2 * RECENT)
 
     def episodes(self, arrival: Arrival, transitions: int) -> None:
         """One point for the episodes that arrived together."""

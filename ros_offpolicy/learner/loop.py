@@ -16,7 +16,7 @@ from ros_offpolicy.learner.run.steering import Steering
 from ros_offpolicy.learner.timing import TimedUpdates
 from ros_offpolicy.learner.training import Training
 
-_REPORT_SECONDS, _PRETRAINING_SECONDS = 2.0, 3.0
+_REPORT_SECONDS, _PRETRAINING_SECONDS, _EDITS_SECONDS = 2.0, 3.0, 1.0
 
 
 class LearningLoop:
@@ -35,22 +35,27 @@ class LearningLoop:
         self._pacing, self._ending, self._steering, self._observers = pacing, ending, steering, observers
         pacing.updates = self._reported_updates = training.updates
         self._updates = TimedUpdates(training, pacing)
-        self._saved_at = self._reported_at = time.monotonic()
+        self._saved_at = self._reported_at = self._looked_at = time.monotonic()
 
     def run(self) -> None:
         """Learn until the run ends or is stopped. Either way, leave a checkpoint and the newest policy."""
         inbox, pacing, training = self._inbox, self._pacing, self._training
         ending, steering = self._ending, self._steering
+        log.info(training.describe())
         if not (self._rebuild_replay() and self._pretrain()):
             return
+        if inbox.resumed_until:
+            log.info(f"resumed at {training.updates} updates, with {len(training.replay)} transitions in replay")
         self._publisher.publish()
         with contextlib.closing(Curves(self._folder)) as curves:
             while not steering.stopping:
                 steering.state = "paused" if steering.paused else "finishing" if ending.reason else "training"
                 inbox.news.clear()
                 collected, owed = ending.collected, pacing.owed()  # read first, so that their transitions are absorbed
-                while inbox.arrivals:
-                    training.absorb(arrival := inbox.arrivals.popleft())
+                if not self._follow_edits():
+                    break
+                for arrival in inbox.take():
+                    training.absorb(arrival)
                     curves.episodes(arrival, pacing.transitions)
                 if not ending.reason and training.study_base(pacing.learning_starts) and self._pretrain():
                     self._publisher.publish()
@@ -77,15 +82,25 @@ class LearningLoop:
 
     def _rebuild_replay(self) -> bool:
         training = self._training
-        log.info(training.describe())
         training.load_demonstrations()
         for arrival in self._inbox.earlier():
             training.absorb(arrival)
             training.study_base(self._pacing.learning_starts)
             if self._steering.stopping:
                 return False
-        if self._inbox.resumed_until:
-            log.info(f"resumed at {training.updates} updates, with {len(training.replay)} transitions in replay")
+        return True
+
+    def _follow_edits(self) -> bool:
+        """An edit may bring back steps that replay has let go, so it is built anew. False if stopped meanwhile."""
+        if time.monotonic() - self._looked_at < _EDITS_SECONDS:
+            return True
+        if self._inbox.has_new_edits():
+            self._training.forget()
+            if not self._rebuild_replay():
+                return False
+            self._training.observe_anew()
+            log.info(f"took up the edits of episodes; replay holds {len(self._training.replay)} transitions")
+        self._looked_at = time.monotonic()
         return True
 
     def _pretrain(self) -> bool:

@@ -18,7 +18,7 @@ from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.transition import OVERRIDE
 from ros_offpolicy.core.view import View
 from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, read_demonstrations
-from ros_offpolicy.data.episodes import Episodes
+from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.acting import Acting
 from ros_offpolicy.learner.algorithms import BuiltIn
@@ -59,29 +59,31 @@ class Training:
         given = settings.hyperparameters
         self.settings, self.view = settings, View.of(settings, spaces)
         self.spaces = spaces = self.view.seen
-        self._seeing, self._shown = Seeing(self.view), Episodes()
-        goals, stack = bool(given.replay_buffer_class), given.frame_stack or 1
-        self.replay = Replay(spaces, _capacity(settings, spaces), given.gamma, given.prioritized_replay, goals, stack)
+        self._capacity = _capacity(settings, spaces)
+        replay_bytes(spaces, self._capacity, self.view.frame_stack)
         self.algorithm, self.device = _on_best_device(settings, spaces, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
-        kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
+        self._kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
         self._apprentice = self.algorithm if isinstance(self.algorithm, Apprentice) else None
         normalize = None if self._apprentice else given.normalize  # its features are scaled already, and must stay so
-        self.normalizer = Normalizer(spaces, normalize, given.gamma, kind.value_bound).to(self.device)
+        self.normalizer = Normalizer(spaces, normalize, given.gamma, self._kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
-        self._episodes = Episodes(limit=1000 if settings.base_policy else 1)
-        self.examples: Examples | None = None
-        self._imitation: Imitation | None = None
         self.metrics: dict[str, float] = {}
         self._normalized_until, self._fresh = -1, checkpoint is None
         if checkpoint:
             self._restore(checkpoint)
-        size = self.sb3.model.batch_size if self.sb3 else given.batch_size or kind.batch_size
-        hindsight, seed = given.replay_buffer_kwargs, settings.seed + self.updates
-        relabeller = Relabeller(hindsight, goal_reward(settings, spaces), self.replay) if hindsight else None
-        self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
-        torch.manual_seed(seed)
-        self.apply_shares()
+        self._goal_reward = goal_reward(settings, spaces) if given.replay_buffer_kwargs else None
+        self._begin_replay()
+        torch.manual_seed(settings.seed + self.updates)
+
+    def forget(self) -> None:
+        """All transitions, which are then given again. The networks stay."""
+        self._fresh = False
+        self.normalizer.forget_all_returns()
+        self._begin_replay()
+
+    def observe_anew(self) -> None:
+        self.normalizer.observe_anew(self._observations())
 
     @property
     def tuned(self) -> Any:
@@ -120,10 +122,10 @@ class Training:
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
         if stale:
-            self.normalizer.observe_anew(self._observations())
+            self.observe_anew()
         if (self.settings.pretrain_updates or self._apprentice) and not self.settings.base_policy:
             if not len(self.replay):
-                raise SettingsError("demonstrations.runs hold no transition to learn from")
+                raise SettingsError("demonstrations.runs hold no transition to learn from, or all are discarded")
             if self._fresh and self.settings.pretrain_updates and not self.batches.ready():
                 raise SettingsError("pretrain_updates needs a demonstrations.replay_share above 0")
             self._study()
@@ -157,7 +159,7 @@ class Training:
     def absorb(self, arrival: Arrival) -> None:
         for part in self._seeing(arrival):
             if self._add(self._episodes, part, part.ids > self._normalized_until):
-                self.normalizer.observe_anew(self._observations())
+                self.observe_anew()
         self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
         if arrival.transitions.flagged(OVERRIDE).any() or self.settings.hyperparameters.replay_buffer_class:
             self.apply_shares()
@@ -208,6 +210,21 @@ class Training:
         self.updates, self._normalized_until = state["updates"], state["normalized_until"]
         self.pretrained = state.get("pretrained", 0)
 
+    def _begin_replay(self) -> None:
+        given, seed = self.settings.hyperparameters, self.settings.seed + self.updates
+        goals, hindsight = bool(given.replay_buffer_class), given.replay_buffer_kwargs
+        self.replay = Replay(
+            self.spaces, self._capacity, given.gamma, given.prioritized_replay, goals, self.view.frame_stack
+        )
+        size = self.sb3.model.batch_size if self.sb3 else given.batch_size or self._kind.batch_size
+        relabeller = Relabeller(hindsight, self._goal_reward, self.replay) if hindsight and self._goal_reward else None
+        self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
+        self._seeing, self._shown = Seeing(self.view), Ledger()
+        self._episodes = Ledger(limit=1000 if self.settings.base_policy else 1)
+        self.examples: Examples | None = None
+        self._imitation: Imitation | None = None
+        self.apply_shares()
+
     def _study(self) -> None:
         self.examples = Examples(self.replay, self._shown.finished(), self._episodes.finished())
         if not self._apprentice:
@@ -227,7 +244,7 @@ class Training:
         if self.examples:
             self.metrics["imitation_need"] = self.examples.need
 
-    def _add(self, episodes: Episodes, arrival: Arrival, unseen: np.ndarray) -> bool:
+    def _add(self, episodes: Ledger, arrival: Arrival, unseen: np.ndarray) -> bool:
         """Returns whether observations that the normaliser has seen were discarded."""
         changes, stale = episodes.follow(arrival), False
         for episode in changes.discarded:

@@ -1,48 +1,83 @@
-"""Scoring a policy file on whole episodes, without exploring."""
+"""Scoring policies on whole episodes, without exploring. Several play in turns, on the same seeds."""
 
+import dataclasses
 import math
-import statistics
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.robot.actor import Actor, Unusable
+from ros_offpolicy.robot.marks import Amend
 from ros_offpolicy.robot.recorder import horizon
 
 
-def evaluate(policy: Policy, actor: Actor, episodes: int) -> dict[str, Any]:
-    agents = actor.agents
-    # Each agent has a quota: taking the first episodes to end would favour the short ones.
-    left = [math.ceil((episodes - agent) / agents.count) for agent in range(agents.count)]
-    running = [[0.0, 0.0, 0.0] for _ in left]
-    finished, successes = [], []
-    disturbed: set[int] = set()  # an episode that was stopped or steered says nothing about the policy
-    while any(left):
-        try:
-            steps = actor.act(policy)
-        except Unusable as fault:
-            raise Failure(f"the evaluation was ended by {fault}; is the observation finite?") from fault
-        for step in steps:
-            reward, duration, _ = horizon(step)
-            totals = running[step.agent]
-            totals[:] = totals[0] + reward, totals[1] + 1, totals[2] + duration
-            if step.info.get("interrupted") or step.info.get("override"):
-                disturbed.add(step.agent)
-            if step.terminated or step.truncated:
-                if left[step.agent] and step.agent not in disturbed:
-                    left[step.agent] -= 1
-                    finished.append(totals)
-                    successes.append(step.info.get("is_success"))
-                running[step.agent] = [0.0, 0.0, 0.0]
-                disturbed.discard(step.agent)
-    returns, lengths, ticks = zip(*finished, strict=True)
-    judged = any(success is not None for success in successes)
-    return {
-        "policy_version": policy.version,
-        "episodes": episodes,
-        "mean_return": statistics.fmean(returns),
-        "std_return": statistics.pstdev(returns),
-        "mean_steps": statistics.fmean(lengths),
-        "mean_ticks": statistics.fmean(ticks),
-        "success_rate": statistics.fmean(map(bool, successes)) if judged else None,
-    }
+@dataclasses.dataclass
+class Result:
+    """Of one episode."""
+
+    total_reward: float = 0.0
+    steps: int = 0
+    ticks: float = 0.0
+    success: bool | None = None
+    terminated: bool = False
+
+    def amend(self, success: bool, more: float) -> None:
+        self.success, self.total_reward, self.terminated = success, self.total_reward + more, True
+
+
+class Evaluation:
+    """`seed_of` gives each round's seed. `offer` is given a way to amend each episode that has ended."""
+
+    def __init__(
+        self,
+        policies: Sequence[Policy],
+        actor: Actor,
+        seed_of: Callable[[int], int],
+        offer: Callable[[Amend], None] = lambda _: None,
+    ) -> None:
+        self.results: list[list[Result]] = [[] for _ in policies]
+        self.repeated = [0] * len(policies)
+        """The episodes that were stopped or steered. They are played again."""
+        self._policies, self._actor, self._seed_of, self._offer = policies, actor, seed_of, offer
+
+    def run(self, episodes: int, after: Callable[[int, Result], None] = lambda *_: None) -> None:
+        """`after` is told each policy's number and its result. Who goes first changes, so that no drift favours one."""
+        count = len(self._policies)
+        for number in range(math.ceil(episodes / self._actor.agents.count)):
+            for which in ((number + i) % count for i in range(count)):
+                for result in self._round(which, self._seed_of(number))[: episodes - len(self.results[which])]:
+                    self.results[which].append(result)
+                    after(which, result)
+
+    def _round(self, which: int, seed: int) -> list[Result]:
+        """One episode of each agent. Taking the first to end would favour the short ones."""
+        actor, policy, agents = self._actor, self._policies[which], range(self._actor.agents.count)
+        actor.reset()
+        actor.agents.spaces.angles.update(policy.spaces.angles)
+        actor.agents.seed, running, done = seed, [Result() for _ in agents], dict[int, Result]()
+        disturbed: set[int] = set()
+        while len(done) < len(agents):
+            try:
+                steps = actor.act(policy)
+            except Unusable as fault:
+                raise Failure(f"the evaluation was ended by {fault}; is the observation finite?") from fault
+            for step in (step for step in steps if step.agent not in done):
+                result, (reward, duration, _) = running[step.agent], horizon(step)
+                result.total_reward, result.steps, result.ticks = (
+                    result.total_reward + reward,
+                    result.steps + 1,
+                    result.ticks + duration,
+                )
+                if step.info.get("interrupted") or step.info.get("override"):
+                    disturbed.add(step.agent)
+                if (step.terminated or step.truncated) and step.agent in disturbed:
+                    running[step.agent], self.repeated[which] = Result(), self.repeated[which] + 1
+                    disturbed.discard(step.agent)
+                elif step.terminated or step.truncated:
+                    result.success, result.terminated, done[step.agent] = (
+                        step.info.get("is_success"),
+                        step.terminated,
+                        result,
+                    )
+                    self._offer(result.amend)
+        return [done[agent] for agent in agents]

@@ -32,7 +32,7 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
                 "an action wrapper would hide what the robot really did from the learner; remove it, "
                 "since actions are scaled for the network anyway"
             )
-        return as_agents(env, settings)
+        return as_agents(env, settings, scored=not place.deploying)
     except Exception as error:
         if env is not None:
             env.close()
@@ -42,7 +42,7 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
         placement.reset(token)
 
 
-def as_agents(env: Any, settings: Settings) -> Agents:
+def as_agents(env: Any, settings: Settings, scored: bool = True) -> Agents:
     encoders: dict[str, Any] = {}
     env = env if isinstance(env, VectorEnv) else with_todays_api(env)
     if settings.encoder:
@@ -50,6 +50,10 @@ def as_agents(env: Any, settings: Settings) -> Agents:
 
         env = Encoded(env, settings.encoder, settings.keep_frames)
         encoders = env.encoders
+    if settings.success and scored:
+        from ros_offpolicy.robot.classified import Classified
+
+        env = Classified(env, settings.success.classifier, encoders)
     return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env, encoders)
 
 

@@ -28,7 +28,7 @@ class Recorder:
         if info:
             flags |= bool(info.get("override")) * t.OVERRIDE | bool(info.get("interrupted")) * t.INTERRUPTED
             if info.get("is_success") is not None:
-                flags |= t.JUDGED | bool(info["is_success"]) * t.SUCCESS
+                flags |= t.JUDGED | bool(info["is_success"]) * t.SUCCESS | bool(info.get("by_classifier")) * t.GUESSED
             if info.get("executed_action") is not None:
                 action = self._executed(info["executed_action"])
             reward, duration, ticks = horizon(step)

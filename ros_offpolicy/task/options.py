@@ -62,6 +62,8 @@ class TaskOptions(RosOptions):
 
     @model_validator(mode="after")
     def _entries(self) -> "TaskOptions":
+        if any(signal and signal.classifier for signal in (self.reward, self.terminated)):
+            raise ValueError("a `classifier` is for `success`")
         if isinstance(self.action, list) and self.action:
             self.action = [validate(ActionSpec, entry, f"env_kwargs.action.{i}") for i, entry in enumerate(self.action)]
             if len({entry.topic or entry.server for entry in self.action}) < len(self.action):

@@ -42,11 +42,14 @@ class SignalSpec(Model):
     function: str | None = Field(
         None, description="In place of `topic`: `module:function`, from the step to the value."
     )
+    classifier: str | None = Field(
+        None, description="In place of those, for `success`: a file that `ros-offpolicy classifier` made."
+    )
 
     @model_validator(mode="after")
     def _one_source(self) -> "SignalSpec":
-        if (self.topic is None) == (self.function is None):
-            raise ValueError("give either `topic` or `function`")
+        if sum(source is not None for source in (self.topic, self.function, self.classifier)) != 1:
+            raise ValueError("give either `topic` or `function`; or for `success`, a `classifier`")
         return self
 
 
@@ -60,6 +63,8 @@ class MessageSpec(Model):
 class Scorer:
     def __init__(self, spec: "TaskOptions", observer: Observer, source: Source) -> None:
         self._source, self._observer = source, observer
+        self.guesses = bool(getattr(spec.success, "classifier", None))
+        """Whether a classifier says what a success is."""
         self._true: set[str] = set()
         self._heard: dict[str, Any] = {}
         self._events = [signal.topic for signal in spec.signals if signal.event]
@@ -103,6 +108,9 @@ class Scorer:
             return spec
         if spec == "manual":
             return lambda step: False
+        if spec.classifier:
+            classifier = self._observer.classifier(spec.classifier)
+            return lambda step: classifier(step.observation)
         if spec.topic is None:
             function = timed(resolve(spec.function, f"{name}.function"))
             return function if name == "reward" else lambda step: truth(function(step), f"{name}: {spec.function}")

@@ -15,7 +15,8 @@ from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.episodes import Episode
 from ros_offpolicy.learner.run.trials import Trials
 from ros_offpolicy.robot.actor import Actor
-from ros_offpolicy.robot.evaluation import evaluate
+from ros_offpolicy.robot.comparison import summary
+from ros_offpolicy.robot.evaluation import Evaluation
 from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
 
@@ -48,8 +49,9 @@ def test_a_controller_that_works_half_of_the_time_is_improved(tmp_path, max_corr
     (run := LockStep(chosen)).learn(90)
     (tmp_path / "p.onnx").write_bytes(run.file())
     agents = agents_for(chosen)
-    policies = map(Policies(chosen, agents.spaces).load, (base["source"], str(tmp_path / "p.onnx")))
-    before, after = (evaluate(policy, Actor(agents, Safety()), 40)["success_rate"] for policy in policies)
+    policies = list(map(Policies(chosen, agents.spaces).load, (base["source"], str(tmp_path / "p.onnx"))))
+    (evaluation := Evaluation(policies, Actor(agents, Safety()), lambda number: 1000 + number)).run(40)
+    before, after = (summary(results)["success_rate"] for results in evaluation.results)
     assert before < 0.65 and after >= 0.85 and run.trials.proven
     rows = np.concatenate(run.rows)
     corrections = abs(rows["action"] - rows["observation"]["base_action"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.data.episodes import Episodes, rates
+from ros_offpolicy.data.episodes import Ledger, rates
 from ros_offpolicy.robot.marks import Marks
 from ros_offpolicy.robot.recorder import Recorder
 
@@ -37,7 +37,7 @@ def test_assisted_episodes_are_counted_apart():
         amendment(record(episode=2), True, 1),
         record(episode=3, flags=t.DISCARD),
     ]
-    episodes = Episodes()
+    episodes = Ledger()
     episodes.follow(arrival(records))
     assert rates(episodes.finished()) == {
         "success_rate": 1 / 3,

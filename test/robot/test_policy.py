@@ -10,8 +10,9 @@ from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.robot.actor import Actor
+from ros_offpolicy.robot.comparison import summary
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
-from ros_offpolicy.robot.evaluation import evaluate
+from ros_offpolicy.robot.evaluation import Evaluation
 from ros_offpolicy.robot.safety import Safety
 
 from support.data import SPACES, agents_for, settings
@@ -33,7 +34,9 @@ def test_a_bad_policy_file(model, message):
 
 def test_evaluation_gives_each_agent_its_quota():
     agents = agents_for(settings(env="support.tasks:ladders", env_kwargs={"mode": "NextStep"}))
-    result = evaluate(Policy(constant_policy(agents.spaces, [0.1])), Actor(agents, Safety()), 10)
+    evaluation = Evaluation([Policy(constant_policy(agents.spaces, [0.1]))], Actor(agents, Safety()), int)
+    evaluation.run(10)
+    result = summary(evaluation.results[0])
     assert (result["mean_return"], result["mean_ticks"], result["success_rate"]) == (2.5, 4.0, None)
 
 

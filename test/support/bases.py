@@ -7,7 +7,7 @@ import torch
 
 from ros_offpolicy import Policy
 from ros_offpolicy.core.wire import Exploration
-from ros_offpolicy.data.episodes import Episodes
+from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.policies.export import Exporter
 from ros_offpolicy.learner.policies.publishing import as_file
@@ -93,7 +93,7 @@ class LockStep:
         self.training, self.trials = Training(settings, self.agents.spaces), Trials([])
         self.training.load_demonstrations()
         self._exporter, self._recorder = Exporter(self.training.acting()), Recorder(self.agents.spaces, 1)
-        self.episodes, self.rows = Episodes(), []
+        self.episodes, self.rows = Ledger(), []
 
     def file(self, corrects=True):
         return as_file(self.training, self._exporter)(self._exporter.export(1, corrects))

@@ -203,3 +203,15 @@ class Unbounded(Copy):
     def __init__(self):
         super().__init__()
         self.observation_space = spaces.Box(-np.inf, np.inf, (1,))
+
+
+class Slider(gymnasium.Env):
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.zeros(2, np.float32)
+        return self.place, {}
+
+    def step(self, action):
+        self.place = self.place + action
+        return self.place, -7.0, False, False, {"is_success": False}

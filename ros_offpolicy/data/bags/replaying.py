@@ -165,7 +165,15 @@ class Replay:
             self._sink.begin(step.observation)
         else:
             ends = terminated, terminated and truncated
-            self._sink.add(step.action, step.observation, reward, ends, duration=step.duration, is_success=success)
+            self._sink.add(
+                step.action,
+                step.observation,
+                reward,
+                ends,
+                duration=step.duration,
+                is_success=success,
+                by_classifier=self._scorer.guesses,
+            )
         self._seen = step.observation, step.messages
         self._next_tick(now)
         if terminated or truncated:

@@ -6,7 +6,7 @@ To add a format, write a `Dataset` in a module of this folder, and list it in `F
 import pkgutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,7 +17,7 @@ FORMATS = {
     "minari:Minari": ("data/metadata.json", "data/main_data.hdf5", "metadata.json"),
 }
 """Each reader, and the files by which its datasets are known. It is made from the path of the first that exists."""
-ROLES = ("action", "reward", "terminated", "truncated", "success")
+ROLES = ("action", "reward", "terminated", "truncated", "success", "override", "duration")
 
 
 class Column(NamedTuple):
@@ -48,6 +48,8 @@ class Dataset(Protocol):
     """The column in which the format keeps each of `ROLES`, if this dataset has it."""
     rate: float | None
     episodes: int
+    exported: Any
+    """If `export` wrote it: the run's `spaces`, and the `columns` that hold each key."""
 
     def read(self, numbers: Collection[str], frames: Collection[str]) -> Iterator[Episode]: ...
 

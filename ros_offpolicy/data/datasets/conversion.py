@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.truth import truth
 from ros_offpolicy.data.datasets import ROLES, Dataset, Episode
 from ros_offpolicy.data.datasets.actions import Actions
@@ -35,10 +36,25 @@ class Options(NamedTuple):
     trust_units: bool
 
 
+def _for_our_export(dataset: Dataset, target: Target, options: Options) -> Options:
+    """Nothing need be guessed about a dataset that was exported from a run with these spaces."""
+    if not dataset.exported or target.spaces.mismatch(Spaces.parse(dataset.exported["spaces"]), "", ""):
+        return options
+    columns = {}
+    for key, name in (dict(dataset.exported["columns"]) | {"action": dataset.roles["action"]}).items():
+        if column := dataset.columns.get(name):
+            columns[key] = [
+                name if column.encoded or len(column.shape) > 1 else f"{name}:0-{math.prod(column.shape) - 1}"
+            ]
+    steps = "steps" if target.task and any(entry.steps for entry in target.task.actuator.entries) else None
+    return options._replace(columns=columns | dict(options.columns), actions=options.actions or steps, trust_units=True)
+
+
 class Conversion:
     def __init__(self, dataset: Dataset, job: Job, options: Options) -> None:
-        self._dataset, self._job, self._options = dataset, job, options
         self._target = target = Target(job.settings)
+        options = _for_our_export(dataset, target, options)
+        self._dataset, self._job, self._options = dataset, job, options
         self._observations = Observations(target, options.trust_units)
         self._actions = Actions(target, job, options.actions, options.trust_units)
         self.columns = Columns(dataset, options.columns, self._observations.parts | {"action": self._actions.parts})
@@ -49,6 +65,7 @@ class Conversion:
                 raise SettingsError(f"--scale and --offset take one number for {name}, or {size}")
         self._rate = target.spaces.interface.get("rate") or dataset.rate or 1.0
         self._scoring: Scoring | None = None
+        self._guesses = bool(target.task and getattr(target.task.spec.success, "classifier", None))
         self._found: Counter[str] = Counter()
 
     def run(self) -> None:
@@ -81,6 +98,7 @@ class Conversion:
         measured = self._observations.measured(values, episode.place)
         actions, previous = self._actions(values["action"], measured, episode.place)
         signals, running = self._signals(episode, values, count), False
+        durations = signals.get("duration", durations)
         rows = self._observations.rows(values, self.columns.pictures(episode), previous, episode.place)
         pairs: Iterator[Any] = itertools.pairwise(itertools.chain(rows, [_NO_RESULT]))
         for i, (before, after) in enumerate(itertools.islice(pairs, count)):
@@ -99,7 +117,16 @@ class Conversion:
             self._scoring = self._scoring or self._choose_scoring(step)
             reward, terminated, success = self._scoring(step, given)
             ends = terminated, given["truncated"]
-            steps.add(actions[i], observation, reward, ends, is_success=success, duration=durations[i])
+            steps.add(
+                actions[i],
+                observation,
+                reward,
+                ends,
+                is_success=success,
+                duration=durations[i],
+                override=given.get("override"),
+                by_classifier="success" in self._scoring.functions and self._guesses,
+            )
             if any(ends):
                 self._job.skipped["they follow the end of their episode"] += count - i - 1
                 break
@@ -127,7 +154,9 @@ class Conversion:
             if role == "reward" and not np.isfinite(numbers).all():
                 raise SettingsError(f"{what} is not finite in row {np.isfinite(numbers).argmin()}")
             unjudged = role == "success" and np.isnan(numbers).all()
-            signals[role] = numbers if role == "reward" else [None if unjudged else truth(n, what) for n in numbers]
+            signals[role] = (
+                numbers if role in ("reward", "duration") else [None if unjudged else truth(n, what) for n in numbers]
+            )
         terminated, truncated, limit = signals["terminated"], signals["truncated"], self._target.limit
         succeeded = signals.get("success", [False])[-1]
         last_few = len(list(itertools.takewhile(bool, reversed(terminated))))  # some datasets mark several
@@ -137,6 +166,8 @@ class Conversion:
             terminated[-1] = True
         elif not any(terminated + truncated):
             self._found[f"mark no ending, and count as {'successes' if self._job.successful else 'timed out'}"] += 1
+        elif self._dataset.exported:
+            pass  # its marks are a robot's own
         elif terminated[-1] and count == limit and not (truncated[-1] or succeeded):
             self._found[f"are marked terminal at the limit of {limit} steps, and count as timed out"] += 1
             terminated[-1], truncated[-1] = False, True
@@ -149,11 +180,13 @@ class Conversion:
     def _choose_scoring(self, step: Any) -> Scoring:
         """The settings' functions, as in a live run; and the dataset's values where those need messages."""
         task, recorded = self._target.task, {"terminated", *self.columns.values} & set(SIGNALS)
-        wanted = functions_of(task.spec) if task else {}
+        wanted = functions_of(task) if task else {}
         functions = computable({key: name for key, name in wanted.items() if key not in self._options.columns}, step)
         if task and "success" in functions and not (task.spec.reward or "reward" in self._options.columns):
             recorded.discard("reward")
-        self._job.notes |= {f"{signal} is computed by {name}" for signal, name in functions.items()}
+        self._job.notes |= {
+            f"{signal} is computed by {getattr(name, 'file', name)}" for signal, name in functions.items()
+        }
         asked = {signal for signal in SIGNALS if task and getattr(task.spec, signal) not in (None, "manual")}
         for signal in asked - {*functions, *self._options.columns}:
             instead = "the dataset's stands for it" if signal in self.columns.values else "it is left out"

@@ -16,7 +16,10 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.data.datasets import ROLES, Column, Episode
 from ros_offpolicy.data.importing.files import reading
 
-_USUAL = dict(zip(ROLES, ("action", "next.reward", "next.done", "next.truncated", "next.success"), strict=True))
+_NAMES = ("action", "next.reward", "next.done", "next.truncated", "next.success", "intervention", "next.duration")
+USUAL = dict(zip(ROLES, _NAMES, strict=True))
+AFTER = "next."
+"""Our exports have each observed column again under this prefix, and one more frame after each episode's."""
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _DEPTH_CODES = 4095
 Row = dict[str, Any]
@@ -40,12 +43,18 @@ class LeRobot:
                 for name, feature in self._features.items()
                 if name not in _BOOKKEEPING and feature["dtype"] != "string"
             }
+            self.exported = info.get("ros_offpolicy")
+            self._after = {name for name in self.columns if self.exported and AFTER + name in self.columns}
+            self.columns = {
+                name: column for name, column in self.columns.items() if name[len(AFTER) :] not in self._after
+            }
         self.rate: float | None = self._fps
-        self.roles = {role: name for role, name in _USUAL.items() if name in self.columns}
+        self.roles = {role: name for role, name in USUAL.items() if name in self.columns}
 
     def read(self, numbers: Collection[str], frames: Collection[str]) -> Iterator[Episode]:
         videos = [name for name in frames if self._features[name]["dtype"] == "video"]
         stored = {"episode_index", "timestamp", *numbers, *frames} - set(videos)
+        stored |= {AFTER + name for name in self._after & stored}
         spans, shown = self._spans(videos), set()
         if not (files := sorted(self._folder.glob("data/*/*.parquet"))):
             raise SettingsError(f"{self._folder} has no data/*/*.parquet; were its files downloaded?")
@@ -60,8 +69,12 @@ class LeRobot:
                         if (span := self._span(file, number, name, spans)) in shown:
                             raise ValueError(f"two episodes are numbered {number}, so their videos are not known")
                         shown.add(span)
-                        pictures[name] = self._video(name, *span, seconds)
-                    found = {name: self._numbers(name, rows) for name in numbers}
+                        more = [seconds[-1] + 1 / self._fps] * bool(self.exported)
+                        pictures[name] = self._video(
+                            name, span[0], span[1], span[2] + len(more) / self._fps, np.append(seconds, more)
+                        )
+                    last = {name: rows[-1].get(AFTER + name) for name in numbers}
+                    found = {name: self._numbers(name, rows + [last] * (name in self._after)) for name in numbers}
                     yield Episode(f"{file}, episode {number}", found, pictures, seconds, _doubts(rows, bool(videos)))
 
     def _numbers(self, name: str, rows: list[Row]) -> np.ndarray:

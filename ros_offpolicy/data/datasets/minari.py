@@ -14,6 +14,7 @@ from ros_offpolicy.data.importing.files import reading
 
 _STORED = {"action": "actions", "reward": "rewards", "terminated": "terminations", "truncated": "truncations"}
 _SUCCESS = ("is_success", "success", "succeed")
+_OURS = ("override", "duration")
 
 
 class Minari:
@@ -33,7 +34,9 @@ class Minari:
         spaces = space.spaces if isinstance(space, gymnasium.spaces.Dict) else {"observation": space}
         if (action := self._storage.action_space).shape is None:
             raise SettingsError(f"{file}: its actions are {action}, but only a Box or a Discrete can be imported")
-        self.roles = {role: f"episode.{name}" for role, name in (_STORED | {"success": "infos"}).items()}
+        self.exported = stated.get("ros_offpolicy")
+        ours = {role: f"infos.{role}" for role in _OURS if self.exported}
+        self.roles = {role: f"episode.{name}" for role, name in (_STORED | {"success": "infos"} | ours).items()}
         self.columns = {name: Column(inner.shape) for name, inner in spaces.items() if inner.shape is not None}
         self.columns |= {name: Column(action.shape if role == "action" else ()) for role, name in self.roles.items()}
         self.rate: float | None = None
@@ -47,6 +50,7 @@ class Minari:
                 arrays = {self.roles[role]: episode[name] for role, name in _STORED.items()}
                 marks = [np.ravel(infos[key])[-count:] for key in _SUCCESS if key in infos]  # the first may be reset's
                 arrays[self.roles["success"]] = next((m for m in marks if len(m) == count), np.full(count, np.nan))
+                arrays |= {self.roles[role]: infos[role][1:] for role in _OURS if self.exported}
                 for name in {*numbers, *frames} - arrays.keys():
                     arrays[name] = part(episode["observations"], name) if self._keyed else episode["observations"]
                 found = {name: np.asarray(arrays[name], float) for name in numbers}

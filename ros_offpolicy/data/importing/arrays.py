@@ -25,7 +25,7 @@ from ros_offpolicy.data.reading import COLUMNS, FLAGS
 _NEEDED = ("observation", "action", "reward", "next_observation", "terminated", "truncated")
 _SIDES = {"observation": "frames", "next_observation": "next_frames"}
 _KNOWN = (*_NEEDED, *COLUMNS, *FLAGS, *_SIDES.values(), "robot", "session", "time", "tick_rewards", "discarded")
-_IGNORED = (BASE_ACTION,)
+_IGNORED = (BASE_ACTION, "episode_id")
 
 
 def write_transitions(

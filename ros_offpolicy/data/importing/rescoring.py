@@ -4,20 +4,31 @@ import contextlib
 from typing import Any, NamedTuple
 
 from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.classifier import Classifier
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.fingerprint import fingerprint
-from ros_offpolicy.core.identity import CODE, Identity, describe, differences, how_to_allow, task_of, with_code
+from ros_offpolicy.core.identity import (
+    CLASSIFIED,
+    CODE,
+    Identity,
+    describe,
+    differences,
+    how_to_allow,
+    task_of,
+    with_code,
+)
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.data.episodes import Episodes, Key
+from ros_offpolicy.data.edits import read_edited
+from ros_offpolicy.data.episodes import Key, Ledger
 from ros_offpolicy.data.importing.job import Job
-from ros_offpolicy.data.importing.scoring import SIGNALS, Scoring, bare_step, computable, functions_of
+from ros_offpolicy.data.importing.scoring import SIGNALS, Function, Guess, Scoring, computable, functions_of, step_of
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.data.journal import Arrival, Journal
 from ros_offpolicy.data.provenance import stored_tasks
 from ros_offpolicy.task.scorer import Step
 
 _BY_HAND = "compute the rewards yourself, between read_transitions and write_transitions"
-_VERDICT = t.TERMINATED | t.JUDGED | t.SUCCESS
+_VERDICT = t.TERMINATED | t.JUDGED | t.SUCCESS | t.GUESSED
 
 
 class Mark(NamedTuple):
@@ -33,7 +44,9 @@ class Rules:
         assert target.task
         self._spec, self._old_task = target.task.spec, old
         self.changed = {signal for signal in SIGNALS if any(_decides(key, signal, new) for key in found)}
-        self._functions = functions_of(self._spec) if usable else {}
+        self._functions = functions_of(target.task) if usable else {}
+        self.guesses = bool(getattr(self._spec.success, "classifier", None))
+        self.changed |= {"success"} if self.guesses else set()
         self._old: Scoring | None = None
         self._new: Scoring | None = None
 
@@ -41,8 +54,8 @@ class Rules:
         """Whether the old settings gave this ending. A mark during an episode is stored just as theirs are."""
         if not self._old:
             # A run's folder may be a stranger's, so it gets no module imported that the settings do not name.
-            modules = {name.partition(":")[0] for name in self._functions.values()}
-            intact: dict[str, str] = {}
+            modules = {name.partition(":")[0] for name in self._functions.values() if isinstance(name, str)}
+            intact: dict[str, Function] = {}
             for signal in ("terminated", "success"):
                 name = self._old_task.get(f"env_kwargs.{signal}.function", "")
                 if name.partition(":")[0] in modules and self._old_task.get(CODE + name) in (None, fingerprint(name)):
@@ -74,9 +87,28 @@ class Rules:
         return result
 
 
+class Classifying:
+    """The same for an environment that is not a topic environment, whose rewards a classifier now replaces."""
+
+    guesses = True
+
+    def __init__(self, file: str, spaces: Spaces) -> None:
+        self._scoring = Scoring({"success": Guess(file, Classifier(file, spaces))}, ())
+
+    def explain(self, step: Step, given: dict[str, Any]) -> bool:
+        return True
+
+    def in_doubt(self) -> bool:
+        return False
+
+    def score(self, step: Step, given: dict[str, Any], mark: bool | None) -> tuple[float, bool, bool | None]:
+        reward, terminated, success = self._scoring(step, given, mark)
+        return reward, terminated or (given["terminated"] and not given["success"]), success
+
+
 class Rescoring:
     def __init__(self, journal: Journal, job: Job, target: Target, until: int) -> None:
-        self._job, self._spaces, self._rules = job, target.spaces, dict[str, Rules]()
+        self._job, self._spaces, self._rules = job, target.spaces, dict[str, Rules | Classifying]()
         self._marks: dict[Key, Mark] = {}
         self._returns: dict[Key, float] = {}
         self._over: dict[tuple[Any, int], Key] = {}
@@ -87,6 +119,9 @@ class Rescoring:
         for robot, old in stored_tasks(journal).items():
             new = with_code(task_of(settings, robot))
             found = differences(old, new, settings.same_task_despite)
+            if settings.success and not target.task:
+                found.pop(CLASSIFIED, None)
+                self._rules[robot] = Classifying(settings.success.classifier, target.spaces)
             others = {key: text for key, text in found.items() if not any(_decides(key, name, new) for name in SIGNALS)}
             if others or (found and not target.task):
                 raise SettingsError(
@@ -94,9 +129,10 @@ class Rescoring:
                     f"`success` and `terminated` of a topic environment can be scored anew; {_BY_HAND}. "
                     f"{how_to_allow(found, settings)}"
                 )
-            if found:
+            if found or (target.task and settings.classifier(robot)):
                 self._rules[robot] = Rules(old, new, found, Target(settings, robot), not wrapped)
-                job.notes.add(f"scored anew, since {describe(found)}")
+            if robot in self._rules:
+                job.notes.add(f"scored anew, {f'since {describe(found)}' if found else 'by the classifier'}")
         if self._rules:
             self._find_marks(journal, theirs, until)
 
@@ -115,11 +151,13 @@ class Rescoring:
         return records
 
     def _find_marks(self, journal: Journal, spaces: Spaces, until: int) -> None:
-        episodes = Episodes()
-        for arrival in journal.read(until):
+        episodes = Ledger()
+        for arrival in read_edited(journal, until):
             rules, rows = self._rules.get(arrival.robot), arrival.transitions.rows
-            for row in rows[rows["flags"] & (t.TERMINATED | t.JUDGED | t.INTERRUPTED) == t.TERMINATED | t.JUDGED]:
-                if rules and not rules.explain(_as_step(row, spaces), given := _given(row)):
+            for row in rows[
+                rows["flags"] & (t.TERMINATED | t.JUDGED | t.INTERRUPTED | t.GUESSED) == t.TERMINATED | t.JUDGED
+            ]:
+                if rules and not rules.explain(step_of(row, spaces), given := _given(row)):
                     key = arrival.session, int(row["agent"]), int(row["episode"])
                     self._marks[key] = Mark(int(row["step"]), given["success"], given["reward"])
             for episode, step, i in episodes.follow(arrival).amended:
@@ -129,11 +167,11 @@ class Rescoring:
         if any(rules.in_doubt() for rules in self._rules.values()):
             self._job.doubts.add("assumed that the other endings were not marks, since the old functions cannot be run")
 
-    def _step(self, rules: Rules, key: Key, row: Any) -> list[bytes]:
+    def _step(self, rules: Rules | Classifying, key: Key, row: Any) -> list[bytes]:
         flags, mark = int(row["flags"]), self._marks.get(key)
         marked = mark is not None and mark.step == row["step"]
         if flags & (t.INTERRUPTED | t.TRUNCATED) != t.INTERRUPTED | t.TRUNCATED:  # else a stop, which is never scored
-            step, given = _as_step(row, self._spaces), _given(row)
+            step, given = step_of(row, self._spaces), _given(row)
             if mark and marked:
                 reward, ended, success = rules.score(step, given | mark._asdict(), mark.success)
             else:
@@ -142,6 +180,7 @@ class Rescoring:
                     reward, ended, success = rules.score(step, given, False)[0], False, False
             cut = t.TRUNCATED if flags & t.TERMINATED and not ended else 0  # the robot was reset there
             verdict = ended * t.TERMINATED | (success is not None) * t.JUDGED | bool(success) * t.SUCCESS
+            verdict |= (rules.guesses and not mark) * t.GUESSED
             row["flags"], row["reward"] = flags & ~(_VERDICT | marked * t.TRUNCATED) | verdict | cut, reward
         row["episode_return"] = self._returns[key] = self._returns.get(key, 0.0) + row["reward"]
         if row["flags"] & t.ENDED:
@@ -157,12 +196,6 @@ class Rescoring:
 def _decides(key: str, signal: str, task: Identity) -> bool:
     """Whether a difference is in a signal's settings, or in the code of its function."""
     return key.startswith((f"env_kwargs.{signal}.", f"{task.get(f'env_kwargs.{signal}.function')}@"))
-
-
-def _as_step(row: Any, spaces: Spaces) -> Step:
-    sides = [{key: row[side][key].copy() for key in spaces.inputs} for side in ("observation", "next_observation")]
-    before, after = sides if spaces.keyed else [side["observation"] for side in sides]
-    return bare_step(before, after, row["action"].copy(), float(row["duration"]))
 
 
 def _given(row: Any) -> dict[str, Any]:

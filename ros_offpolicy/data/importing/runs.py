@@ -9,6 +9,7 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
+from ros_offpolicy.data.edits import read_edited
 from ros_offpolicy.data.importing.arrays import fill_observations
 from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.rescoring import Rescoring
@@ -28,7 +29,7 @@ def copy_run(path: Path, job: Job) -> None:
                 raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
         target.spaces.angles.update(theirs.angles)
         rescoring = Rescoring(journal, job, target, last := journal.last_id())
-        for arrival in journal.read(last):
+        for arrival in read_edited(journal, last):
             old = arrival.transitions.rows
             rows = np.zeros(len(old), t.record_type(target.spaces))
             for name in (*(t.HEADER_TYPE.names or ()), "action"):

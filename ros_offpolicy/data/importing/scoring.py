@@ -6,11 +6,15 @@ from typing import Any, NoReturn
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.truth import truth
 from ros_offpolicy.task.options import TaskOptions
 from ros_offpolicy.task.scorer import Scorer, Step
+from ros_offpolicy.task.task import Task
 
 SIGNALS = ("reward", "terminated", "success")
+Function = str | Callable[[Step], Any]
+"""A user's, by its name, or a classifier."""
 
 
 class _NeedsMessages(BaseException):
@@ -29,33 +33,56 @@ def bare_step(before: Any, after: Any, action: Any, duration: float) -> Step:
     return Step(after, before, messages, messages, action, duration, None, None)
 
 
-def functions_of(spec: TaskOptions) -> dict[str, str]:
-    """By signal. Where a step is a planner's goal, they may read its result, which is not recorded either."""
-    named = {signal: getattr(getattr(spec, signal), "function", None) for signal in SIGNALS}
-    return {} if getattr(spec.action, "server", None) else {signal: name for signal, name in named.items() if name}
+def step_of(row: Any, spaces: Spaces) -> Step:
+    """Of a stored record."""
+    sides = [{key: row[side][key].copy() for key in spaces.inputs} for side in ("observation", "next_observation")]
+    before, after = sides if spaces.keyed else [side["observation"] for side in sides]
+    return bare_step(before, after, row["action"].copy(), float(row["duration"]))
 
 
-def computable(functions: Mapping[str, str], step: Step) -> dict[str, str]:
+class Guess:
+    """A classifier as a function of a step."""
+
+    def __init__(self, file: str, classifier: Callable[[Any], bool]) -> None:
+        self.file, self._classifier = file, classifier
+
+    def __call__(self, step: Step) -> bool:
+        return self._classifier(step.observation)
+
+
+def functions_of(task: Task) -> dict[str, Function]:
+    """By signal. Where a step is a planner's goal, a user's may read its result, which is not recorded either."""
+    named = {signal: getattr(getattr(task.spec, signal), "function", None) for signal in SIGNALS}
+    found = {} if getattr(task.spec.action, "server", None) else {key: name for key, name in named.items() if name}
+    file = getattr(task.spec.success, "classifier", None)
+    return found | ({"success": Guess(file, task.observer.classifier(file))} if file else {})
+
+
+def computable(functions: Mapping[str, Function], step: Step) -> dict[str, Function]:
     """Those that score this step without its messages."""
     found = {}
     for signal, name in functions.items():
         try:
-            resolve(name, f"{signal}.function")(step)
+            _resolved(signal, name)(step)
         except _NeedsMessages:
             continue
         found[signal] = name
     return found
 
 
+def _resolved(signal: str, function: Function) -> Callable[[Step], Any]:
+    return resolve(function, f"{signal}.function") if isinstance(function, str) else function
+
+
 class Scoring:
     """Each signal is computed by a function, or taken as it was `recorded`, or else not there."""
 
-    def __init__(self, functions: Mapping[str, str], recorded: Collection[str]) -> None:
+    def __init__(self, functions: Mapping[str, Function], recorded: Collection[str]) -> None:
         self.functions, self.recorded = functions, set(recorded) - set(functions)
         self._given: Mapping[str, Any] = {}
         signals: dict[str, Any] = {signal: partial(self._take, signal) for signal in self.recorded}
         for signal, name in functions.items():
-            signals[signal] = partial(_compute, signal, name, resolve(name, f"{signal}.function"))
+            signals[signal] = partial(_compute, signal, name, _resolved(signal, name))
         unused: Any = None  # only signals on topics need an observer and a source
         self._scorer = Scorer(TaskOptions.model_construct(**signals), unused, unused)
 
@@ -69,7 +96,7 @@ class Scoring:
         return self._given[signal]
 
 
-def _compute(signal: str, name: str, function: Callable[[Step], Any], step: Step) -> Any:
+def _compute(signal: str, name: Function, function: Callable[[Step], Any], step: Step) -> Any:
     try:
         value = function(step)
     except _NeedsMessages:

@@ -39,7 +39,7 @@ class Steps:
         """Ends the episode under way. Only one that is `whole` can be a demonstration's success."""
         if step := self._held:
             if self._job.successful and whole:
-                reward, info = step.reward + (not self._paid), step.info | {"is_success": True}
+                reward, info = step.reward + (not self._paid), step.info | {"is_success": True, "by_classifier": False}
                 step = step._replace(reward=reward, terminated=True, truncated=False, info=info)
             self._held, self._paid = step._replace(truncated=step.truncated or not step.terminated), False
             self._job.endings[f"{reason}, so not in success" if self._job.successful and not whole else reason] += 1

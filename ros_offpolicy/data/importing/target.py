@@ -74,7 +74,7 @@ class Target:
 
     def _make(self, settings: Settings) -> Spaces:
         """As `check` does. It is never reset."""
-        plain = settings.model_copy(deep=True, update={"encoder": None})
+        plain = settings.model_copy(deep=True, update={"encoder": None, "success": None})
         if settings.require_env(self.robot) == TOPICS:
             for block in (plain, *plain.robots.values()):
                 block.env_kwargs.pop("simulator", None)

@@ -38,6 +38,8 @@ _GAIN, _OF_MODEL = 3.0, 0.5
 _REACH, _TRIED = 0.1, 0.2
 """The critics may move an action by the first, and only while it is within the second of one that was tried."""
 _FAILING = 0.3
+_BOLDER = 1.5
+"""While a base policy's pupil fails, its reach grows by so many times itself. It has much further to go."""
 _LEAST_VALUE, _LEAST_STEP, _MOST_FITTED, _MOST_ROWS = 0.05, 0.02, 200, 2000
 
 
@@ -59,9 +61,9 @@ class Apprentice:
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
         self.features = Features(observation_space, actions if base else 0).to(device)
-        self.learning_actor = Actor(self.features, sizes["pi"], actions, base and (base.max_correction or 1.0)).to(
-            device
-        )
+        self.learning_actor = Actor(
+            self.features, sizes["pi"], actions, (base.max_correction or 1.0) if base else None
+        ).to(device)
         self.actor = copy.deepcopy(self.learning_actor, {id(self.features): self.features}).requires_grad_(False)
         self.critics = Critics(network["n_critics"], self.features.size + actions, sizes["qf"]).to(device)
         self.targets = copy.deepcopy(self.critics).requires_grad_(False)
@@ -135,6 +137,9 @@ class Apprentice:
     def _clone(self, rate: float) -> dict[str, Tensor]:
         observations, shown = self._batches.among(self._examples)
         loss = (self.learning_actor(observations) - shown).square().mean()
+        if len(openings := self._examples.openings):
+            batch = self._batches.of(self._batches.random.choice(openings, self._batches.size), n_steps=1)
+            loss = (loss + (self.learning_actor(batch.observations) - batch.actions).square().mean()) / 2
         self._descend("actor", loss + self.learning_actor.lasso(), rate)
         self._follow("actor", "learning_actor", 1.0)
         return {"imitation_loss": loss.detach()}
@@ -145,7 +150,8 @@ class Apprentice:
         actions = self.learning_actor.act(before)
         distances = (actions - batch.actions).square().mean(1, keepdim=True)
         imitation = self._weights_of_examples(batch, before, shown) * distances[:shown]
-        shifts = self._shifts(before, actions.detach(), batch.dones) * (distances < _TRIED**2)
+        bolder = 1 + _BOLDER * bool(self._base) * min(1.0, self._examples.failure_rate / (2 * _FAILING))
+        shifts = bolder * self._shifts(before, actions.detach(), batch.dones) * (distances < (bolder * _TRIED) ** 2)
         # Nothing holds the actor where there is no example, so it is changed there only as far as the robots fail.
         shifts[shown:] *= min(1.0, self._examples.failure_rate / _FAILING)
         loss = imitation.mean() - 2 * (shifts * actions).mean()  # least at the examples' actions plus the shifts

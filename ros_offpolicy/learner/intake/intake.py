@@ -7,9 +7,11 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
+from ros_offpolicy.data.edits import Edits, read_edited
 from ros_offpolicy.data.episodes import Changes
 from ros_offpolicy.data.journal import Arrival, Journal
 from ros_offpolicy.data.storing import Store
@@ -21,16 +23,28 @@ _MOST_LIDARS = 256
 class Inbox:
     """From the intake thread to the training thread."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, demonstrations: list[str]) -> None:
         self.arrivals: deque[Arrival] = deque()
         self.news = threading.Event()
         """Set when the training thread may have something to do."""
         self.resumed_until, self._path = journal.last_id(), journal.path
+        self._taken_until = self.resumed_until
+        self._edits = [Edits(Path(run).expanduser()) for run in (str(journal.path.parent), *demonstrations)]
 
     def earlier(self) -> Iterator[Arrival]:
-        """What was stored before this learner started."""
+        """All that was stored before this learner started, or has been taken since, with the edits."""
         with contextlib.closing(Journal(self._path)) as journal:
-            yield from journal.read(self.resumed_until)
+            yield from read_edited(journal, self._taken_until)
+
+    def take(self) -> Iterator[Arrival]:
+        while self.arrivals:
+            self._taken_until = int((stored := self.arrivals.popleft()).ids[-1])
+            if len((arrival := self._edits[0].apply(stored)).ids):
+                yield arrival
+
+    def has_new_edits(self) -> bool:
+        """To the run's episodes, or to those of its demonstrations."""
+        return sum(edits.refresh() for edits in self._edits) > 0
 
 
 class Intake:

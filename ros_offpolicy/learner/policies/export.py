@@ -5,6 +5,7 @@ import json
 import logging
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,11 @@ def _rename(graph: Any, ours: set[str]) -> None:
                 _rename(inner, ours)
 
 
-def _convert(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any, trace: bool) -> Any:
+def _convert(network: torch.nn.Module, inputs: tuple[torch.Tensor, ...], names: Any, trace: bool) -> Any:
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            acting,
+            network,
             inputs,
             file.name,
             dynamo=not trace,
@@ -64,33 +65,35 @@ def _convert(acting: Acting, inputs: tuple[torch.Tensor, ...], names: Any, trace
             **names,
         )
         proto = onnx.load(file.name)
-    del proto.graph.input[len(inputs) :]
+    ours = [value for value in proto.graph.input if value.name in names["input_names"]]
+    del proto.graph.input[len(ours) :]
     return proto
 
 
-def _template(acting: Acting, device: torch.device) -> bytes:
-    """`acting` must be in evaluation mode."""
-    inputs = tuple(torch.tensor(np.array([space.sample()] * 2), device=device) for space in acting.inputs.values())
-    outputs = _OUTPUTS[: len(acting(*inputs))]
-    if clash := set(acting.inputs) & set(outputs):
+def to_onnx(network: torch.nn.Module, spaces: dict[str, Any], outputs: Sequence[str]) -> Any:
+    """`network` must be in evaluation mode. It takes a batch of each of `spaces`, and gives the first few `outputs`."""
+    device = next(network.buffers()).device
+    inputs = tuple(torch.tensor(np.array([space.sample()] * 2), device=device) for space in spaces.values())
+    outputs = outputs[: len(network(*inputs))]
+    if clash := set(spaces) & set(outputs):
         raise ValueError(f"rename the observation key '{clash.pop()}', which is the name of an output")
     names = {
-        "input_names": [_PLACEHOLDER + name for name in acting.inputs],
+        "input_names": [_PLACEHOLDER + name for name in spaces],
         "output_names": [_PLACEHOLDER + name for name in outputs],
     }
     proto = None
     # Tracing starts a run 4 s sooner. It would freeze the branches of a user's module, and torch may remove it.
-    if all(type(module).__module__.startswith(_WITHOUT_BRANCHES) for module in acting.modules()):
+    if all(type(module).__module__.startswith(_WITHOUT_BRANCHES) for module in network.modules()):
         with contextlib.suppress(Exception):
-            proto = _convert(acting, inputs, names, trace=True)
-    proto = proto or _convert(acting, inputs, names, trace=False)
-    _rename(proto.graph, {*acting.inputs, *outputs})
+            proto = _convert(network, inputs, names, trace=True)
+    proto = proto or _convert(network, inputs, names, trace=False)
+    _rename(proto.graph, {*spaces, *outputs})
     proto.ClearField("metadata_props")
     for graph in (proto.graph, *proto.functions):
         for part in (graph, *graph.node, *graph.value_info):
             part.ClearField("metadata_props")  # stack traces, with this machine's paths
             part.ClearField("doc_string")
-    return proto.SerializeToString()
+    return proto
 
 
 class Exporter:
@@ -99,7 +102,7 @@ class Exporter:
         modes = {module: module.training for module in acting.modules()}
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         try:
-            self._template = _template(acting.eval(), acting.normalizer.returns.mean.device)
+            self._template = to_onnx(acting.eval(), acting.inputs, _OUTPUTS).SerializeToString()
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error

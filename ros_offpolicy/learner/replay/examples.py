@@ -27,7 +27,7 @@ class Examples:
         """`played` are a base policy's first episodes. They give way to the robots' own, as those do to later ones."""
         self.need = 1.0
         """Falls to 0 while the robots do as well as the demonstrations without help, and rises when they do not."""
-        self.failure_rate = 0.0
+        self.failure_rate = 0.5 * bool(played)
         """The share of the robots' latest episodes that were not good, or needed help."""
         self._replay, self._of_a_base = replay, bool(played)
         shown = [episode for episode in demonstrations + played if not episode.evaluation]
@@ -41,6 +41,10 @@ class Examples:
             log.warning(f"no {what} has a success or a reward, so all their steps are imitated")
         alone = {e.key: e for e in played if not (e.overridden or e.evaluation)}
         self._taught = [e for e in shown if e.key not in alone and (e.overridden or self._good(e))]
+        longest = max((episode.steps for episode in alone.values() if self._good(episode)), default=0)
+        openings = [slots[:longest] for slots in replay.stretches_of(list(alone))]
+        self.openings = np.concatenate([np.zeros(0, int), *openings])
+        """The slots of all `played` episodes, up to the length of a success. Most that fail also begin well."""
         self._all_shown = replay.slots_of(None)
         self._unjudged = [] if marked or paid else replay.stretches_of([episode.key for episode in shown])
         self._own: deque[Episode] = deque(filter(self._good, alone.values()), maxlen=2 * _OWN_EPISODES)
@@ -89,6 +93,7 @@ class Examples:
         self._latest.append(episode)
         latest = [episode for episode in self._latest if not episode.discarded]
         self.failure_rate = sum(bool(e.overridden) or not self._good(e) for e in latest) / RECENT
+        self.failure_rate += 0.5 * self._of_a_base * (1 - len(self._latest) / RECENT)
         earned = len(self._latest) == RECENT and self._reliable(latest)
         self.need = min(1.0, self.need * _FALL if earned else max(self.need, _SPENT) * _RISE)
         self.need *= self.need >= _SPENT

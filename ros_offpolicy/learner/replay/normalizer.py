@@ -82,7 +82,7 @@ class Normalizer(torch.nn.Module):
         self._transposed = [key for key, space in spaces.inputs.items() if is_image(space) and channel_axis(space)]
         self.inherited = copy.deepcopy(self.state_dict())
         """The statistics before this run's transitions: those of `initial_policy`, or none."""
-        self._by_episode, self._uncounted = Returns(gamma), 0
+        self._gamma, self._by_episode, self._uncounted = gamma, Returns(gamma), 0
         self._largest_sampled, self._has_outliers = 0.0, False
 
     def forward(self, observations: dict[str, torch.Tensor]) -> Any:
@@ -128,6 +128,9 @@ class Normalizer(torch.nn.Module):
         self._by_episode.remove(episode)
         self._largest_sampled = 0.0
         self._count_returns()
+
+    def forget_all_returns(self) -> None:
+        self._by_episode, self._largest_sampled = Returns(self._gamma), 0.0
 
     def observe_anew(self, batches: Iterable[Arrays]) -> None:
         """Taking an episode out by subtraction would leave only rounding errors, if its values were wild."""

@@ -6,7 +6,7 @@ from typing import Protocol
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.algorithms import warm_up_of
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.data.episodes import Episodes
+from ros_offpolicy.data.episodes import recorded
 from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.data.latency import Latency
@@ -41,11 +41,14 @@ class Run:
     ) -> None:
         self.settings, self.journal, self.id = settings, journal, journal.get("run")
         self.roster, self.store = Roster(settings, self.id, journal.spaces(), journal.get("code")), Store(journal)
-        self.intake, self.inbox = Intake(journal, self.roster, self.store, transport.reply), Inbox(journal)
+        self.intake, self.inbox = (
+            Intake(journal, self.roster, self.store, transport.reply),
+            Inbox(journal, settings.demonstrations.runs),
+        )
         self.versions = Versions(settings, folder.path, journal, transport.publish_policy, observers.tell)
         self.pacing = pacing = Pacing(settings.updates_per_transition, 0, settings.total_transitions)
         self._warm_up = journal.get("warm_up", 100 if journal.last_policy() else None)  # release 0.1 stored none
-        self.trials = Trials(Episodes.read(journal).finished()) if settings.base_policy else None
+        self.trials = Trials(recorded(journal), self.store.edits.view) if settings.base_policy else None
         self._settle_warm_up()
         pacing.transitions = self.store.transitions
         pacing.terms, pacing.changes = tuple(journal.get("pacing", pacing.terms)), journal.get("pacing_changes", [])
@@ -66,6 +69,8 @@ class Run:
 
     def poll(self) -> None:
         now, pacing = self.now(), self.pacing
+        if self.store.take_edits() and self.trials:
+            self.trials.judge()
         self._settle_warm_up()
         arrivals = self.intake.commit(now)
         for arrival, changes in arrivals:
@@ -80,7 +85,9 @@ class Run:
         robots = self.roster.connected(now)
         self.versions.proven = not self.trials or self.trials.proven
         self.versions.poll(now, pacing.transitions, list(robots.values()), self.ending.trained)
-        self.ending.follow(now, robots, pacing.transitions, self.store.episodes.kept.total(), self._scores.reached())
+        self.ending.follow(
+            now, robots, pacing.transitions, self.store.kept().total(), self._scores.reached(self.store.edits.view)
+        )
         if arrivals or self.ending.reason:
             self.inbox.news.set()
         delivered = {

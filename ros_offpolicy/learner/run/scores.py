@@ -15,10 +15,10 @@ class Scores:
         self._versions, self._has_evaluator, self._tell = versions, has_evaluator, tell
         self._latest: deque[Episode] = deque(maxlen=2 * RECENT)
 
-    def reached(self) -> float:
+    def reached(self, view: Callable[[Episode], Episode]) -> float:
         """The best evaluation's return; or with no evaluator, the mean of the policy's own latest episodes."""
         best = self._versions.best[0] if self._versions.best else -math.inf
-        returns = [episode.total_reward for episode in self._latest if not episode.discarded][-RECENT:]
+        returns = [episode.total_reward for episode in map(view, self._latest) if not episode.discarded][-RECENT:]
         return best if self._has_evaluator or len(returns) < RECENT else max(best, statistics.fmean(returns))
 
     def follow(self, changes: Changes, transitions: int, now: float) -> None:

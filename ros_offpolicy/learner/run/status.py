@@ -7,7 +7,7 @@ from collections import deque
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.hosts import host_id
-from ros_offpolicy.data.episodes import RECENT, rates
+from ros_offpolicy.data.episodes import RECENT, finished, rates
 from ros_offpolicy.data.journal import totals
 from ros_offpolicy.data.latency import advice
 from ros_offpolicy.learner.intake.roster import Member
@@ -96,8 +96,8 @@ class Watch:
         elif self._run.ending.reason or not expected:
             robot.waiting_for = ""
         if robot.role == "demonstrator":
-            robot.demonstrations = self._run.store.episodes.kept[member.report.robot]
-        episodes = self._run.store.episodes.finished(member.report.robot)
+            robot.demonstrations = self._run.store.kept()[member.report.robot]
+        episodes = finished(map(self._run.store.edits.view, self._run.store.episodes.past(member.report.robot)))
         for name, rate in rates(episodes[-RECENT:]).items():
             setattr(robot, name, rate)
         if episodes:

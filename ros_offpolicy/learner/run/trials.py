@@ -8,6 +8,7 @@ shows the critics what a steady error costs, which white noise cannot, but it ma
 import math
 import statistics
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ros_offpolicy.core import transition as t
@@ -34,21 +35,26 @@ def most_warm_up(total_transitions: int) -> int:
 
 
 class Trials:
-    def __init__(self, earlier: list[Episode]) -> None:
+    def __init__(self, earlier: list[Episode], view: Callable[[Episode], Episode] = lambda same: same) -> None:
+        """`view` gives an episode with its edits."""
+        self._view = view
         self._episodes = {
             kind: deque[Episode](maxlen=size) for kind, size in ((t.BASE, 10 * RECENT), (0, RECENT), (t.PROBE, RECENT))
         }
-        self._add(earlier)
+        self._add([episode for episode in earlier if episode.ended])
 
     def follow(self, changes: Changes) -> None:
         if changes.ended or changes.amended or changes.discarded:
             self._add(changes.ended)
 
     def _add(self, episodes: list[Episode]) -> None:
-        """All are judged anew, so a late mark or a discard counts."""
         for episode in episodes:
             if not (episode.evaluation or episode.is_demonstrated()):
                 self._episodes[episode.trial].append(episode)
+        self.judge()
+
+    def judge(self) -> None:
+        """All anew, so that a late mark, a discard or an edit counts."""
         lengths = [e.steps for kind in (t.BASE, 0) for e in self._counted(kind) if _won(e)]
         self._overdue = math.ceil(_OVERDUE * statistics.quantiles(lengths, n=5)[-1]) if len(lengths) >= 5 else 0
         self.knows_the_base, self.shares, self.proven = self._knows_the_base(), self._shares(), self._proven()
@@ -95,7 +101,7 @@ class Trials:
         return ", and ".join(parts) or "no episode has ended"
 
     def _counted(self, kind: int) -> list[Episode]:
-        return [episode for episode in self._episodes[kind] if episode.is_kept()]
+        return [episode for episode in map(self._view, self._episodes[kind]) if episode.is_kept()]
 
     def _by_success(self) -> bool:
         return any(episode.success for kind in self._episodes for episode in self._counted(kind))

@@ -87,7 +87,8 @@ class TopicEnv(RosEnv):
             observation, self._before[0], self._seen[1], self._before[1], action, duration, *self._driver.ending
         )
         # A step in which nothing was done stays out of replay, so a mark or a success's pay goes to the one before.
-        reward, terminated, success = self._scorer(step, None if self._idle else marks.take())
+        mark = None if self._idle else marks.take()
+        reward, terminated, success = self._scorer(step, mark)
         if not self._idle:
             self._scored = step, reward
         elif (mark := marks.pending) is not None:
@@ -95,6 +96,7 @@ class TopicEnv(RosEnv):
         elif success and terminated:
             self._scored, marks.pending, reward = (step, 0.0), True, 0.0
         info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
+        info |= {"by_classifier": True} if self._scorer.guesses and mark is None else {}
         return reward, terminated, info | ({} if success is None else {"is_success": success})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 
@@ -52,7 +53,14 @@ class Observer:
         def joined(boxes: list[spaces.Box]) -> spaces.Box:
             return spaces.Box(np.concatenate([box.low for box in boxes]), np.concatenate([box.high for box in boxes]))
 
+        self._actions = actions
         return self._join([reader.space if reader else actions for reader in self._entries], joined, spaces.Dict)
+
+    def classifier(self, file: str) -> Callable[[Any], bool]:
+        """One that fits these observations. Call `space` first."""
+        from ros_offpolicy.core.classifier import Classifier
+
+        return Classifier(file, Spaces.of(self.space(self._actions), self._actions, {"observations": self.labels()}))
 
     def parts(self) -> dict[str, list[Reader | None]]:
         """The entries that make each key of the observation, in order. None stands for the previous action."""

@@ -1,0 +1,161 @@
+"""A LeRobot dataset of version 3. LeRobot's own writer would bring torch."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow
+from pyarrow import parquet
+
+from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
+from ros_offpolicy.data.datasets.lerobot import AFTER, USUAL
+from ros_offpolicy.data.exporting import MARK, signals
+from ros_offpolicy.data.exporting.statistics import Statistics
+from ros_offpolicy.data.exporting.videos import Film, as_rgb, is_film, place
+from ros_offpolicy.data.names import action_names, observation_names
+
+_FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
+_FILE_BYTES, _GROUP_BYTES, _DEFAULT_FPS = 100 * 2**20, 4 * 2**20, 10
+
+
+class Tables:
+    """Rows in a series of Parquet files. An episode never spans two."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._waiting = folder, list[Any]()
+        self._writer: Any = None
+        self._number = self._bytes = self._waiting_bytes = 0
+
+    def place(self) -> dict[str, int]:
+        """Of the file that the next rows go to."""
+        return place(self._number)
+
+    def add(self, table: Any) -> None:
+        self._waiting.append(table)
+        self._bytes, self._waiting_bytes = self._bytes + table.nbytes, self._waiting_bytes + table.nbytes
+        if self._bytes > _FILE_BYTES:
+            self.close()
+        elif self._waiting_bytes > _GROUP_BYTES or len(self._waiting) >= 200:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        if self._writer:
+            self._writer.close()
+            self._writer, self._number, self._bytes = None, self._number + 1, 0
+
+    def _flush(self) -> None:
+        if self._waiting:
+            path = self._folder / f"{_FILE.format(**self.place())}.parquet"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._writer = self._writer or parquet.ParquetWriter(path, self._waiting[0].schema)
+            self._writer.write_table(pyarrow.concat_tables(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+
+
+def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+    rate = spaces.interface.get("rate", _DEFAULT_FPS)
+    fps = int(rate) if rate == int(rate) else rate
+    columns = {key: _column(spaces, key) for key in spaces.recorded if key in spaces.inputs or key.endswith(FRAMES)}
+    filmed = {key for key, column in columns.items() if column.startswith("observation.images.")}
+    data, listing, totals = Tables(folder / "data"), Tables(folder / "meta/episodes"), dict[str, Statistics]()
+    films = {key: Film(folder / "videos" / columns[key], fps) for key in filmed}
+    features, count, frames = dict[str, Any](), 0, 0
+    with contextlib.ExitStack() as closing:
+        part: Any
+        for part in (data, listing, *films.values()):
+            closing.callback(part.close)
+        for count, rows in enumerate(episodes, 1):
+            values = _values(rows, {key: columns[key] for key in columns if key not in filmed}, count - 1, frames, fps)
+            entry: dict[str, Any] = {"episode_index": count - 1, "tasks": [task], "length": len(rows)}
+            entry |= {f"data/{key}": index for key, index in data.place().items()}
+            entry |= {"dataset_from_index": frames, "dataset_to_index": (frames := frames + len(rows))}
+            data.add(pyarrow.table({key: _arrow(column) for key, column in values.items()}))
+            for key in sorted(filmed):
+                pixels = np.concatenate([rows["observation"][key], rows["next_observation"][key][-1:]])
+                values[columns[key]] = (pixels := as_rgb(pixels, spaces.recorded[key]))[:-1]
+                entry |= {f"videos/{columns[key]}/{name}": value for name, value in films[key].add(pixels).items()}
+            for key, column in values.items():
+                entry |= {
+                    f"stats/{key}/{name}": value
+                    for name, value in totals.setdefault(key, Statistics()).add(column).items()
+                }
+            entry |= {f"meta/episodes/{key}": index for key, index in listing.place().items()}
+            listing.add(pyarrow.Table.from_pylist([entry]))
+            features = features or {key: _feature(column, fps) for key, column in values.items()}
+    for key in (key for key in spaces.inputs if key not in filmed and features):
+        for prefix in ("", AFTER):
+            features[prefix + columns[key]]["names"] = observation_names(spaces, key)
+    if features:
+        features["action"]["names"] = action_names(spaces)
+    ours = {
+        "spaces": spaces.describe(),
+        "columns": {key: columns.get(key + FRAMES, columns[key]) for key in spaces.inputs},
+    }
+    info: dict[str, Any] = {
+        "codebase_version": "v3.0",
+        "robot_type": None,
+        "total_episodes": count,
+        "total_frames": frames,
+        "total_tasks": 1,
+    }
+    info |= {"chunks_size": 1000, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200, "fps": fps}
+    info |= {"splits": {"train": f"0:{count}"}, "data_path": f"data/{_FILE}.parquet"}
+    info |= {"video_path": f"videos/{{video_key}}/{_FILE}.mp4" if films else None, "features": features, MARK: ours}
+    (folder / "meta").mkdir(exist_ok=True)
+    (folder / "meta/info.json").write_text(json.dumps(info, indent=2))
+    (folder / "meta/stats.json").write_text(json.dumps({key: own.total() for key, own in totals.items()}, indent=2))
+    parquet.write_table(_tasks(task), folder / "meta/tasks.parquet")
+
+
+def _column(spaces: Spaces, key: str) -> str:
+    """LeRobot's policies take each column that begins with `observation`, so an encoder's features get another name."""
+    space, name = spaces.recorded[key], re.sub(r"\W", "_", key.removesuffix(FRAMES))
+    if is_image(space) and is_film(space):
+        return f"observation.images.{'camera' if name == 'observation' else name}"
+    return f"features.{name}" if key in spaces.frames else f"observation.{'state' if name == 'observation' else name}"
+
+
+def _values(rows: np.ndarray, columns: dict[str, str], number: int, first: int, fps: float) -> dict[str, np.ndarray]:
+    steps = np.arange(len(rows))
+    values = {"action": rows["action"].reshape(len(rows), -1)}
+    for prefix, side in (("", "observation"), (AFTER, "next_observation")):
+        values |= {prefix + column: rows[side][key].reshape(len(rows), -1) for key, column in columns.items()}
+    values |= {USUAL[role]: column for role, column in signals(rows).items()}
+    values |= {"timestamp": (steps / fps).astype(np.float32), "frame_index": steps}
+    return values | {"episode_index": np.full_like(steps, number), "index": first + steps, "task_index": 0 * steps}
+
+
+def _arrow(column: np.ndarray) -> Any:
+    """LeRobot stores a column of one number as scalars."""
+    flat = pyarrow.array(np.ascontiguousarray(column).ravel())
+    return flat if column.size == len(column) else pyarrow.FixedSizeListArray.from_arrays(flat, column.shape[1])
+
+
+def _feature(column: np.ndarray, fps: float) -> dict[str, Any]:
+    if column.ndim < 4:
+        return {"dtype": column.dtype.name, "shape": [column.size // len(column)], "names": None}
+    height, width, channels = column.shape[1:]
+    info = {"height": height, "width": width, "channels": channels, "codec": "h264", "pix_fmt": "gbrp", "fps": fps}
+    info = {f"video.{key}": value for key, value in (info | {"is_depth_map": False}).items()} | {"has_audio": False}
+    return {
+        "dtype": "video",
+        "shape": [height, width, channels],
+        "names": ["height", "width", "channels"],
+        "info": info,
+    }
+
+
+def _tasks(task: str) -> Any:
+    """LeRobot reads it with pandas, and expects the text as the index."""
+    types = {"task_index": ("int64", "int64"), "task": ("unicode", "object")}
+    columns = [
+        {"name": name, "field_name": name, "pandas_type": kind, "numpy_type": dtype, "metadata": None}
+        for name, (kind, dtype) in types.items()
+    ]
+    about = {"index_columns": ["task"], "column_indexes": [], "columns": columns, "pandas_version": "2.0.0"}
+    return pyarrow.table({"task_index": [0], "task": [task]}, metadata={"pandas": json.dumps(about)})

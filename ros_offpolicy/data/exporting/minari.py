@@ -1,0 +1,60 @@
+"""A Minari dataset, through Minari."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import minari
+import numpy as np
+from gymnasium.spaces import Dict
+from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_storage import MinariStorage
+
+from ros_offpolicy.core.spaces import FRAMES, Spaces
+from ros_offpolicy.data.exporting import MARK, signals
+from ros_offpolicy.data.names import action_names, observation_names
+
+_AT_ONCE_BYTES = 8 * 2**20
+
+
+def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+    """Kept frames are a part of the observation, `KEY_frames`. Minari would take a `/` in a key for a level."""
+    parts = spaces.inputs | {key + FRAMES: space for key, space in spaces.frames.items()}
+    keys = {key: re.sub(r"[/ ]", "_", key) for key in parts}
+    keyed = spaces.keyed or len(parts) > 1
+    observation = Dict([(keys[key], space) for key, space in parts.items()]) if keyed else spaces.observation
+    storage = MinariStorage.new(folder / "data", observation, spaces.action, jpeg_encoding=False)
+
+    def buffer(number: int, rows: np.ndarray) -> EpisodeBuffer:
+        seen = {
+            keys[key]: np.concatenate([rows["observation"][key], rows["next_observation"][key][-1:]]) for key in keys
+        }
+        values = signals(rows)
+        infos = {key: np.append(values[key].dtype.type(0), values[key]) for key in ("success", "override", "duration")}
+        return EpisodeBuffer(
+            id=number,
+            observations=seen if keyed else seen["observation"],
+            actions=rows["action"].copy(),
+            rewards=values["reward"],  # type: ignore[arg-type]
+            terminations=values["terminated"],  # type: ignore[arg-type]
+            truncations=values["truncated"],  # type: ignore[arg-type]
+            infos=infos,
+        )
+
+    waiting: list[Any] = []
+    size = 0
+    for number, rows in zip(itertools.count(), episodes, strict=False):
+        waiting.append(buffer(number, rows))
+        if (size := size + rows.nbytes) > _AT_ONCE_BYTES:  # each call opens the file and rewrites the metadata
+            storage.update_episodes(waiting)
+            waiting, size = [], 0
+    storage.update_episodes(waiting)
+    columns = {key: keys.get(key + FRAMES, keys[key]) for key in spaces.inputs}
+    names = {keys[key]: observation_names(spaces, key) for key, space in spaces.inputs.items() if len(space.shape) == 1}
+    ours = {"spaces": spaces.describe(), "columns": columns, "names": names | {"action": action_names(spaces)}}
+    identifier = re.sub(r"[^\w-]", "_", name) + ("" if re.search(r"-v\d+$", name) else "-v0")
+    storage.update_metadata(
+        {"dataset_id": identifier, "description": task, "minari_version": minari.__version__, MARK: ours}
+    )

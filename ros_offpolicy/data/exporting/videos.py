@@ -1,0 +1,70 @@
+"""One camera's frames as LeRobot's video files. They are lossless, so a policy sees what the robot's did."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from ros_offpolicy.core.spaces import channel_axis
+
+_FILE_BYTES, _FILE_SECONDS = 200 * 2**20, 600
+"""LeRobot finds a frame by a float32 time, to within 0.1 ms, so a file must not be much longer."""
+
+
+def as_rgb(images: np.ndarray, space: Any) -> np.ndarray:
+    """A batch with three channels last."""
+    images = np.moveaxis(images, 1, -1) if channel_axis(space) == 0 else images
+    return images.repeat(3, -1) if images.shape[-1] == 1 else images
+
+
+def is_film(space: Any) -> bool:
+    return space.shape[channel_axis(space)] in (1, 3)
+
+
+def place(number: int) -> dict[str, int]:
+    """LeRobot keeps a thousand files in each folder."""
+    return {"chunk_index": number // 1000, "file_index": number % 1000}
+
+
+class Film:
+    def __init__(self, folder: Path, fps: float) -> None:
+        self._folder, self._fps = folder, Fraction(fps).limit_denominator(1000)
+        self._files = self._frames = self._bytes = 0
+        self._video: Any = None
+
+    def add(self, frames: np.ndarray) -> dict[str, Any]:
+        """An episode's frames, and one more: what its last action led to. Returns where the episode lies."""
+        if self._bytes > _FILE_BYTES or self._frames > _FILE_SECONDS * self._fps:
+            self.close()
+        if not self._video:
+            self._open(*frames.shape[1:3])
+        start = self._frames
+        for pixels in frames:
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
+            frame.pts, self._frames = self._frames, self._frames + 1
+            self._write(frame)
+        times = {"from_timestamp": start / self._fps, "to_timestamp": (self._frames - 1) / self._fps}
+        return place(self._files - 1) | {key: float(time) for key, time in times.items()}
+
+    def close(self) -> None:
+        if self._video:
+            self._write(None)
+            self._video.close()
+        self._video, self._frames, self._bytes = None, 0, 0
+
+    def _open(self, height: int, width: int) -> None:
+        path = self._folder / "chunk-{chunk_index:03d}/file-{file_index:03d}.mp4".format(**place(self._files))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._video, self._files = av.open(str(path), "w"), self._files + 1
+        # Trainers read single frames at random, so each few are a key frame.
+        self._stream = self._video.add_stream(
+            "libx264rgb", self._fps, {"qp": "0", "g": "4", "bf": "0", "preset": "fast"}
+        )
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, "rgb24"
+
+    def _write(self, frame: Any) -> None:
+        for packet in self._stream.encode(frame):
+            self._bytes += packet.size
+            self._video.mux(packet)

@@ -1,0 +1,1 @@
+"""`ros-offpolicy classifier`: a success detector, learned from marked episodes."""

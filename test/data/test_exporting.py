@@ -1,0 +1,112 @@
+"""`export --format`: the datasets hold what was recorded, and import as the same."""
+
+import json
+
+import minari
+import numpy as np
+import pytest
+
+from ros_offpolicy import Episodes, SettingsError, read_transitions, write_transitions
+from ros_offpolicy.cli import export
+from ros_offpolicy.cli.main import parser
+
+from support.importing import imported, write_encoder
+
+COMPARED = ("action", "reward", "terminated", "truncated", "success", "override", "duration", "step")
+
+
+def arm(**camera):
+    observations = [
+        {"topic": "joint_states", "type": "sensor_msgs/JointState", "joints": ["elbow", "wrist"], "name": "arm"},
+        {"topic": "tool", "type": "geometry_msgs/PoseStamped", "field": "pose.position"},
+        {"topic": "eye", "type": "sensor_msgs/Image", "size": [17, 22], **camera},
+    ]
+    action = {"topic": "arm", "type": "std_msgs/Float64MultiArray", "relative_to": "arm", "low": -0.1, "high": 0.1}
+    kwargs = {"observations": observations, "action": action | {"limits": {"low": -1, "high": 1}}, "success": "manual"}
+    return {"env": "ros_offpolicy/Topics-v0", "env_kwargs": kwargs | {"rate": 20}}
+
+
+def store(folder, settings, channels=3):
+    random, steps = np.random.default_rng(0), np.delete(np.arange(21), [6, 13, 20])
+    seen = {
+        "state": random.uniform(-0.05, 0.05, (21, 5)),
+        "eye": random.integers(0, 256, (21, 17, 22, channels), np.uint8),
+    }
+    arrays = {
+        side: {k: v[steps + i] for k, v in seen.items()} for i, side in enumerate(("observation", "next_observation"))
+    }
+    arrays |= dict.fromkeys(("reward", "terminated", "success"), np.isin(steps, [5, 12])) | {"truncated": steps == 19}
+    arrays |= {"action": random.uniform(-0.1, 0.1, (18, 2)), "override": steps % 3 == 0, "duration": 1 + steps / 1000}
+    write_transitions(folder, arrays, settings)
+    Episodes(folder).discard(2)
+    return folder
+
+
+def exported(run, form):
+    arguments = parser().parse_args(["export", "--format", form, "--output", str(run.with_name(form))])
+    arguments.words, arguments.overrides = [str(run)], {}
+    export.main(arguments)
+    return run.with_name(form)
+
+
+@pytest.mark.parametrize("form", ["lerobot", "minari"])
+@pytest.mark.parametrize("camera", ["colour", "grey", "encoded"])
+def test_an_export_imports_as_the_same_transitions(tmp_path, form, camera):
+    options = {
+        "colour": {},
+        "grey": {"channels": 1},
+        "encoded": {"encoder": write_encoder(tmp_path / "e"), "keep_frames": True},
+    }
+    settings = arm(**options[camera])
+    run = store(tmp_path / "run", settings, 1 if camera == "grey" else 3)
+    (again, output), data = imported(exported(run, form), **settings), read_transitions(run)
+    kept = ~data["discarded"]
+    assert kept.sum() == 12 and "skipped nothing" in output
+    assert [key for key in COMPARED if not np.array_equal(again[key], data[key][kept])] == []
+    for side in ("observation", "next_observation", *["frames", "next_frames"] * (camera == "encoded")):
+        assert all(np.array_equal(again[side][key], part[kept]) for key, part in data[side].items())
+
+
+def test_lerobots_metadata_names_joints_and_the_rate(tmp_path):
+    folder = exported(store(tmp_path / "run", arm()), "lerobot")
+    info, stats = (json.loads((folder / "meta" / name).read_text()) for name in ("info.json", "stats.json"))
+    assert (info["fps"], info["total_episodes"], info["total_frames"]) == (20, 2, 12)
+    assert info["features"]["observation.state"]["names"] == ["elbow.pos", "wrist.pos", "tool.x", "tool.y", "tool.z"]
+    assert info["features"]["action"]["names"] == ["elbow", "wrist"]
+    data = read_transitions(tmp_path / "run")
+    assert stats["action"]["std"] == pytest.approx(data["action"][~data["discarded"]].std(0))
+    with pytest.raises(SettingsError, match="exists already"):
+        exported(tmp_path / "run", "lerobot")
+
+
+def test_minaris_own_loader_gives_the_same(tmp_path):
+    run = store(tmp_path / "run", arm())
+    first, last = minari.MinariDataset(exported(run, "minari") / "data")
+    ours = Episodes(run).read(3)
+    assert np.array_equal(last.observations["eye"][1:], ours["next_observation"]["eye"])
+    assert (
+        np.array_equal(last.actions, ours["action"])
+        and last.infos["override"][1:].tolist() == ours["override"].tolist()
+    )
+    assert (first.rewards.sum(), first.terminations[-1], last.truncations[-1]) == (1, True, True)
+
+
+@pytest.mark.parametrize("form", ["lerobot", "minari"])
+def test_an_interrupted_step_splits_its_episode_and_a_run_with_nothing_leaves_nothing(tmp_path, form):
+    arrays = {
+        "observation": [5, 6, 7, 5],
+        "next_observation": [6, 7, 5, 6],
+        "action": [5, 6, 7, 5],
+        "reward": [0.1, 0, 0, 2],
+    }
+    arrays |= {"terminated": [0, 0, 0, 1], "truncated": [0] * 4, "interrupted": [0, 1, 0, 0]}
+    write_transitions(
+        tmp_path / "run", arrays, settings := {"env": "support.tasks:Copy", "env_kwargs": {"discrete": True}}
+    )
+    Episodes(tmp_path / "run").discard(1)
+    with pytest.raises(SettingsError, match="no step to export"):
+        exported(tmp_path / "run", form)
+    assert [path.name for path in tmp_path.iterdir()] == ["run"]
+    Episodes(tmp_path / "run").restore(1)
+    again = imported(exported(tmp_path / "run", form), **settings)[0]
+    assert [again[key].tolist() for key in ("action", "reward", "truncated")] == [[5, 7, 5], [0.1, 0, 2], [1, 0, 0]]
