@@ -57,7 +57,7 @@ $(VENV)/.train: setup.py constraints.txt
 	touch $@
 
 $(VENV)/.test: $(VENV)/.train
-	$(INSTALL) -e ".[data,encoders,images,learner,sim,test$(ROS_EXTRA)]" $(ROS_TESTS)
+	$(INSTALL) -e ".[data,encoders,images,learner,sim,test,ui$(ROS_EXTRA)]" $(ROS_TESTS)
 	touch $@
 
 # SBX is only a peer for the benchmarks, so it gets an environment of its own.

@@ -16,7 +16,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
     py_modules=[f"{NAME}_launch"],
-    package_data={NAME: ["py.typed"]},
+    package_data={NAME: ["py.typed", "ui/page.*"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -57,6 +57,7 @@ setup(
             "import-linter",
             "mypy",
             "optuna",
+            "playwright",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",
@@ -65,6 +66,7 @@ setup(
             "types-PyYAML",
             "wandb",
         ],
+        "ui": ["nicegui>=3.0", "pillow"],
     },
     entry_points={
         "console_scripts": [

@@ -20,6 +20,7 @@ KEYS = {"cv2": "python3-opencv", "PIL": "python3-pil", "tf2_ros": "tf2_ros_py"}
 """The rosdep keys that are neither a module's name nor `python3-` and that name."""
 ONLY_FROM_PIP = {
     *("av", "backports", "gymnasium", "huggingface_hub", "lz4", "mcap", "minari", "mujoco", "onnx", "onnxruntime"),
+    *("fastapi", "nicegui", "starlette", "uvicorn"),
     *("pyarrow", "rosbags", "safetensors", "sb3_contrib", "stable_baselines3", "torch", "zstandard"),
 }
 """rosdep has no apt package for these that serves on both Ubuntu 22.04 and 24.04."""

@@ -6,19 +6,9 @@ import re
 from typing import Any
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.data.catalog import Episodes
+from ros_offpolicy.data.catalog import FILTERS, Episodes
 
 EDITS = ("discard", "restore", "undo", "success", "failure", "cut")
-FILTERS: dict[str, Any] = {
-    "kept": lambda entry: not entry["discarded"],
-    "discarded": lambda entry: entry["discarded"],
-    "successes": lambda entry: entry["success"],
-    "failures": lambda entry: entry["success"] is False,
-    "unmarked": lambda entry: entry["success"] is None,
-    "suspect": lambda entry: entry["suspect"],
-    "edited": lambda entry: entry["edited"],
-    "helped": lambda entry: entry["overridden"] and entry["control"] != "person",
-}
 _HEADINGS = ("id", "robot", "steps", "return", "success", "control", "")
 
 

@@ -74,7 +74,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, words, about) in _COMMANDS.items():
-        settings = "" if name in ("report", "encoder", "episodes", "classifier", "ui") else " [key:=value...]"
+        settings = "" if name in ("report", "encoder", "episodes", "classifier") else " [key:=value...]"
         commands.add_parser(
             name,
             prog=f"ros-offpolicy {name}",

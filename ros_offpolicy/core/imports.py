@@ -21,6 +21,7 @@ _EXTRAS = {
     "arms": "scipy",
     "data": "rosbags",
     "encoders": "safetensors",
+    "ui": "nicegui",
 }
 
 

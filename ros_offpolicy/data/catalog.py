@@ -20,6 +20,17 @@ from ros_offpolicy.data.suspects import suspects
 
 Places = Iterable[int] | Mapping[int, int | None]
 """Ids, or a step for each. Without one it is the episode's last."""
+FILTERS: dict[str, Any] = {
+    "kept": lambda entry: not entry["discarded"],
+    "discarded": lambda entry: entry["discarded"],
+    "successes": lambda entry: entry["success"],
+    "failures": lambda entry: entry["success"] is False,
+    "unmarked": lambda entry: entry["success"] is None,
+    "suspect": lambda entry: entry["suspect"],
+    "edited": lambda entry: entry["edited"],
+    "helped": lambda entry: entry["overridden"] and entry["control"] != "person",
+}
+"""The kinds of episodes that a list can be narrowed to."""
 
 
 class Episodes:
@@ -53,6 +64,16 @@ class Episodes:
         with Journal.of_run(self.folder) as journal:
             arrival = journal.read_episode(episode.key, episode.first_row, episode.last_row, images)
         return with_amendments((arrival if whole else self._edits.apply(arrival)).transitions)
+
+    def step(self, id: int, step: int) -> Any:
+        """One step's record as it was stored, with its images."""
+        episode = self._find(id)
+        with Journal.of_run(self.folder) as journal:
+            return journal.read_episode(episode.key, episode.first_row, episode.last_row, step=step).transitions.rows[0]
+
+    def entries(self, ids: Iterable[int]) -> builtins.list[dict[str, Any]]:
+        """What `list` says of these, without its advice."""
+        return [_entry(self._edits.view(e), self._edits.of(e.key), "") for e in map(self._find, ids)]
 
     def read(self, id: int) -> dict[str, Any]:
         """An episode's arrays, under the keys of `read_transitions`."""

@@ -184,9 +184,12 @@ class Journal:
         """
         yield from self._read(after, self.last_id() if until is None else until, stacks)
 
-    def read_episode(self, key: tuple[Any, int, int], first: int, last: int, images: bool = True) -> Arrival:
+    def read_episode(
+        self, key: tuple[Any, int, int], first: int, last: int, images: bool = True, step: int | None = None
+    ) -> Arrival:
         """The records of one session, agent and episode between those ids. Without `images`, those are left black."""
-        where = "AND +session = ? AND substr(record, 1, 8) = ?", key[0], struct.pack("<II", *key[1:])
+        start = struct.pack("<II", *key[1:]) + (b"" if step is None else struct.pack("<I", step))
+        where = f"AND +session = ? AND substr(record, 1, {len(start)}) = ?", key[0], start
         parts = list(self._read(first - 1, last, False, images, where))
         starts = np.cumsum([0, *(len(part.ids) for part in parts)]).tolist()
         ticks = {

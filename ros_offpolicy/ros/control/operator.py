@@ -47,9 +47,13 @@ class Operator:
         """Those that are only on other hosts."""
         return set(self.robots()) - {address.name for address in self._ready() if address.host == host_id()}
 
+    def stop_all(self) -> dict[Address, Any]:
+        """Every commander, and its guard. Returns a future for each call."""
+        return {address: self._call(address) for address in self._ready() if address.action == "stop"}
+
     def stop(self) -> dict[str, Any]:
-        """Every commander, and its guard. Returns a future for each process."""
-        calls = {address: self._call(address) for address in self._ready() if address.action == "stop"}
+        """As `stop_all`, but returns one future for each process."""
+        calls = self.stop_all()
         hidden = {address.name for address in calls if address.process}
         return {
             f"{address.name}{address.process}": future

@@ -1,0 +1,182 @@
+"""A run's list of episodes, beside the player. Only one page of the list goes to the browser."""
+
+import asyncio
+from typing import Any
+
+from nicegui import events, ui
+
+from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.data.catalog import FILTERS
+from ros_offpolicy.ui.parts import address, button, card, loading, notice, number, percent, table
+from ros_offpolicy.ui.player import Player, verdict
+from ros_offpolicy.ui.runs import Run, Runs
+
+_COLUMNS = {
+    "id": "Id",
+    "robot": "Robot",
+    "steps": "Steps",
+    "return": "Return",
+    "success": "Success",
+    "peak": "Classifier",
+    "notes": "Notes",
+}
+_UNSURE, _PAGE = (0.3, 0.9), 12
+_DOUBTS: dict[str, Any] = {
+    "classifier unsure": lambda entry, threshold: _UNSURE[0] < entry["peak"] < max(_UNSURE[1], threshold),
+    "classifier disagrees": lambda entry, threshold: (
+        entry["success"] is not None and entry["success"] != (entry["peak"] > threshold)
+    ),
+}
+
+
+async def review(runs: Runs, name: str, episode: str) -> None:
+    async with loading(f"the episodes of {name}"):
+        run = await asyncio.to_thread(runs.open, name)
+        await Review(run).open(int(episode) if episode.isdecimal() else None)
+
+
+class Review:
+    def __init__(self, run: Run) -> None:
+        self._run, self._classifier, self._busy = run, None, asyncio.Lock()
+        self._entries: dict[int, dict[str, Any]] = {}
+        self._order: list[int] = []
+        """The ids that pass the filters, as they are sorted. An edit moves none, so that a person keeps their place."""
+        self._view: dict[str, Any] = {"sortBy": "id", "descending": False, "page": 1, "rowsPerPage": _PAGE}
+
+    async def open(self, episode: int | None) -> None:
+        await self._read()
+        if not self._entries:
+            notice(f"{self._run.name} has no episode yet. Reload this page once a robot has acted.")
+            return
+        try:
+            self._classifier = await asyncio.to_thread(self._run.classifier)
+        except Failure as error:
+            notice(f"No probabilities are shown: {error}", "error")
+        with ui.element("div").classes("review"):
+            with card():
+                self._build()
+            self._player = Player(self._run, self._classifier, self._edited)
+        ui.keyboard(self._on_key, ignore=["input"])
+        await self._arrange()
+        await self._show(episode or self._order[0])
+
+    def _build(self) -> None:
+        ui.link(self._run.name, address("run", name=self._run.name)).classes("title")
+        self._total = ui.label().classes("hint")
+        with ui.row().classes("items-center no-wrap full-width"):
+            kinds, robots = (
+                [*FILTERS, *(_DOUBTS if self._classifier else ())],
+                sorted({e["robot"] for e in self._entries.values()}),
+            )
+            self._kind = ui.select(["all", *kinds], label="Show", value="all", on_change=self._filter)
+            self._robot = ui.select(["all robots", *robots], label="Robot", value="all robots", on_change=self._filter)
+            for select in (self._kind, self._robot):
+                select.props("dense outlined options-dense").classes("col").on(
+                    "popup-hide", js_handler="() => leaveField()"
+                )
+            button("Reload", self._reload)
+        columns = {
+            key: label
+            for key, label in _COLUMNS.items()
+            if (key != "peak" or self._classifier) and (key != "robot" or robots[1:])
+        }
+        self._table = table(columns, [], ("id", "steps", "return", "peak"), pagination=self._view).classes("episodes")
+        for column in self._table.columns:
+            column["sortable"] = column["name"] != "notes"
+        self._table.props(
+            'binary-state-sort no-data-label="No episode is of this kind." :table-row-class-fn="row => row.look"'
+        )
+        self._table.props["rows-per-page-options"] = [_PAGE]
+        self._table.on("request", self._request, ["pagination"])
+        self._table.on("row-click", lambda event: self._show(event.args), js_handler="(_, row) => emit(row.id)")
+        ui.label("↑ ↓ choose an episode.").classes("hint")
+
+    async def _read(self) -> None:
+        def entries() -> dict[int, dict[str, Any]]:
+            with self._run.lock:
+                return {entry["id"]: entry for entry in self._run.episodes.list()}
+
+        self._entries = await asyncio.to_thread(entries)
+
+    async def _reload(self) -> None:
+        await self._read()
+        await self._arrange()
+
+    async def _filter(self) -> None:
+        self._view["page"] = 1
+        await self._arrange()
+        if self._order:
+            await self._show(self._order[0])
+
+    async def _request(self, event: events.GenericEventArguments) -> None:
+        asked = event.args["pagination"]
+        resorted = any(asked[key] != self._view[key] for key in ("sortBy", "descending"))
+        self._view |= {key: asked[key] for key in ("sortBy", "descending", "page")}
+        await (self._arrange() if resorted else self._draw())
+
+    async def _arrange(self) -> None:
+        kind, key = self._kind.value, self._view["sortBy"]
+        entries = [entry for entry in self._entries.values() if self._robot.value in ("all robots", entry["robot"])]
+        if self._classifier and (kind in _DOUBTS or key == "peak"):
+            await self._classify(entries)
+            entries = [
+                entry for entry in entries if kind not in _DOUBTS or _DOUBTS[kind](entry, self._classifier.threshold)
+            ]
+        entries = list(filter(FILTERS.get(kind), entries))
+        entries.sort(key=lambda entry: -1 if entry[key] is None else entry[key], reverse=self._view["descending"])
+        self._order = [entry["id"] for entry in entries]
+        await self._draw()
+
+    async def _classify(self, entries: list[dict[str, Any]]) -> None:
+        self._table.props("loading")
+        await asyncio.to_thread(lambda: [entry.update(peak=self._run.peak(entry)) for entry in entries])
+        self._table.props(remove="loading")
+
+    async def _draw(self) -> None:
+        start = (self._view["page"] - 1) * _PAGE
+        entries = [self._entries[number] for number in self._order[start : start + _PAGE]]
+        if self._classifier:
+            await self._classify(entries)
+        self._table.rows = [_cells(entry, entry["id"] == self._player.number) for entry in entries]
+        self._table.pagination = self._view | {"rowsNumber": len(self._order)}
+        kept = [entry for entry in self._entries.values() if not entry["discarded"]]
+        wins, gone = sum(bool(entry["success"]) for entry in kept), len(self._entries) - len(kept)
+        self._total.text = f"{len(kept)} episodes, of which {wins} succeeded; {gone} more are discarded"
+
+    async def _show(self, number: int) -> None:
+        await self._player.open(number, self._entries.get(number, {}).get("suspect", ""))
+        if number in self._order:
+            self._view["page"] = self._order.index(number) // _PAGE + 1
+        await self._draw()
+
+    async def _edited(self, entry: dict[str, Any]) -> None:
+        self._entries[entry["id"]] = entry
+        await self._draw()
+
+    async def _on_key(self, event: events.KeyEventArguments) -> None:
+        """One at a time, so that a mark that is typed right after an arrow is for the episode that the arrow chose."""
+        if not event.action.keydown or event.modifiers.ctrl or event.modifiers.meta or event.modifiers.alt:
+            return
+        async with self._busy:
+            if move := {"ArrowUp": -1, "ArrowDown": 1}.get(event.key.name):
+                place = self._order.index(self._player.number) + move if self._player.number in self._order else 0
+                if 0 <= place < len(self._order):
+                    await self._show(self._order[place])
+            else:
+                await self._player.press(event.key.name, event.action.repeat)
+
+
+def _cells(entry: dict[str, Any], current: bool) -> dict[str, Any]:
+    notes = ["discarded" * entry["discarded"] or "edited" * entry["edited"], "look at it" * bool(entry["suspect"])]
+    notes += [
+        "helped" * bool(FILTERS["helped"](entry)),
+        entry["ending"] * (entry["ending"] in ("stopped", "unfinished")),
+    ]
+    notes += [entry["control"] * (entry["control"] in ("evaluation", "base", "probe"))]
+    return {key: entry[key] for key in ("id", "robot", "steps")} | {
+        "return": number(entry["return"]),
+        "success": verdict(entry),
+        "peak": percent(entry.get("peak")),
+        "notes": ", ".join(filter(None, notes)),
+        "look": f"{'current' * current} {'discarded' * entry['discarded']}",
+    }
