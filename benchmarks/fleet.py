@@ -100,7 +100,7 @@ def crowded():
     from benchmarks.speed import our_updates
 
     live = observe(16, 15, {"low": 0.05}, updates_per_transition=4, real_time=True)[1]["updates_per_second"]
-    return {"live": live, "of_alone": live / our_updates("sac", 64, 0, 3000, bfloat16=False)}
+    return {"live": live, "of_alone": live / our_updates("sac", 64, 0, 3000)}
 
 
 def many():

@@ -52,6 +52,17 @@ def whole_run(library, seed, transitions, threads):
     return score(model), time.perf_counter() - started
 
 
+def solved(library, seed, threads):
+    """The steps that it took, with RL Zoo's values for SAC on Pendulum."""
+    model = make(library, "sac", 256, seed, learning_rate=1e-3, threads=threads)
+
+    def goes_on(*_):
+        returns = [episode["r"] for episode in model.ep_info_buffer][-20:]
+        return len(returns) < 20 or sum(returns) / 20 < -200
+
+    return model.learn(20_000, goes_on).num_timesteps
+
+
 def predict():
     """Seconds of CPU for one sampled action."""
     model = make("sb3", "sac", 256, 0)

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, released, save, train, words
+from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, namespace, query, released, save, train, words
 from benchmarks.peers import score
 from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
@@ -31,6 +32,7 @@ from ros_offpolicy.robot.loop import collect
 from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
 
+PEERS = os.environ.get("PEERS", "sbx sb3").split()
 CORES = os.sched_getaffinity(0)
 PENDULUM = gymnasium.make("Pendulum-v1")
 SPACES = Spaces.of(PENDULUM.observation_space, PENDULUM.action_space)
@@ -62,12 +64,12 @@ def filled(robots=1, transitions=2000, reward=None, **values):
     return training
 
 
-def our_updates(algorithm, width, seed, count, bfloat16):
+def our_updates(algorithm, width, seed, count):
     network = {"hyperparameters.policy_kwargs.net_arch": [width, width]} if width else {}
     network |= (
         {"algorithm": "sac", "hyperparameters.use_sde": True} if algorithm == "gsde" else {"algorithm": algorithm}
     )
-    training = filled(seed=seed, bfloat16=bfloat16, **network)
+    training = filled(seed=seed, **network)
     turns = TimedUpdates(training, Pacing(1, 0, 10**6))
     warm = time.perf_counter() + 1  # as the peers get a warm-up; it includes timing each way
     while time.perf_counter() < warm:
@@ -86,8 +88,7 @@ def updates():
         rates = defaultdict(list)
         for seed in SEEDS:
             arguments = algorithm, width, seed, count
-            for name in ("ours", "float32") if width == 256 else ("ours",):
-                rates[name].append(our_updates(*arguments, bfloat16=name == "ours"))
+            rates["ours"].append(our_updates(*arguments))
             for name in ("sbx", "sb3") if algorithm == "sac" else ("sbx",):
                 rates[name].append(peer("updates", name, *arguments))
         results[f"{algorithm} {width}x{width}"] = {name: statistics.median(found) for name, found in rates.items()}
@@ -97,12 +98,12 @@ def updates():
 
 
 def more_updates():
-    """As `updates`: gSDE at 64x64 beside SB3's, and XQC's defaults beside SAC's in float32."""
+    """As `updates`: gSDE at 64x64 beside SB3's, and XQC's defaults beside SAC's."""
     os.sched_setaffinity(0, {max(CORES)})
     rates = defaultdict(list)
     for seed in SEEDS:
         for name, width, count in (("gsde", 64, 1000), ("xqc", None, 600), ("sac", 256, 300)):
-            rates[name].append(our_updates(name, width, seed, count, bfloat16=False))
+            rates[name].append(our_updates(name, width, seed, count))
         rates["sb3_gsde"].append(peer("updates", "sb3", "gsde", 64, seed, 400))
     os.sched_setaffinity(0, CORES)
     return rates
@@ -112,13 +113,13 @@ def plot(results):
     from matplotlib.figure import Figure
 
     figure = Figure((10, 2.3), dpi=110, layout="constrained")
-    names = {"ours": "ros_offpolicy", "float32": "in float32 only", "sbx": "SBX", "sb3": "SB3"}
+    names = {"ours": "ros_offpolicy", "sbx": "SBX", "sb3": "SB3"}
     for axes, (title, rates) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
-        colors = [{"ours": "#0072b2", "float32": "#56b4e9"}.get(name, "#aaaaaa") for name in rates]
+        colors = ["#0072b2" if name == "ours" else "#aaaaaa" for name in rates]
         bars = axes.barh([names[name] for name in rates], rates.values(), color=colors)
         axes.bar_label(bars, fmt="%.0f", padding=3)
         axes.set(title=title.upper().replace("X", "x").replace("DROQ", "DroQ"), xticks=[], xlabel="updates a second")
-        axes.set(xlim=(0, 1.2 * max(rates.values())), ylim=(3.6, -0.6))
+        axes.set(xlim=(0, 1.2 * max(rates.values())), ylim=(2.6, -0.6))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     RESULTS.mkdir(exist_ok=True)
     figure.savefig(RESULTS / "updates.png")
@@ -133,44 +134,62 @@ class Predicting:
 
 
 def whole_run():
-    """From the command to its exit, on all cores, in float32. SB3 gets the thread count that a short trial prefers."""
+    """From the command to its exit, on all cores."""
 
-    def timed(library, seed, transitions, threads):
-        started = time.perf_counter()
-        mean_return, scoring = peer("whole_run", library, seed, transitions, threads)
-        return {"seconds": time.perf_counter() - started - scoring, "mean_return": mean_return}
-
-    threads = min((1, len(CORES)), key=lambda count: timed("sb3", 0, 500, count)["seconds"])
-    results = {"sb3_threads": threads, "ours": [], "sb3": [], "sbx": []}
+    results = defaultdict(list)
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:
             started = time.perf_counter()
-            train(
-                Path(folder),
-                {"env": "Pendulum-v1", "robots": 4, "total_transitions": 10_000, "seed": seed, "bfloat16": False},
-            )
+            train(Path(folder), {"env": "Pendulum-v1", "robots": 4, "total_transitions": 10_000, "seed": seed})
             seconds = time.perf_counter() - started
             results["ours"].append({"seconds": seconds, "mean_return": score(Predicting(f"{folder}/policy.onnx"))})
-        for library in ("sb3", "sbx"):
-            results[library].append(timed(library, seed, 10_000, threads))
+        for library in PEERS:
+            started = time.perf_counter()
+            mean_return, scoring = peer("whole_run", library, seed, 10_000, len(CORES))
+            results[library].append({"seconds": time.perf_counter() - started - scoring, "mean_return": mean_return})
     return results
 
 
-def beside_release():
-    """The last release, or the git revision in RELEASE, in turns with this tree: updates a second on one core, and the
-    seconds of a whole run of 5,000 transitions."""
+def solved():
+    """From the command to its exit, once the last 20 training episodes of Pendulum have a mean return of -200."""
+    results = defaultdict(list)
+    for seed, name in itertools.product(SEEDS, ("ours", *PEERS)):
+        with tempfile.TemporaryDirectory() as folder:
+            started, ours = time.perf_counter(), {"config": "pendulum", "target_return": -200, "seed": seed}
+            steps = train(folder, ours)["transitions"] if name == "ours" else peer("solved", name, seed, len(CORES))
+            results[name].append({"seconds": round(time.perf_counter() - started, 1), "transitions": steps})
+    return results
+
+
+def start():
+    """Seconds from the command until a policy that has been updated is stored, in turns with the last release."""
     results = defaultdict(list)
     with released() as tree:
+        subprocess.run([sys.executable, "-m", "compileall", "-q", tree], check=True)
         for seed, (name, folder) in itertools.product(SEEDS, {"released": tree, "now": ROOT}.items()):
-            code = f"import os, benchmarks.speed as s; os.sched_setaffinity(0, {{{max(CORES)}}}); print([s.our_updates("
-            code += f"'sac', width, {seed}, count, True) for width, count in ((256, 600), (64, 3000))])"
-            rates = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=folder))
             with tempfile.TemporaryDirectory() as run_dir:
-                given = {"env": "Pendulum-v1", "robots": 4, "total_transitions": 5000, "seed": seed, "run_dir": run_dir}
-                started = time.perf_counter()
-                subprocess.run([*COMMAND, "train", *words(given)], cwd=folder, capture_output=True, check=True)
-                seconds = time.perf_counter() - started
-            results[name].append({"256x256": rates[0], "64x64": rates[1], "whole_run": seconds})
+                given = {"env": "Pendulum-v1", "robots": 4, "seed": seed, "run_dir": run_dir, "namespace": namespace()}
+                line, started = [*COMMAND, "train", *words(given)], time.perf_counter()
+                variables = os.environ | {"PYTHONPATH": str(folder)}
+                with subprocess.Popen(line, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as job:
+                    while not query(run_dir, "SELECT 1 FROM policies WHERE updates") and job.poll() is None:
+                        time.sleep(0.05)
+                    results[name].append(round(time.perf_counter() - started, 2))
+                    job.send_signal(signal.SIGINT)
+    return results
+
+
+def peak():
+    """GFLOP a second on one core: of default SAC's update, and of nothing but its largest product."""
+    os.sched_setaffinity(0, {max(CORES)})
+    a, results = np.ones((256, 256), np.float32), defaultdict(list)
+    for seed in SEEDS:
+        results["update"].append(our_updates("sac", 256, seed, 400) * 0.54)  # 16 such products, and the small ones
+        started = time.perf_counter()
+        for _ in range(3000):
+            a @ a
+        results["product"].append(3000 * 2 * 256**3 / 1e9 / (time.perf_counter() - started))
+    os.sched_setaffinity(0, CORES)
     return results
 
 
@@ -219,6 +238,8 @@ def sampling():
 
 
 if __name__ == "__main__":
-    CASES = {case.__name__: case for case in (updates, more_updates, decision, sampling, whole_run, beside_release)}
+    CASES = {
+        case.__name__: case for case in (updates, more_updates, decision, sampling, whole_run, solved, start, peak)
+    }
     for name in choose(CASES):
         save(f"speed_{name}", CASES[name]())

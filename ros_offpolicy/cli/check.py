@@ -153,7 +153,8 @@ def main(arguments: argparse.Namespace) -> None:
     checks = Checks(load_settings(arguments.overrides))
     checks.run(arguments.overrides)
     print("\nWhat to change:" if checks.faults else "\nNothing to change.", flush=True)
-    for fault in sorted(checks.faults, key=lambda fault: fault.fine is None):
-        print(f"- {fault.name}: {fault.remedy or fault.text}", flush=True)
+    faults = sorted(checks.faults, key=lambda fault: fault.fine is None)
+    for line in dict.fromkeys(f"- {fault.name}: {fault.remedy or fault.text}" for fault in faults):
+        print(line, flush=True)
     if failed := sum(fault.fine is False for fault in checks.faults):
         raise SettingsError(f"{failed} of the checks failed")

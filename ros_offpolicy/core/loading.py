@@ -102,6 +102,7 @@ def read_config(name: str) -> dict[str, Any]:
     values = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(values, dict):
         raise SettingsError(f"{path} must hold `key: value` lines, such as `env: Pendulum-v1`")
+    values.pop("bfloat16", None)  # the stored settings of release 0.1 have it
     return values
 
 

@@ -76,10 +76,6 @@ class Settings(RobotOptions):
     tuned_update: bool = Field(
         True, description="Use the faster update where it applies. False forces SB3's `train()`."
     )
-    bfloat16: bool = Field(
-        True,
-        description="Let that update round its widest products, if the CPU has bfloat16.",
-    )
     initial_policy: str | None = Field(
         None, description="A run's folder whose networks and normaliser to start from, or an SB3 zip."
     )

@@ -1,7 +1,7 @@
-"""Updates in short turns, each computed in the way that is fastest on this machine under its present load.
+"""Updates in short turns, on the number of threads that is fastest under the machine's present load.
 
-The CPU's name does not tell. Cores may be busy, shared or under a quota, and torch's BLAS can run at half of a
-CPU's speed. So the ways are timed in the run itself. They differ only in rounding.
+The count of cores does not tell. They may be busy, shared or under a quota, and then a second thread makes an update
+several times slower. So the counts are timed in the run itself.
 """
 
 import math
@@ -10,11 +10,9 @@ import statistics
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import torch
 
-from ros_offpolicy.core.log import log
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.training import MOST_THREADS, Training
 
@@ -29,23 +27,16 @@ _WORTH_SHARING = 0.004
 """Seconds. In a shorter update, threads mostly wait for each other."""
 
 
-class Way(NamedTuple):
-    threads: int
-    blas: str = "torch"
-
-
 class TimedUpdates:
     def __init__(self, training: Training, pacing: Pacing, clock: Callable[[], float] = time.monotonic) -> None:
         self._training, self._pacing, self._clock = training, pacing, clock
-        self._tuned = training.tuned
-        self._usual = self._in_use = usual = Way(torch.get_num_threads())
+        self._usual = torch.get_num_threads()
         free = training.device.type == "cpu" and not training.settings.threads
-        self._modest = self._ways(usual.threads) + (self._ways(1) if free else [])
-        self._greedy = self._ways(min(MOST_THREADS, len(os.sched_getaffinity(0)))) if free else []
-        self._seconds: defaultdict[Way, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
-        """Of one update, in each way's latest turns."""
-        self._pause, self._next_trials = _FIRST_PAUSE, -math.inf
-        self._count, self._announced = 1, {usual}
+        self._modest = [self._usual, 1] if free else [self._usual]
+        self._greedy = [min(MOST_THREADS, len(os.sched_getaffinity(0)))] if free else []
+        self._seconds: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        """Of one update, in the latest turns on each number of threads."""
+        self._pause, self._next_trials, self._count = _FIRST_PAUSE, -math.inf, 1
 
     def take(self, owed: int, robots_can_wait: bool) -> None:
         """Do some of the owed updates. The robots' cores are used only while they would be waiting for the learner."""
@@ -56,36 +47,20 @@ class TimedUpdates:
             self._seconds.clear()
         long = min(self._seconds[self._usual], default=0) > _WORTH_SHARING
         greedy = long and robots_can_wait and self._pacing.behind()
-        way = self._choose(self._modest + self._greedy if greedy else self._modest)
-        if way != self._in_use:
-            self._in_use = way
-            torch.set_num_threads(way.threads)
-            if self._tuned:
-                self._tuned.use_blas(way.blas)
+        if (threads := self._choose(self._modest + self._greedy * greedy)) != torch.get_num_threads():
+            torch.set_num_threads(threads)
         count, started = min(owed, self._count), self._clock()
         self._training.update(count, self._pacing)
-        self._seconds[way].append((self._clock() - started) / count)
-        self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[way][-1])))
+        self._seconds[threads].append((self._clock() - started) / count)
+        self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[threads][-1])))
 
-    def _ways(self, threads: int) -> list[Way]:
-        if not self._tuned:
-            return [Way(threads)]
-        # NumPy's OpenBLAS takes every core unless it is told otherwise, as the launcher does.
-        single = threads == 1 and os.environ.get("OPENBLAS_NUM_THREADS") == "1"
-        return [Way(threads, name) for name in self._tuned.products if single or name != "numpy"]
-
-    def _choose(self, ways: list[Way]) -> Way:
-        """A way's trials follow each other, or TD3's actor updates could all fall to one way."""
-        costs: dict[Way, float] = {}
-        for way in ways:
-            seconds = self._seconds[way]
+    def _choose(self, counts: list[int]) -> int:
+        """A count's trials follow each other, or TD3's actor updates could all fall to one count."""
+        costs: dict[int, float] = {}
+        for threads in counts:
+            seconds = self._seconds[threads]
             hopeless = len(seconds) >= _LEAST_TRIALS and min(seconds) > _HOPELESS * costs.get(self._usual, math.inf)
             if len(seconds) < _TRIALS and not hopeless:
-                return way
-            costs[way] = statistics.median(seconds) * (1 if way == self._usual else _CLEAR_GAIN)
-        best = min(ways, key=costs.__getitem__)
-        if best not in self._announced and len(self._seconds[best]) == _REMEMBERED:
-            self._announced.add(best)
-            library = "" if best.blas == "torch" else f", with {best.blas}'s matrix products"
-            log.info(f"updates are fastest now on {best.threads} of the cores{library}")
-        return best
+                return threads
+            costs[threads] = statistics.median(seconds) * (1 if threads == self._usual else _CLEAR_GAIN)
+        return min(counts, key=costs.__getitem__)

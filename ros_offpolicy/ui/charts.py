@@ -28,7 +28,14 @@ def plot(series: list[dict[str, Any]], x: str, y: str, **y_axis: Any) -> dict[st
         "grid": {"left": 62, "right": 22, "top": 34, "bottom": 42},
         "legend": {"type": "scroll", "top": 0, "data": names, "selected": dict.fromkeys(names[_SHOWN:], False)},
         "tooltip": {"trigger": "axis", "renderMode": "richText", "confine": True},
-        "xAxis": {"name": x, "nameLocation": "middle", "nameGap": 26, "minInterval": 1, "splitLine": {"show": False}, "axisLine": {"onZero": False}},
+        "xAxis": {
+            "name": x,
+            "nameLocation": "middle",
+            "nameGap": 26,
+            "minInterval": 1,
+            "splitLine": {"show": False},
+            "axisLine": {"onZero": False},
+        },
         "yAxis": {"name": y, "nameLocation": "middle", "nameGap": 46, "scale": True, **y_axis},
         "series": series,
     }

@@ -11,25 +11,9 @@ from ros_offpolicy.learner.classifier.fitting import fit
 from ros_offpolicy.learner.classifier.labels import marked_episodes
 
 from support.data import agents_for, settings
-from support.datasets import arm
+from support.datasets import arm, reaching
 from support.importing import imported
 from support.offline import Offline
-
-
-def reaching(folder, count, seed=0, **task):
-    """The first joint is to pass 0.5. Two episodes in three do."""
-    random, columns = np.random.default_rng(seed), []
-    for number in range(count):
-        goal, side = random.uniform(0.52, 0.6) if number % 3 else random.uniform(0.1, 0.4), random.uniform(-1, 1)
-        path, last = np.stack([np.linspace(0, goal, 9), np.full(9, side)], 1), np.arange(8) == 7
-        columns.append((path[:-1], path[1:], np.zeros((8, 2)), *[last & (goal > 0.5)] * 3, last & (goal < 0.5)))
-    keys = ("observation", "next_observation", "action", "reward", "terminated", "success", "truncated")
-    write_transitions(
-        folder,
-        dict(zip(keys, map(np.concatenate, zip(*columns, strict=True)), strict=True)),
-        task or arm(success="manual"),
-    )
-    return folder
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.timing import TimedUpdates
 
@@ -19,7 +18,6 @@ class Machine:
 
     def __init__(self, monkeypatch, costs, threads=None, spare=1):
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-        monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
         self.time, self.costs, self.used, self.pacing = 0.0, costs, [], Pacing(1, 0, 10**9)
         self.threads = set()
         self.training = training_for(settings(algorithm="td3", **{"hyperparameters.policy_kwargs.net_arch": [4]}), 10)
@@ -28,16 +26,13 @@ class Machine:
         self.turns = TimedUpdates(self.training, self.pacing, lambda: self.time)
 
     def update(self, count, pacing):
-        """`costs` are by threads for torch, and by library and threads for others. Those left out are a bit slower."""
-        (library,) = (name for name, product in PRODUCTS.items() if product is self.training.sb3.tuned.critics.product)
         threads = torch.get_num_threads()
-        way = threads if library == "torch" else (library, threads)
-        self.used += [way] * count
+        self.used += [threads] * count
         self.threads.add(threads)
-        self.time += count * self.costs.get(way, 1.2 * self.costs[threads])
+        self.time += count * self.costs[threads]
 
     def mostly(self, owed=1000, robots_can_wait=True):
-        """The way that does nine tenths of the updates in the next minute."""
+        """The number of threads that does nine tenths of the updates in the next minute."""
         self.used, self.pacing.transitions, end = [], owed, self.time + 60
         while self.time < end:
             self.turns.take(owed, robots_can_wait)
@@ -52,13 +47,11 @@ def _one_thread_afterwards():
     torch.set_flush_denormal(False)
 
 
-def test_the_fastest_way_is_kept_until_the_load_changes(monkeypatch):
-    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006, ("numpy", 1): 0.0095})
+def test_the_fastest_count_of_threads_is_kept_until_the_load_changes(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006})
     assert machine.mostly() == 2
     machine.costs[2] = 0.1
     assert machine.mostly() == 1
-    machine.costs["numpy", 1] = 0.005
-    assert machine.mostly() == ("numpy", 1)
 
 
 def test_tiny_numbers_are_flushed_though_onnx_runtime_has_turned_that_off(monkeypatch):
@@ -66,11 +59,6 @@ def test_tiny_numbers_are_flushed_though_onnx_runtime_has_turned_that_off(monkey
     torch.set_flush_denormal(False)  # as a process's first session does, which for the learner is the exporter's
     machine.turns.take(1, robots_can_wait=False)
     assert torch.tensor(1e-30) * 1e-10 == 0
-
-
-def test_another_library_is_tried_on_several_threads_too(monkeypatch):
-    machine = Machine(monkeypatch, {1: 0.01, 2: 0.006, ("onednn", 1): 0.007, ("onednn", 2): 0.004})
-    assert machine.mostly() == ("onednn", 2)
 
 
 @pytest.mark.parametrize(("threads", "state"), [(None, {"robots_can_wait": False}), (None, {"owed": 10}), (1, {})])

@@ -3,9 +3,6 @@
 import pytest
 import torch
 
-from ros_offpolicy.learner.algorithms import tuned
-from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
-
 from support.data import small, training_for, update, weights
 
 
@@ -33,12 +30,10 @@ def test_the_tuned_update_matches_the_reference(monkeypatch, algorithm, given, n
     given, results = {"gamma": 0.99, "learning_rate": 3e-4} | given, []
     monkeypatch.setattr(torch, "set_num_threads", lambda _: None)  # so that only the graphs get more
     graphed = algorithm == "sac" and "use_sde" not in given
-    for blas, threads in [(None, 1), *([("torch", 1), ("torch", 3)] if graphed else [(name, 1) for name in PRODUCTS])]:
-        chosen = small(algorithm, given, network, env="ros_offpolicy/SparseReach-v0", tuned_update=bool(blas))
+    for tuned, threads in [(False, 1), (True, 1), *[(True, 3)] * graphed]:
+        chosen = small(algorithm, given, network, env="ros_offpolicy/SparseReach-v0", tuned_update=tuned)
         training, losses = training_for(chosen), []
-        assert ("with the tuned" in training.describe()) == bool(blas)
-        if blas:
-            training.sb3.tuned.use_blas(blas)
+        assert ("with the tuned" in training.describe()) == tuned
         monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
         for _ in range(100):
             update(training, 1)
@@ -60,50 +55,7 @@ def test_the_tuned_dropout_drops_its_share_and_its_gradient_is_right():
     assert (critics.action_gradient(torch.ones_like(outputs[0]), 1) - slope).abs().median() < 1e-3
 
 
-@pytest.mark.parametrize(
-    ("cpu", "wanted", "widths", "used"),
-    [
-        (True, True, [192, 192], True),
-        (False, True, [192, 192], False),
-        (True, False, [192, 192], False),
-        (True, True, [192, 64], False),
-        (True, True, [192], False),
-    ],
-)
-def test_bfloat16_is_used_only_where_it_is_wanted_and_pays(monkeypatch, cpu, wanted, widths, used):
-    monkeypatch.setattr(tuned, "has_bfloat16", lambda: cpu)
-    training = training_for(small("sac", network={"net_arch": widths}, bfloat16=wanted))
-    assert ("bfloat16" in training.describe()) == used
-
-
-@pytest.mark.parametrize("algorithm", ["sac", "droq", "td3"])
-def test_bfloat16_gives_nearly_the_gradients_of_float32(monkeypatch, algorithm):
-    monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
-    given = {"learning_rate": 1e-12, "batch_size": 256, "gamma": 0.99}
-    network, gradients = {"net_arch": [192, 200, 192]}, []
-    for wanted in (False, True):
-        training = training_for(small(algorithm, given, network, bfloat16=wanted))
-        update(training, 20 if algorithm == "droq" else 2)
-        gradients.append([flat.gradient for flat in training.sb3.tuned.learned[:2]])
-        assert weights(training).dtype is torch.float32
-    for exact, rounded in zip(*gradients, strict=True):
-        assert 0 < (rounded - exact).norm() < 0.05 * exact.norm()
-
-
-@pytest.mark.parametrize("algorithm", ["sac", "td3"])
-@pytest.mark.parametrize(("gamma", "duration", "rounded"), [(0.99, 1, True), (0.999, 1, False), (0.99, 0.1, False)])
-def test_nothing_is_rounded_at_a_high_discount(monkeypatch, algorithm, gamma, duration, rounded):
-    monkeypatch.setattr(tuned, "has_bfloat16", lambda: True)
-    task, results = {"env": "support.tasks:Ladder", "env_kwargs": {"info": {"duration": duration}}}, []
-    for wanted in (False, True):
-        training = training_for(small(algorithm, {"gamma": gamma}, {"net_arch": [192, 192]}, bfloat16=wanted, **task))
-        update(training, 2)
-        results.append(weights(training))
-    assert torch.equal(*results) != rounded
-
-
 def test_without_a_private_operation_the_general_update_takes_over_and_says_so(monkeypatch):
     monkeypatch.delattr(torch, "_fused_adam_")
-    monkeypatch.delattr(torch.cpu, "_is_avx512_bf16_supported")
     training = training_for(small("sac"), updates=2)
-    assert "the general update, because torch" in training.describe() and not tuned.has_bfloat16()
+    assert "the general update, because torch" in training.describe()

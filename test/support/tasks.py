@@ -215,3 +215,12 @@ class Slider(gymnasium.Env):
     def step(self, action):
         self.place = self.place + action
         return self.place, -7.0, False, False, {"is_success": False}
+
+
+class Camera(gymnasium.Env):
+    """Only its spaces are used."""
+
+    observation_space, action_space = (
+        gymnasium.spaces.Box(0, 255, (36, 36, 3), np.uint8),
+        gymnasium.spaces.Box(-1, 1, (1,)),
+    )

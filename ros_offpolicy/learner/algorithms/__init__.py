@@ -26,5 +26,4 @@ class BuiltIn:
     def describe(self) -> str:
         if not self.tuned:
             return f"with the general update, because {self.obstacle}"
-        rounding = ", its widest products in bfloat16" if self.tuned.uses_bfloat16 else ""
-        return f"with the tuned update for plain MLPs{rounding}"
+        return "with the tuned update for plain MLPs"

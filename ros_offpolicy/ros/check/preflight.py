@@ -98,7 +98,7 @@ def _sensor(node: Any, sensor: LiveSensor, heard: Listening | None, rate: float,
         topic,
         f"received at {hertz:.1f} Hz, at most {gap:.2f} s apart ({offered}; taken as {taken_as}); "
         f"{lost:.0%} lost; {invalid:.0%} of the values invalid; "
-        + ("no stamps" if offset is None else f"{-1000 * offset:.0f} ms old on arrival, by its stamps"),
+        + ("no stamps" if offset is None else f"{max(0, round(-1000 * offset))} ms old on arrival, by its stamps"),
     )
     if gap > timeout / 2 + 0.01:
         remedy = f"raise sensor_timeout to {max(2.5 * gap, 0.1):.2g} or publish it faster; for a goal, set latched"

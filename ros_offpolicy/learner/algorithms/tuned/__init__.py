@@ -21,15 +21,7 @@ def tune(settings: Settings, model: Any) -> tuple[updates.TunedUpdate | None, st
     if obstacle := _obstacle(settings, model) or _missing_operation():
         return None, obstacle
     kind = getattr(updates, kind_of(settings.algorithm).tuned)
-    tuned = (GraphedSAC if kind is updates.TunedSAC and not model.use_sde else kind)(model)
-    if settings.bfloat16 and has_bfloat16():
-        tuned.allow_bfloat16(settings.hyperparameters.gamma)
-    return tuned, ""
-
-
-def has_bfloat16() -> bool:
-    """Without these instructions torch emulates it, up to ten times slower than float32."""
-    return bool(torch.backends.mkldnn.is_available() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+    return (GraphedSAC if kind is updates.TunedSAC and not model.use_sde else kind)(model), ""
 
 
 def _obstacle(settings: Settings, model: Any) -> str:

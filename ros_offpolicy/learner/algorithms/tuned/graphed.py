@@ -12,8 +12,6 @@ from ros_offpolicy.learner.interface import Sampler
 
 
 class GraphedSAC(TunedSAC):
-    """While products are in bfloat16, which graphs on a CPU lack, the update is `TunedSAC`'s."""
-
     def __init__(self, model: Any) -> None:
         super().__init__(model)
         self._alpha = torch.tensor([1.0 if self._log_alpha else float(model.ent_coef)])
@@ -21,13 +19,9 @@ class GraphedSAC(TunedSAC):
         self._shares: dict[int, list[Share]] = {}
         self._threads, self._pool = 1, ThreadPoolExecutor(initializer=torch.set_flush_denormal, initargs=(True,))
 
-    @property
-    def products(self) -> tuple[str, ...]:
-        return ("torch",)
-
     def train(self, replay: Sampler, count: int, done: int, rate: float) -> None:
         self._threads = torch.get_num_threads()
-        if self._threads == 1 or self.uses_bfloat16:
+        if self._threads == 1:
             return super().train(replay, count, done, rate)
         torch.set_num_threads(1)  # its idle threads would spin on the cores that the graphs need
         try:
@@ -37,8 +31,6 @@ class GraphedSAC(TunedSAC):
 
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         columns = before, after, pairs, rewards, discounts
-        if self.uses_bfloat16:
-            return super().update(*columns)
         if self._inputs is None:
             noise = torch.empty(2, len(before), pairs.shape[1] - before.shape[1])
             self._inputs = Inputs(*(torch.empty(column.shape) for column in columns), *noise)
@@ -51,7 +43,8 @@ class GraphedSAC(TunedSAC):
         if self._threads not in self._shares:
             parts = enumerate(zip(*(bound.chunk(self._threads) for bound in self._inputs), strict=True))
             self._shares[self._threads] = [
-                Share(self.stacks, Inputs(*rows), self._alpha, len(before), first=i == 0) for i, rows in parts
+                Share([self.actor, self.critics, self.targets], Inputs(*rows), self._alpha, len(before), first=i == 0)
+                for i, rows in parts
             ]
         first, *others = shares = self._shares[self._threads]
         for i, flat in enumerate((self.critics.flat, self.actor.flat)):

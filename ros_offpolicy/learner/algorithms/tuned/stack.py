@@ -8,15 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from ros_offpolicy.learner.algorithms.tuned.flat import Flat
-from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 
 _ALL = slice(None)
 _NARROW = 32
 """BLAS is several times slower at a product with few columns than at its transpose."""
 WIDE = 128
 """From this width on, leaving out half of a product's rows saves more than picking them costs."""
-_WORTH_ROUNDING = 192
-"""From this width on, a bfloat16 product saves more than converting its operands costs."""
 
 
 class Layer(NamedTuple):
@@ -33,8 +30,6 @@ class Stack:
 
     def __init__(self, networks: Sequence[Any], optimizer: Any = None, heads: Sequence[nn.Linear] = ()) -> None:
         self.count = len(networks)
-        self.product = PRODUCTS["torch"]
-        """For the large products. The others are not worth a choice."""
         linears = [
             *zip(*([m for m in net if isinstance(m, nn.Linear)] for net in networks), strict=True),
             *([heads] if heads else []),
@@ -52,24 +47,14 @@ class Stack:
             self.gradients.append(Layer(*(gradient for _, gradient in parts)))
         self._first = [Layer(layer.weight[:1], layer.bias[:1]) for layer in self.layers]
         self._tape: list[tuple[Tensor, Tensor, Any]] = []
-        self.rounded: list[int] = []
-        """The layers whose products are in bfloat16."""
-
-    def use_bfloat16(self, wanted: bool) -> None:
-        """Only between wide hidden layers. Observations, values and the stored weights are never rounded."""
-        between = enumerate(self.layers[1:-1], 1)
-        self.rounded = [i for i, layer in between if wanted and min(layer.weight.shape[1:]) >= _WORTH_ROUNDING]
 
     def forward(self, inputs: Tensor, first_only: bool = False) -> Tensor:
         *hidden, last = self._first if first_only else self.layers
         x, norm = inputs.expand(len(last.weight), -1, -1), None
         self._tape = []
-        for i, layer in enumerate(hidden):
-            weight = layer.weight
-            if i in self.rounded:
-                weight, x = weight.bfloat16(), x.bfloat16()
-            self._tape.append((weight, x, norm))
-            x = self._multiply(x, weight.mT).add_(layer.bias)
+        for layer in hidden:
+            self._tape.append((layer.weight, x, norm))
+            x = torch.bmm(x, layer.weight.mT).add_(layer.bias)
             if layer.gain is not None:
                 x, norm = self._drop_and_normalize(x, layer)
             x.relu_()
@@ -104,26 +89,17 @@ class Stack:
             x = x[networks, rows] if isinstance(rows, slice) else x[networks.start].index_select(0, rows)[None]
             if learning:
                 torch.sum(g, 1, keepdim=True, out=out.bias)
-            product = self.product
-            if i in self.rounded:
-                g, product = g.bfloat16(), torch.bmm
-            if learning:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)
                 else:
-                    self._multiply(g.mT, x, out.weight)
+                    torch.bmm(g.mT, x, out=out.weight)
             if i:
-                g = g * weight[networks] if g.shape[2] == 1 else product(g, weight[networks])
+                g = g * weight[networks] if g.shape[2] == 1 else torch.bmm(g, weight[networks])
                 g, more = g if more is None else g.add_(more), None
-                g = torch.ops.aten.threshold_backward.grad_input(g, x, 0, grad_input=g).float()
+                g = torch.ops.aten.threshold_backward.grad_input(g, x, 0, grad_input=g)
                 if norm:
                     g = self._through_norm(g, norm, i - 1, learning)
         return g
-
-    def _multiply(self, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
-        if a.dtype is torch.float32:
-            return self.product(a, b, out=out)
-        return torch.bmm(a, b).float() if out is None else out.copy_(torch.bmm(a, b))
 
     def _drop_and_normalize(self, x: Tensor, layer: Any) -> tuple[Tensor, Any]:
         # A Poisson number of random places drops each independently, at a hundredth of the cost of a whole mask.

@@ -8,14 +8,10 @@ from torch import Tensor
 
 from ros_offpolicy.learner.algorithms.tuned.flat import Flat
 from ros_offpolicy.learner.algorithms.tuned.noise import Gaussian, StateDependent
-from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 from ros_offpolicy.learner.interface import Sampler
 
 SQUASH_EPSILON = 1e-6
-_FAR_SIGHTED = 0.992
-"""Above this discount, nothing is rounded. The minimum of two critics turns rounding noise into a bias, and
-bootstrapping multiplies that by 1 / (1 - discount)."""
 
 
 class TunedUpdate:
@@ -23,9 +19,8 @@ class TunedUpdate:
         self.model, self.actor = model, actor
         self.critics = Stack(model.critic.q_networks, model.critic.optimizer)
         self.targets = Stack(model.critic_target.q_networks)
-        self.stacks = [actor, self.critics, self.targets]
         self.learned = [actor.flat, self.critics.flat]
-        self.rate, self.number, self._may_round = 0.0, 0, False
+        self.rate, self.number = 0.0, 0
         self.losses: dict[str, Any] = {}
         """Functions that give the latest losses. Only those of a call's last update are ever computed."""
 
@@ -34,8 +29,6 @@ class TunedUpdate:
         """`count` updates, after the `done` that the run has had."""
         model, batch_size, self.rate = self.model, self.model.batch_size, rate
         batch = replay.sample(batch_size, batches=count)
-        if self._may_round:
-            self._round_at(float(batch.discounts.mean()))  # above gamma, if actions take less than a tick
         before, after = (
             model.actor.extract_features(x, model.actor.features_extractor)
             for x in (batch.observations, batch.next_observations)
@@ -61,27 +54,6 @@ class TunedUpdate:
         self.critics.backward(errors * (2 * weight / len(pairs)))
         self.critics.flat.step(self.rate)
         self.losses["critic_loss"] = lambda: weight * errors.square().sum() / len(pairs)
-
-    def allow_bfloat16(self, gamma: float) -> None:
-        self._round_at(gamma)
-        self._may_round = self.uses_bfloat16
-
-    def _round_at(self, discount: float) -> None:
-        for stack in self.stacks:
-            stack.use_bfloat16(discount <= _FAR_SIGHTED)
-
-    @property
-    def uses_bfloat16(self) -> bool:
-        return any(stack.rounded for stack in self.stacks)
-
-    @property
-    def products(self) -> tuple[str, ...]:
-        """The libraries that are worth timing."""
-        return ("torch",) if self.uses_bfloat16 else tuple(PRODUCTS)
-
-    def use_blas(self, name: str) -> None:
-        for stack in self.stacks:
-            stack.product = PRODUCTS[name]
 
     def share_optimizer_steps(self) -> None:
         for flat in self.learned:
@@ -146,7 +118,6 @@ class TunedTD3(TunedUpdate):
     def __init__(self, model: Any) -> None:
         super().__init__(model, Stack([model.actor.mu], model.actor.optimizer))
         self._actor_target = Stack([model.actor_target.mu])
-        self.stacks.append(self._actor_target)
 
     def update(self, before: Tensor, after: Tensor, pairs: Tensor, rewards: Tensor, discounts: Tensor) -> None:
         model, size, width = self.model, len(before), pairs.shape[1] - before.shape[1]

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ros_offpolicy.learner.algorithms.tuned.flat import Flat
-from ros_offpolicy.learner.algorithms.tuned.products import PRODUCTS
 from ros_offpolicy.learner.algorithms.xqc_networks import EPSILON, LOG_STD, Networks, sample
 
 _ALL = slice(None)
@@ -16,7 +15,7 @@ class Passes:
     """With a feature's batch lying together, a group norm of one channel a group is a batch norm, and vectorised."""
 
     def __init__(self, networks: Networks, optimizer: Any = None) -> None:
-        self.networks, self.product = networks, PRODUCTS["torch"]
+        self.networks = networks
         self._optimizer, self.flat = optimizer, Flat(list(networks.parameters()), optimizer)
 
         def both(parameter: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,7 +38,7 @@ class Passes:
             y, mean, scale = torch.native_group_norm(x, gain, shift, 1, width, size, width, EPSILON)
             y = (y.relu_() if i else y).view(count, -1, size)
             self._tape.append((x, y, mean, scale))
-            x = self.product(weight, y[:, :, rows] if weight is self._weights[-1] else y)
+            x = torch.bmm(weight, y[:, :, rows] if weight is self._weights[-1] else y)
         return x.add_(self._bias)
 
     def learn(self, g: Tensor) -> None:
@@ -49,8 +48,8 @@ class Passes:
         for i in reversed(range(len(self._tape))):
             x, y, mean, scale = self._tape[i]
             (_, width, size), rows = x.shape, g.shape[2]
-            self.product(g, y[:, :, :rows].mT, out=self._by_weights[i])
-            g = self.product(self._weights[i].mT, g)
+            torch.bmm(g, y[:, :, :rows].mT, out=self._by_weights[i])
+            g = torch.bmm(self._weights[i].mT, g)
             g = torch.constant_pad_nd(g, (0, size - rows)) if rows < size else g
             g = torch.ops.aten.threshold_backward.grad_input(g, y, 0, grad_input=g) if i else g
             g, *by_norm = torch.ops.aten.native_group_norm_backward.default(
@@ -76,21 +75,18 @@ class Passes:
         for i, (weight, scale, offset) in enumerate(zip(self._weights, self._scales, self._offsets, strict=True)):
             y = x.mul_(scale).add_(offset).relu_() if i else x.mul(scale).add_(offset)
             self._tape.append(y)
-            x = self.product(weight, y)
+            x = torch.bmm(weight, y)
         return x.add_(self._bias)
 
     def action_gradient(self, g: Tensor, actions: int) -> Tensor:
         """Of the last inputs of `infer`, summed over the networks, as (rows, actions)."""
         for weight, y, scale in zip(self._weights[:0:-1], self._tape[:0:-1], self._scales[:0:-1], strict=True):
-            g = self.product(weight.mT, g)
+            g = torch.bmm(weight.mT, g)
             g = torch.ops.aten.threshold_backward.grad_input(g, y, 0, grad_input=g).mul_(scale)
         return torch.bmm(self._weights[0][:, :, -actions:].mT, g).mul_(self._scales[0][:, -actions:]).sum(0).T
 
 
 class TunedXQC:
-    uses_bfloat16 = False
-    products = ("torch", "numpy")  # oneDNN takes a slow path for part of a batch
-
     def __init__(self, xqc: Any) -> None:
         self._xqc, self._targets = xqc, Passes(xqc.targets)
         self.actor = Passes(xqc.actor.networks, xqc.optimizers["actor"])
@@ -126,10 +122,6 @@ class TunedXQC:
             torch.mul(entropy - xqc.target_entropy, alpha, out=self._log_alpha.gradient)
             self._log_alpha.step(xqc.optimizers["alpha"].param_groups[0]["lr"])
         return -(alpha * entropy + lowest.mean())
-
-    def use_blas(self, name: str) -> None:
-        for passes in (self.actor, self._critics, self._targets):
-            passes.product = PRODUCTS[name]
 
     def share_optimizer_steps(self) -> None:
         for flat in (self.actor.flat, self._critics.flat, self._log_alpha):
