@@ -20,7 +20,9 @@ CONSTRAINTS := cat constraints.txt
 endif
 INSTALL := "$(BIN)/pip" install --quiet -c $(VENV)/constraints.txt
 
-.PHONY: train test pytest lint soak bench docs
+.PHONY: install train test pytest lint soak bench docs
+
+install: $(VENV)/.install
 
 train: $(VENV)/.train
 	ros-offpolicy train $(ARGS)
@@ -54,6 +56,10 @@ $(VENV)/.train: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
 	$(CONSTRAINTS) > $(VENV)/constraints.txt
 	$(INSTALL) -e ".[learner$(ROS_EXTRA)]"
+	touch $@
+
+$(VENV)/.install: $(VENV)/.train
+	$(INSTALL) -e ".[data,learner,sim,ui$(ROS_EXTRA)]"
 	touch $@
 
 $(VENV)/.test: $(VENV)/.train

@@ -32,7 +32,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.name != "test_docs.py")  # its long tests would otherwise run last, alone
+    items.sort(
+        key=lambda item: item.path.name not in ("test_guides.py", "test_docs.py")
+    )  # their long tests would otherwise run last, alone
     gc.freeze()  # each full collection would walk all of torch
 
 
