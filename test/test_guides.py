@@ -57,7 +57,7 @@ def test_the_tutorial(fleet, typed, monkeypatch):
     simulator = typed(again, "--seed", "1")
     typed(copy, "pretrain_updates:=10").finish()
     assert "apprentice on cpu" in typed(train.replace("1000", "30")).finish()
-    result = printed_json(typed(compare.replace("20", "3")).finish())
+    result = printed_json(typed(compare.replace("20", "3").partition(">")[0]).finish())
     assert result["policies"][0]["success_rate"] > 0 and len(result["comparisons"]) == 1
     assert anew == again
     driver = typed(deploy)

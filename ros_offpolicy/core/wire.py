@@ -139,6 +139,10 @@ class RobotStatus(Message):
     latency: int | None = None
     """The ticks by which it answers late, as far as its latest transitions show."""
 
+    def may_be_moving(self) -> bool:
+        """Whether a stop must reach it. One that is frozen or cut off cannot be discovered, but is known here."""
+        return self.real_time and (self.connected or "silent for" in self.waiting_for)
+
 
 class Status(Message):
     """From the learner, to whoever watches."""

@@ -134,7 +134,8 @@ class Episodes:
                 now[number] = now[number]._replace(end=self._end(episodes[number], now[number], step, mark, marking))
             if untouched := [number for number in undo if not self._edits.history.get(keys[number])]:
                 raise SettingsError(f"episode {untouched[0]} has no edit to undo; nothing was changed")
-            changes.update({key: None if number in undo else now[number] for number, key in keys.items()})
+            changes.update({key: now[number] for number, key in keys.items() if now[number] != self._edits.of(key)})
+            changes.update({keys[number]: None for number in undo})
         return sorted(marking.notes)
 
     def list(self, advice: bool = True, **wanted: Any) -> builtins.list[dict[str, Any]]:

@@ -8,11 +8,13 @@ import numpy as np
 
 from ros_offpolicy.core.transition import BASE
 from ros_offpolicy.data.episodes import RECENT, Episode, rates
+from ros_offpolicy.ui.recording import Recording
 from ros_offpolicy.ui.runs import Run, success
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
-_POINTS, _SHOWN = 100, 8
-"""Of a curve; and the series that show before a person chooses others in the legend."""
+_POINTS, _SHOWN, _EPISODE_POINTS = 100, 8, 8000
+"""Of a curve; the series that show until others are chosen in the legend; and of all an episode's plots, since the
+thread that sends them also serves the stop."""
 
 
 def line(name: str, x: Iterable[Any], y: Iterable[Any], **style: Any) -> dict[str, Any]:
@@ -55,9 +57,9 @@ def curves(runs: list[Run]) -> dict[str, dict[str, Any]]:
             _, x, y, _ = zip(*evaluations, strict=True)
             returns += [line(f"{prefix}evaluation", x, y, type="scatter", symbol="diamond", color=colour)]
         if of_base:
-            successes += [
-                line(f"{prefix}base policy", (0, ended[-1].transitions), [_percent(success(of_base))] * 2, **dashed)
-            ]
+            whole = 0, ended[-1].transitions
+            successes += [line(f"{prefix}base policy", whole, [_percent(success(of_base))] * 2, **dashed)]
+            returns += [line(f"{prefix}base policy", whole, [fmean(e.total_reward for e in of_base)] * 2, **dashed)]
         if any(e.overridden and not e.is_demonstrated() for e in own):
             helped = {"lineStyle": {"type": "dotted"}, "color": colour}
             successes += [
@@ -75,6 +77,39 @@ def curves(runs: list[Run]) -> dict[str, dict[str, Any]]:
         for title, (series, unit, limits) in charts.items()
         if (shown := [one for one in series if one["data"]])
     }
+
+
+def of_episode(recording: Recording, classifier: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Each plot's title and options. `page.js` moves the series `cursor`."""
+    steps, plots = np.array(recording.steps), recording.plots()
+    plots["Reward", "per step"] = {"reward": recording.rows["reward"]}
+    if classifier:
+        chances = classifier.probabilities(recording.rows["next_observation"])
+        plots["Classifier", "probability"] = {
+            "success": chances,
+            "threshold": np.full(len(steps), classifier.threshold),
+        }
+    edges = np.flatnonzero(np.diff(recording.by_person, prepend=False, append=False)).reshape(-1, 2)
+    spans = [(steps[a] - 0.5, steps[b - 1] + 0.5, "#e69f0026") for a, b in edges]
+    spans += [(steps[recording.kept - 1] + 0.5, steps[-1], "#55555540")] * (recording.kept < len(steps))
+    areas = [[{"xAxis": float(a), "itemStyle": {"color": colour}}, {"xAxis": float(b)}] for a, b, colour in spans]
+    cursor = {"id": "cursor", "name": "", "type": "line", "markArea": {"silent": True, "data": areas}}
+    most, found = max(20, _EPISODE_POINTS // sum(map(len, plots.values()))), []
+    for (title, unit), series in plots.items():
+        lines = [line(name, steps[shown := _extremes(values, most)], values[shown]) for name, values in series.items()]
+        options = plot([*lines, cursor], "step", unit or "as recorded")
+        options["xAxis"] |= {"min": recording.steps[0], "max": recording.steps[-1]}
+        found.append((title, options))
+    return found
+
+
+def _extremes(values: np.ndarray, most: int) -> np.ndarray:
+    """The places of about so many values: the lowest and the highest of each stretch, so that no spike is lost."""
+    places = np.arange(len(values))
+    if len(values) <= most:
+        return places
+    parts = np.array_split(places, most // 2)
+    return np.unique([part[pick(values[part])] for part in parts for pick in (np.argmin, np.argmax)])
 
 
 def _percent(share: float | None) -> float | None:

@@ -7,7 +7,7 @@ from nicegui import events, ui
 
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.data.catalog import FILTERS
-from ros_offpolicy.ui.parts import address, button, card, loading, notice, number, percent, table
+from ros_offpolicy.ui.parts import address, button, card, loading, notice, notifying, number, percent, table
 from ros_offpolicy.ui.player import Player, verdict
 from ros_offpolicy.ui.runs import Run, Runs
 
@@ -55,7 +55,7 @@ class Review:
         with ui.element("div").classes("review"):
             with card():
                 self._build()
-            self._player = Player(self._run, self._classifier, self._edited)
+            self._player = Player(self._run, self._classifier, self._edited, self._busy)
         ui.keyboard(self._on_key, ignore=["input"])
         await self._arrange()
         await self._show(episode or self._order[0])
@@ -88,25 +88,26 @@ class Review:
         )
         self._table.props["rows-per-page-options"] = [_PAGE]
         self._table.on("request", self._request, ["pagination"])
-        self._table.on("row-click", lambda event: self._show(event.args), js_handler="(_, row) => emit(row.id)")
+        self._table.on("row-click", lambda event: self._choose(event.args), js_handler="(_, row) => emit(row.id)")
         ui.label("↑ ↓ choose an episode.").classes("hint")
 
     async def _read(self) -> None:
         def entries() -> dict[int, dict[str, Any]]:
-            with self._run.lock:
-                return {entry["id"]: entry for entry in self._run.episodes.list()}
+            with self._run.using() as episodes:
+                return {entry["id"]: entry for entry in episodes.list()}
 
         self._entries = await asyncio.to_thread(entries)
 
     async def _reload(self) -> None:
-        await self._read()
-        await self._arrange()
+        with notifying():
+            await self._read()
+            await self._arrange()
 
     async def _filter(self) -> None:
         self._view["page"] = 1
         await self._arrange()
         if self._order:
-            await self._show(self._order[0])
+            await self._choose(self._order[0])
 
     async def _request(self, event: events.GenericEventArguments) -> None:
         asked = event.args["pagination"]
@@ -142,6 +143,10 @@ class Review:
         kept = [entry for entry in self._entries.values() if not entry["discarded"]]
         wins, gone = sum(bool(entry["success"]) for entry in kept), len(self._entries) - len(kept)
         self._total.text = f"{len(kept)} episodes, of which {wins} succeeded; {gone} more are discarded"
+
+    async def _choose(self, number: int) -> None:
+        async with self._busy:
+            await self._show(number)
 
     async def _show(self, number: int) -> None:
         await self._player.open(number, self._entries.get(number, {}).get("suspect", ""))

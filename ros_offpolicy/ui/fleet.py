@@ -49,23 +49,11 @@ class Fleet:
         robots: dict[tuple[str, str], list[Any]] = {}
         with contextlib.suppress(Exception):  # the stops are out, and their answers matter more
             for space, status in self.learners().items():
-                robots |= {
-                    (space, name): [] for name, robot in status.robots.items() if robot.connected and robot.control
-                }
+                robots |= {(space, name): [] for name, robot in status.robots.items() if robot.may_be_moving()}
         for (space, address), future in calls.items():
             robots.setdefault((space, address.name), []).append((address, _outcome(future)))
-        lines = []
-        for (space, name), answers in sorted(robots.items()):
-            label = f"{space}/{name}" if len({key[0] for key in robots}) > 1 else name
-            processes = {address.process for address, _ in answers if address.process}
-            guarded = {address.process for address, outcome in answers if address.guard and outcome == "done"}
-            if processes and processes <= guarded:
-                lines.append((True, f"{label}: stopped, confirmed by its guard."))
-            elif answers and all(outcome == "done" for _, outcome in answers):
-                lines.append((True, f"{label}: stopped, confirmed by its node."))
-            else:
-                why = next((outcome for _, outcome in answers if outcome != "done"), "it was not reached")
-                lines.append((False, f"{label}: STOP NOT CONFIRMED ({why}). Use its emergency stop."))
+        several = len({space for space, _ in robots}) > 1
+        lines = [verdict(f"{space}/" * several + name, answers) for (space, name), answers in sorted(robots.items())]
         return lines or [(False, "NO ROBOT WAS FOUND, so nothing was stopped.")]
 
     async def mark(self, namespace: str, robot: str, mark: Literal["success", "failure", "discard"]) -> str:
@@ -91,6 +79,17 @@ class Fleet:
                 except Exception as error:
                     self.problem = f"The namespace {namespace} cannot be watched: {blame(error)}"
             self._closing.wait(_SEARCH_SECONDS)
+
+
+def verdict(robot: str, answers: list[tuple[Any, str]]) -> tuple[bool, str]:
+    """From each address's outcome. A guard's word is not enough, since an environment may also command past it."""
+    answers = [answer for answer in answers if answer[0].process] or answers
+    guards = [outcome == "done" for address, outcome in answers if address.guard]
+    why = next((outcome for _, outcome in answers if outcome != "done"), "" if answers else "it was not reached")
+    if not why:
+        return True, f"{robot}: stopped, confirmed by its {'guard' if guards else 'node'}."
+    why += ", though its guard has sent the stop" * (bool(guards) and all(guards))
+    return False, f"{robot}: STOP NOT CONFIRMED ({why}). Use its emergency stop."
 
 
 async def _answers(futures: list[Any]) -> None:

@@ -27,23 +27,27 @@ _FACTS = {
     "Steps by a person": lambda robot: percent(robot.intervention_rate),
 }
 _MARKS = {"success": "positive", "failure": "negative", "discard": "primary"}
-_CURVE_SECONDS = 5.0
+_CURVE_SECONDS, _REACTION_SECONDS = 5.0, 1.0
 
 
 def live(runs: Runs, fleet: Fleet) -> None:
-    problem = notice("", "error").bind_text_from(fleet, "problem").bind_visibility_from(fleet, "problem", bool)
-    nothing = notice("")
+    problem, nothing = notice("", "error"), notice("")
+    problem.visible = nothing.visible = False
     area, panels = ui.element("div").classes("fresh stack"), dict[str, Panel]()
 
-    async def refresh() -> None:
+    def refresh() -> None:
         for namespace in fleet.operators.keys() - panels.keys():
             with area:
                 panels[namespace] = Panel(runs, fleet, namespace)
         try:
-            heard = [await panel.refresh() for panel in panels.values()]
+            problem.text, heard = fleet.problem, [panel.refresh() for panel in panels.values()]
         except Exception as error:
-            fleet.problem, heard = f"The connection to ROS has failed: {blame(error)}", []
-        area.visible, nothing.visible = any(heard), not (any(heard) or problem.visible)
+            problem.text, heard = f"The connection to ROS has failed: {blame(error)}", []
+        area.visible, problem.visible, nothing.visible = (
+            any(heard),
+            bool(problem.text),
+            not (any(heard) or problem.text),
+        )
         nothing.text = (
             f"No run or robot is heard in the namespace {' or '.join(sorted(panels)) or '…'}. Start one, or give "
             "`ros-offpolicy ui` its namespace:=NAME. This page keeps listening."
@@ -59,6 +63,8 @@ class Panel:
         self._runs, self._fleet, self._namespace = runs, fleet, namespace
         self._run: Run | None = None
         self._heard_at, self._drawn_at = 0.0, 0.0
+        self._latest: list[Episode] = []
+        self._unreadable = ""
         self._robots: dict[str, RobotCard] = {}
         self._charts: dict[str, ui.echart] = {}
         with ui.element("div").classes("stack") as self._all:
@@ -67,11 +73,13 @@ class Panel:
                 self._progress = ui.linear_progress(0, size="8px", show_value=False).props("rounded")
             self._warnings = notice("", "warning")
             self._cards, self._curves = ui.element("div").classes("tiles robots"), ui.element("div").classes("tiles")
+        ui.timer(0.5, self._follow)  # by itself, since a file may be slow to read
 
-    async def refresh(self) -> bool:
+    def refresh(self) -> bool:
         """Returns whether there is anything to show."""
         operator, status = self._fleet.operators[self._namespace], self._fleet.learners().get(self._namespace)
         warnings = [warning for heard in operator.statuses() for warning in heard.warnings]
+        warnings += filter(None, [self._unreadable])
         robots: dict[str, Any] = dict.fromkeys(operator.robots()) | (status.robots if status else {})
         robots.update(("policy", heard) for heard in operator.statuses() if isinstance(heard, wire.PolicyNodeStatus))
         if status:
@@ -85,14 +93,16 @@ class Panel:
             )
         self._learner.visible = self._curves.visible = bool(status)
         self._warnings.text, self._warnings.visible = "\n".join(warnings), bool(warnings)
-        ended = await self._follow(status) if status else []
+        ended = self._latest if status else []
         for name in self._robots.keys() - robots.keys():
             self._robots.pop(name).card.delete()
         for name, robot in robots.items():
             if name not in self._robots:
                 with self._cards:
                     self._robots[name] = RobotCard(name, partial(self._fleet.mark, self._namespace, name))
-            self._robots[name].show(robot, self._run, next((e for e in reversed(ended) if e.robot == name), None))
+            self._robots[name].show(
+                robot, name in operator.robots(), self._run, next((e for e in reversed(ended) if e.robot == name), None)
+            )
         self._all.visible = bool(robots or self._heard_at)
         return self._all.visible
 
@@ -104,10 +114,17 @@ class Panel:
         self._line.text = " · ".join(filter(None, facts))
         self._progress.value = status.transitions / max(1, status.total_transitions)
 
-    async def _follow(self, status: wire.Status) -> list[Episode]:
+    async def _follow(self) -> None:
         """The run's journal, for its curves and its latest episodes."""
+        try:
+            status = self._fleet.learners().get(self._namespace)
+            self._latest, self._unreadable = await self._read(status) if status else [], ""
+        except Exception as error:
+            self._latest, self._unreadable, self._run = [], f"The curves are not current: {blame(error)}", None
+
+    async def _read(self, status: wire.Status) -> list[Episode]:
         if self._run and self._run.id != status.run:
-            self._run, self._charts = None, {}
+            self._run, self._charts, self._latest = None, {}, []
             self._curves.clear()
         if time.monotonic() - self._drawn_at >= _CURVE_SECONDS:
             self._drawn_at, self._run = time.monotonic(), self._run or await asyncio.to_thread(self._find, status.run)
@@ -128,7 +145,7 @@ class Panel:
 
 class RobotCard:
     def __init__(self, name: str, mark: Any) -> None:
-        self._name, self._mark = name, mark
+        self._name, self._mark, self._changed_at = name, mark, 0.0
         self._last: tuple[Run, int] | None = None
         with card() as self.card:
             with ui.row().classes("items-center"):
@@ -149,16 +166,18 @@ class RobotCard:
                 for word, colour in _MARKS.items():
                     button(word.title(), partial(self._mark_last, word), colour=colour)
 
-    def show(self, robot: Any, run: Run | None, last: Episode | None) -> None:
+    def show(self, robot: Any, commands: bool, run: Run | None, last: Episode | None) -> None:
         """`robot` is what a learner or a policy node says of it, if either does."""
         known = isinstance(robot, wire.RobotStatus) and robot.connected
-        waiting = robot.waiting_for if robot else ""
-        self._state.text = f"waiting for {waiting}" if waiting else "acting" if robot else "state unknown"
+        self._state.text = _state(robot)
         self._state.classes(replace="tag success" if self._state.text == "acting" else "tag edited")
-        self._table.visible, self._current.visible = known, known and bool(robot.control)
+        self._table.visible, self._current.visible = known, known and commands
         for title, fact in _FACTS.items() if known else ():
             self._facts[title].text = fact(robot)
-        self._last, self._previous.visible = (run, last.id) if run and last else None, bool(run and last)
+        before, self._last = self._last, (run, last.id) if run and last else None
+        self._previous.visible = bool(self._last)
+        if before and before != self._last:
+            self._changed_at = time.monotonic()
         if run and last:
             state = (
                 "discarded" if last.discarded else {True: "success", False: "failure", None: "not marked"}[last.success]
@@ -171,5 +190,15 @@ class RobotCard:
         ui.notify(f"{self._name}: {word}: {outcome}", type="positive" if outcome == "done" else "negative")
 
     async def _mark_last(self, word: str) -> None:
-        if (last := self._last) and await edit(last[0], {word: [last[1]]}):
+        if time.monotonic() - self._changed_at < _REACTION_SECONDS:
+            ui.notify("Another episode has just ended, so nothing was changed. Check its number.", type="warning")
+        elif (last := self._last) and await edit(last[0], {word: [last[1]]}):
             ui.notify(f"{self._name}, episode {last[1]}: {word}: done", type="positive")
+
+
+def _state(robot: Any) -> str:
+    if not robot or robot.waiting_for:
+        return f"waiting for {robot.waiting_for}" if robot else "state unknown"
+    return (
+        "dry run" if getattr(robot, "dry_run", False) else "acting" if getattr(robot, "connected", True) else "has left"
+    )

@@ -16,6 +16,8 @@ async function stopAll() {
   show([[false, "Stopping…"]]);
   try {
     show(await (await answer).json());
+    // It may be released from elsewhere, so a confirmation does not stay. A warning does.
+    for (const line of document.querySelectorAll(".stopped .fine")) setTimeout(() => line.remove(), 8000);
   } catch {
     show([[false, "STOP NOT CONFIRMED: the page's server did not answer. Use the robot's emergency stop."]]);
   }

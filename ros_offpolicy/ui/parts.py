@@ -69,6 +69,15 @@ async def loading(what: str) -> AsyncIterator[None]:
     waiting.delete()
 
 
+@contextlib.contextmanager
+def notifying() -> Iterator[None]:
+    """If the body fails, a message says why."""
+    try:
+        yield
+    except Exception as error:
+        ui.notify(blame(error), type="negative", multi_line=True)
+
+
 def table(columns: dict[str, str], rows: list[dict[str, Any]], right: tuple[str, ...] = (), **more: Any) -> ui.table:
     heads = [
         {"name": key, "field": key, "label": label, "align": "right" if key in right else "left"}

@@ -11,7 +11,7 @@ from nicegui import ui
 
 from ros_offpolicy.core.errors import blame
 from ros_offpolicy.ui import charts
-from ros_offpolicy.ui.parts import button, card, notice, number
+from ros_offpolicy.ui.parts import button, card, notice, notifying, number
 from ros_offpolicy.ui.recording import Recording, camera_name
 from ros_offpolicy.ui.runs import Run
 
@@ -32,11 +32,15 @@ def verdict(entry: dict[str, Any]) -> str:
 
 
 class Player:
-    def __init__(self, run: Run, classifier: Any, edited: Callable[[dict[str, Any]], Awaitable[None]]) -> None:
+    def __init__(
+        self, run: Run, classifier: Any, edited: Callable[[dict[str, Any]], Awaitable[None]], busy: asyncio.Lock
+    ) -> None:
+        """`busy` is held while a person's command is carried out, so that each finds the episode that they saw."""
         self.number = 0
         self._run, self._classifier, self._edited = run, classifier, edited
         self._recording: Recording | None = None
-        self._place, self._drawn, self._started = 0, -1, None
+        self._place, self._drawn, self._busy = 0, -1, busy
+        self._started: float | None = None
         self._area = ui.element("div").classes("player")
         ui.timer(_FRAME_SECONDS, self._advance)
 
@@ -45,7 +49,7 @@ class Player:
         self.number, self._recording = episode, None
         try:
             recording = await asyncio.to_thread(Recording, self._run, episode)
-            chances = self._classifier and await asyncio.to_thread(self._run.probabilities, episode, True)
+            plots = await asyncio.to_thread(charts.of_episode, recording, self._classifier)
         except Exception as error:
             with self._area.clear():
                 notice(f"Cannot show episode {episode}: {blame(error)}", "error")
@@ -56,7 +60,7 @@ class Player:
             self._recording, self._place, self._drawn = recording, place or 0, -1
             with self._area.clear():
                 self._build(recording, suspect)
-                self._plot(recording, chances)
+                self._plot(plots)
             self._play(place is None)
 
     async def press(self, key: str, repeated: bool = False) -> None:
@@ -69,6 +73,11 @@ class Player:
             self._play(self._started is None)
         elif key.lower() in _EDITS and not repeated:
             await self._edit(recording, key.lower())
+
+    async def _click(self, key: str) -> None:
+        async with self._busy:
+            with self._area:
+                await self.press(key)
 
     def _build(self, recording: Recording, suspect: str) -> None:
         entry = recording.entry
@@ -93,36 +102,23 @@ class Player:
                         self._pictures[key].props["alt"] = camera_name(key)
                         ui.label(camera_name(key)).classes("hint")
             with ui.row().classes("items-center no-wrap full-width"):
-                self._toggle = button("Play", partial(self.press, "p"), "P").classes("play")
+                self._toggle = button("Play", partial(self._click, "p"), "P").classes("play")
                 self._slider = ui.element("q-slider").classes("col").props('aria-label="Step" :min=0')
                 self._slider.props["max"] = max(1, len(recording.steps) - 1)
                 self._slider.on("update:model-value", lambda event: self._seek(event.args), throttle=0.05)
                 self._slider.on("change", js_handler="() => leaveField()")
-                button("←", partial(self.press, "ArrowLeft")).props('aria-label="Previous step"')
-                button("→", partial(self.press, "ArrowRight")).props('aria-label="Next step"')
+                button("←", partial(self._click, "ArrowLeft")).props('aria-label="Previous step"')
+                button("→", partial(self._click, "ArrowRight")).props('aria-label="Next step"')
             self._readout = ui.label().classes("readout")
             with ui.row().classes("edits"):
                 for key, (words, colour) in _EDITS.items():
                     words = "Restore" if key == "d" and entry["discarded"] else words
-                    button(words, partial(self.press, key), key.upper(), colour)
+                    button(words, partial(self._click, key), key.upper(), colour)
 
-    def _plot(self, recording: Recording, chances: Any) -> None:
-        steps, outcome = recording.steps, {"reward": recording.rows["reward"]}
-        plots = {("Reward", "per step"): outcome}
-        if self._classifier:
-            threshold = np.full(len(steps), self._classifier.threshold)
-            plots["Classifier", "probability"] = {"success": chances, "threshold": threshold}
-        edges = np.flatnonzero(np.diff(recording.by_person, prepend=False, append=False)).reshape(-1, 2)
-        spans = [(steps[a] - 0.5, steps[b - 1] + 0.5, "#e69f0026") for a, b in edges]
-        spans += [(steps[recording.kept - 1] + 0.5, steps[-1], "#55555540")] * (recording.kept < len(steps))
-        areas = [[{"xAxis": a, "itemStyle": {"color": colour}}, {"xAxis": b}] for a, b, colour in spans]
-        cursor = {"id": "cursor", "name": "", "type": "line", "markArea": {"silent": True, "data": areas}}
+    def _plot(self, plots: list[tuple[str, dict[str, Any]]]) -> None:
         self._charts = []
         with ui.element("div").classes("tiles"):
-            for (title, unit), series in (recording.plots() | plots).items():
-                lines = [charts.line(name, steps, values) for name, values in series.items()]
-                options = charts.plot([*lines, cursor], "step", unit or "as recorded")
-                options["xAxis"] |= {"min": steps[0], "max": steps[-1]}
+            for title, options in plots:
                 with card(title):
                     self._charts.append(ui.echart(options).classes("small"))
         ui.label(
@@ -167,9 +163,11 @@ class Player:
             ui.notify("Paused. Choose the step, and press it again.")
             return
         episode, step = recording.number, recording.steps[self._place]
+        growing = recording.entry["ending"] == "unfinished"
+        end = {episode: recording.steps[recording.kept - 1] if growing else None}
         edits: dict[str, dict[str, Any]] = {
-            "y": {"success": [episode]},
-            "n": {"failure": [episode]},
+            "y": {"success": end},
+            "n": {"failure": end},
             "h": {"success": {episode: step}},
             "c": {"cut": {episode: step}},
             "d": {"restore" if recording.entry["discarded"] else "discard": [episode]},
@@ -186,14 +184,11 @@ async def edit(run: Run, edits: dict[str, Any]) -> bool:
     """Returns whether it was made. The page says why not."""
 
     def make() -> list[str]:
-        with run.lock:
-            return run.episodes.edit(**edits)
+        with run.using() as episodes:
+            return episodes.edit(**edits)
 
-    try:
-        notes = await asyncio.to_thread(make)
-    except Exception as error:
-        ui.notify(blame(error), type="negative", multi_line=True)
-        return False
-    for note in notes:
-        ui.notify(note, type="warning", multi_line=True)
-    return True
+    with notifying():
+        for note in await asyncio.to_thread(make):
+            ui.notify(note, type="warning", multi_line=True)
+        return True
+    return False

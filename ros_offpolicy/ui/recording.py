@@ -32,11 +32,11 @@ _UNITS = {
 class Recording:
     def __init__(self, run: Run, number: int) -> None:
         self.run, self.number = run, number
-        with run.lock:
-            self.spaces = run.episodes.spaces()
-            (self.entry,) = run.episodes.entries([number])
-            self.rows = run.episodes.rows(number, images=False, whole=True).rows
-            edited = run.episodes.rows(number, images=False).rows
+        with run.using() as episodes:
+            self.spaces = episodes.spaces()
+            (self.entry,) = episodes.entries([number])
+            self.rows = episodes.rows(number, images=False, whole=True).rows
+            edited = episodes.rows(number, images=False).rows[: len(self.rows)]  # it may be growing
         self.kept = len(edited)
         self.rows[: self.kept] = edited
         self.steps: list[int] = self.rows["step"].tolist()
@@ -58,8 +58,8 @@ class Recording:
 
     def pictures(self, place: int) -> dict[str, str]:
         """Each camera's frame after that step, as a data URL."""
-        with self.run.lock:
-            seen = self.run.episodes.step(self.number, self.steps[place])["next_observation"] if self.cameras else {}
+        with self.run.using() as episodes:
+            seen = episodes.step(self.number, self.steps[place])["next_observation"] if self.cameras else {}
         return {key: _png(seen[key], self.spaces.recorded[key]) for key in self.cameras}
 
     def describe(self, place: int) -> str:

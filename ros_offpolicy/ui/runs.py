@@ -1,8 +1,10 @@
 """The runs in a folder, as the page reads them. A request names one of these, and never a path."""
 
+import contextlib
 import json
 import os
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,10 @@ class Run:
     """Several pages may read and edit it at once, each from a thread."""
 
     def __init__(self, name: str, path: Path, classifier: Path | None) -> None:
-        self.name, self.path, self.lock = name, path, threading.RLock()
+        self.name, self.path, self._lock = name, path, threading.RLock()
         with Journal.of_run(path) as journal:
             self.id = journal.get("run")
-        self.episodes = Episodes(path)
+        self._episodes = Episodes(path)
         self._given, self._classifier = classifier, (0.0, None)
         self._peaks: dict[tuple[int, int], float] = {}
 
@@ -33,14 +35,23 @@ class Run:
         """As they were stored, by dotted name. Nothing that they name is imported."""
         return flatten(parse_yaml((self.path / "config.yaml").read_bytes(), f"{self.name}/config.yaml"))
 
+    @contextlib.contextmanager
+    def using(self) -> Iterator[Episodes]:
+        """Episode ids mean something else once the folder holds another run."""
+        with self._lock:
+            with Journal.of_run(self.path) as journal:
+                if journal.get("run") != self.id:
+                    raise Failure(f"{self.name} now holds another run; reload this page")
+            yield self._episodes
+
     def latest(self) -> list[Episode]:
         """Each robot's last episode that has ended, discarded or not."""
-        with self.lock:
-            return list({episode.robot: episode for episode in self.episodes.all() if episode.ended}.values())
+        with self.using() as episodes:
+            return list({episode.robot: episode for episode in episodes.all() if episode.ended}.values())
 
     def ended(self) -> list[Episode]:
-        with self.lock:
-            return finished(self.episodes.all())
+        with self.using() as episodes:
+            return finished(episodes.all())
 
     def overview(self, running: bool) -> dict[str, Any]:
         summary, ended = self.path / "summary.json", self.ended()
@@ -67,20 +78,17 @@ class Run:
     def classifier(self) -> Any:
         """The one that `ui` was given, else the run's own, else None."""
         file = self._given or self.path / "classifier.onnx"
-        with self.lock:
+        with self.using() as episodes:
             if file.exists() and (changed := file.stat().st_mtime) != self._classifier[0]:
-                self._classifier, self._peaks = (changed, Classifier(file, self.episodes.spaces())), {}  # type: ignore[assignment]
+                self._classifier, self._peaks = (changed, Classifier(file, episodes.spaces())), {}  # type: ignore[assignment]
             return self._classifier[1]
 
-    def probabilities(self, number: int, whole: bool = False) -> Any:
-        """The classifier's, after each step of an episode."""
-        with self.lock:
-            rows = self.episodes.rows(number, images=False, whole=whole).rows
-        return self.classifier().probabilities(rows["next_observation"])
-
     def peak(self, entry: dict[str, Any]) -> float:
+        """The classifier's highest probability in an episode."""
         if (key := (entry["id"], entry["steps"])) not in self._peaks:
-            self._peaks[key] = float(self.probabilities(entry["id"]).max())
+            with self.using() as episodes:
+                seen = episodes.rows(entry["id"], images=False).rows["next_observation"]
+            self._peaks[key] = float(self.classifier().probabilities(seen).max())
         return self._peaks[key]
 
 

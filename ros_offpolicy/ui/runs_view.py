@@ -67,8 +67,12 @@ async def listing(runs: Runs, fleet: Fleet) -> None:
 
 async def details(runs: Runs, fleet: Fleet, names: list[str]) -> None:
     async with loading(", ".join(names) or "a run"):
-        chosen = await asyncio.to_thread(lambda: [runs.open(name) for name in dict.fromkeys(names or [""])])
-        rows = await asyncio.to_thread(lambda: [_row(runs, run.name, fleet) for run in chosen])
+        rows = await asyncio.to_thread(lambda: [_row(runs, name, fleet) for name in dict.fromkeys(names or [""])])
+        for row in (row for row in rows if not row["changed"]):
+            notice(f"{row['name']} is {row['outcome']}", "error")
+        if not (rows := [row for row in rows if row["changed"]]):
+            return
+        chosen = await asyncio.to_thread(lambda: [runs.open(row["name"]) for row in rows])
         with card():
             with ui.row().classes("items-center justify-between full-width"):
                 ui.label(chosen[0].name if len(chosen) == 1 else f"{len(chosen)} runs").classes("title")
@@ -86,7 +90,7 @@ async def details(runs: Runs, fleet: Fleet, names: list[str]) -> None:
             notice("There are no curves, because no episode has ended yet.")
         if len(chosen) == 1:
             _policies(chosen[0])
-        _settings(chosen)
+        _settings(chosen, await asyncio.to_thread(lambda: [run.settings() for run in chosen]))
 
 
 def _policies(run: Run) -> None:
@@ -115,8 +119,8 @@ def _policies(run: Run) -> None:
             )
 
 
-def _settings(chosen: list[Run]) -> None:
-    stored, rows = [run.settings() for run in chosen], []
+def _settings(chosen: list[Run], stored: list[dict[str, Any]]) -> None:
+    rows = []
     for key in dict.fromkeys(key for settings in stored for key in settings):
         values = [_text(settings[key]) if key in settings else "(not set)" for settings in stored]
         if len(chosen) == 1 or (len(set(values)) > 1 and key != "run_dir"):

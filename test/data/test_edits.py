@@ -204,3 +204,9 @@ def test_likely_bad_demonstrations_are_pointed_out(tmp_path):
     write_transitions(tmp_path, arrays, {"env": "support.tasks:Unbounded"})
     found = {entry["id"]: entry["suspect"] for entry in Episodes(tmp_path) if entry["suspect"]}
     assert found.keys() == {5, 8} and "60 steps" in found[5] and "unlike" in found[8]
+
+
+def test_an_edit_that_is_repeated_needs_one_undo(run):
+    episodes = Episodes(run)
+    episodes.discard(1), episodes.discard(1), episodes.undo(1)
+    assert not episodes.list()[0]["discarded"]

@@ -1,6 +1,7 @@
 """The page, in real Chromium."""
 
 import http.client
+import shutil
 import signal
 import sys
 import urllib.error
@@ -150,6 +151,20 @@ def test_a_mark_that_the_classifier_doubts_is_found(page, stored, tmp_path):
     Episodes(run).undo(13)
 
 
+def test_an_edit_does_not_reach_a_run_that_has_replaced_the_one_on_the_page(page, stored):
+    run = reaching(stored[0] / "replaced", 3)
+    try:
+        visit(page, stored, "/episodes?run=replaced")
+        expect(page.locator(".readout")).to_contain_text("Step 7")
+        shutil.rmtree(run)
+        reaching(run, 3, seed=1)
+        page.keyboard.press("d")
+        expect(page.get_by_text("now holds another run")).to_be_visible()
+        assert not Episodes(run).list(discarded=True)
+    finally:
+        shutil.rmtree(run)
+
+
 def test_nothing_is_served_without_the_token_or_to_another_origin(stored):
     _, server, token = stored
 
@@ -191,10 +206,11 @@ def test_a_live_robot_is_marked_and_stopped_and_nothing_stale_is_shown(page, fle
     wait_until(lambda: robot.speed > 0)
     page.get_by_label("Stop all robots").click()
     wait_until(lambda: robot.speed == 0)
-    while not page.locator(".stopped .fine").count():  # on a busy machine, the answer may take over its two seconds
-        page.keyboard.press(" ")
-        expect(page.locator(".stopped")).to_contain_text("robot_0")
-    expect(page.locator(".stopped")).to_contain_text("robot_0: stopped, confirmed by its guard")
+    while "by its guard" not in (said := page.locator(".stopped").inner_text()):
+        if "Stopping" not in said:  # on a busy machine, the answer may take over its two seconds
+            page.keyboard.press(" ")
+        page.wait_for_timeout(100)
+    assert "robot_0: stopped, confirmed by its guard" in said
     expect(card).to_contain_text("waiting for a release")
     assert not {"Arm", "Release"} & set(page.get_by_role("button").all_inner_texts())
 

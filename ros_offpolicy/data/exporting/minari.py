@@ -25,7 +25,7 @@ def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: st
     keys = {key: re.sub(r"[/ ]", "_", key) for key in parts}
     keyed = spaces.keyed or len(parts) > 1
     observation = Dict([(keys[key], space) for key, space in parts.items()]) if keyed else spaces.observation
-    storage = MinariStorage.new(folder / "data", observation, spaces.action, jpeg_encoding=False)
+    storage = MinariStorage.new(folder.absolute() / "data", observation, spaces.action, jpeg_encoding=False)
 
     def buffer(number: int, rows: np.ndarray) -> EpisodeBuffer:
         seen = {

@@ -93,8 +93,7 @@ class _Stopping:
     def _results(self) -> dict[str, str | None]:
         """None for a node that is known, and has not answered."""
         robots = self._learner[-1].robots if self._learner and not self._names else {}
-        # A robot that is frozen or cut off cannot be discovered, but its learner remembers it.
-        expected = [n for n, r in robots.items() if r.real_time and (r.connected or "silent for" in r.waiting_for)]
+        expected = [name for name, robot in robots.items() if robot.may_be_moving()]
         results: dict[str, str | None] = {}
         for name in sorted({*self._names, *expected, *(address.name for address in self._calls)}):
             processes = sorted({a.process for a in self._calls if a.name == name and a.process}) or [""]
