@@ -3,6 +3,7 @@
 agree: a classifier from 50 marked episodes, against the simulator on 100 new ones. The episodes are a noisy script's,
 of which some drift to one side. reward: ten demonstrations and 15,000 steps with only that classifier as the reward,
 scored by the simulator's success. camera:lift is `agree` on the simulated arm, from a camera through ResNet-18.
+That needs the extra `sim`, whose MuJoCo is newer than the one that Meta-World pins.
 """
 
 import tempfile

@@ -62,6 +62,8 @@ def compare(names: Sequence[str], results: Sequence[Sequence[Result]]) -> list[d
 
 
 def in_words(pair: dict[str, Any]) -> str:
+    if not pair["difference"]:
+        return f"{' and '.join(pair['policies'])} are level in {pair['by']}, so any difference is within chance"
     ahead, behind = pair["policies"][:: 1 if pair["difference"] >= 0 else -1]
     gap = (
         f"{100 * abs(pair['difference']):.0f} points of success"

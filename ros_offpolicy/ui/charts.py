@@ -47,7 +47,7 @@ def curves(runs: list[Run]) -> dict[str, dict[str, Any]]:
     """The learning curves that these runs have, by title. Each point is the mean of the episodes just before it."""
     returns, lengths, successes = [], [], []
     for run, colour in zip(runs, COLOURS * len(runs), strict=False):
-        ended, prefix = [e for e in run.ended() if not e.evaluation], f"{run.name}: " * (len(runs) > 1)
+        ended, prefix = [e for e in run.ended() if e.is_kept()], f"{run.name}: " * (len(runs) > 1)
         own, of_base = [e for e in ended if not e.trial], [e for e in ended if e.trial == BASE]
         name, dashed = run.name if prefix else "training", {"lineStyle": {"type": "dashed"}, "color": colour}
         returns += [_curve(name, own, lambda some: fmean(e.total_reward for e in some), color=colour)]

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -60,11 +61,11 @@ class Run:
         stored = json.loads(summary.read_bytes()) if summary.exists() else {}
         outcome = stored["outcome"] if stored.get("transitions") == transitions else "not finished"
         return {
-            "outcome": "running" if running else outcome,
+            "outcome": "running" if running else "reached " * ("_" in outcome) + outcome,
             "transitions": transitions,
             "episodes": len(ended),
             "success": success([e for e in ended if not (e.trial or e.evaluation)][-RECENT:]),
-            "changed": (self.path / "journal.db").stat().st_mtime,
+            "changed": time.time() if running else (self.path / "journal.db").stat().st_mtime,
         }
 
     def evaluations(self) -> list[Any]:

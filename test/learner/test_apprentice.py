@@ -1,5 +1,6 @@
 """Demonstrations are all that a run needs: which method it takes, what it imitates, and what it makes of them."""
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -293,3 +294,12 @@ def test_no_scale_of_rewards_overpowers_another_algorithms_imitation(tmp_path, a
     training.examples.need = 0
     update(training, 300)
     assert Policy(policy_file(training))([0.8]) > -0.3
+
+
+@pytest.mark.parametrize("episodes", [1, 3, 7, 10, 11, 13])
+def test_numbers_that_never_change_make_no_pair_though_their_means_are_rounded(episodes):
+    constants = torch.tensor([0.24, 0.74, 0.11, 0.74, 1234.56, 1234.56, 0.0]).expand(20, -1)
+    shown = [torch.cat([constants, torch.full((20, 1), float(i))], 1) for i in range(episodes)]
+    features = Features(gymnasium.spaces.Box(-np.inf, np.inf, (8,)))
+    features.fit(shown, torch.cat(shown))
+    assert not features.differences.any() and features(shown[0]).isfinite().all()

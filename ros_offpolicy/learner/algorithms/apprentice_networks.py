@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 
 _MOST_PAIRS, _MOMENTS, _MOST_CANDIDATES = 24, 12, 1024
+_ROUNDING = 1e-6
 _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
 _CLOSED, _MOST_CLOSED = 0.5, 10
@@ -102,7 +103,9 @@ def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
     """From (moments, episodes, numbers): each pair and the moment at which it is steadiest, the steadiest first."""
     candidates = moments.std(1, correction=0).amax(0).argsort(descending=True)[:_MOST_CANDIDATES].sort().values
     moments, spread = moments[:, :, candidates], spread[candidates]
-    floor = 0.02 * torch.maximum(spread[:, None], spread) + 1e-9  # numbers that hardly vary are no evidence
+    # Numbers that hardly vary are no evidence. Nor is the rounding of a constant's mean, which would give a scale of 0.
+    slight = 0.02 * spread + _ROUNDING * moments.abs().amax((0, 1)) + 1e-9
+    floor = torch.maximum(slight[:, None], slight)
     least, when = torch.full_like(floor, _IN_STEP), torch.zeros_like(floor, dtype=torch.long)
     for moment, values in enumerate(moments):
         deviations = (values - values.mean(0)).T / len(values) ** 0.5
