@@ -52,8 +52,9 @@ def read_transitions(
             own = (headers["agent"][part] == episode.key[1]) & (headers["episode"][part] == episode.key[2])
             places = np.flatnonzero(own & (sessions[part] == episode.key[0])) + part.start
             numbers[places], discarded[places] = episode.id, episode.discarded
-            wanted[places] &= headers["step"][places] <= episode.last_step
-            if edits.of(episode.key).end or (headers["flags"][places] & t.AMENDMENT).any():
+            if end := edits.of(episode.key).end:
+                wanted[places] &= headers["step"][places] <= end.step
+            if end or (headers["flags"][places] & t.AMENDMENT).any():
                 marked[episode.id] = episode, places[steps[places]]
         chosen = np.flatnonzero(wanted)[start:stop]
         rows, ticks = _rows(journal, spaces, ids[chosen])

@@ -133,7 +133,11 @@ def test_a_write_that_fails_gives_advice_for_an_import(tmp_path):
 def test_exporting_mere_data_says_to_train_on_it(tmp_path):
     write_transitions(tmp_path / "run", LEAST, COPY)
     with pytest.raises(SettingsError, match=r"holds only data.*demonstrations\.runs"):
-        export.main(argparse.Namespace(words=[str(tmp_path / "run")], output=str(tmp_path / "model.zip"), overrides={}))
+        export.main(
+            argparse.Namespace(
+                format="sb3", words=[str(tmp_path / "run")], output=str(tmp_path / "model.zip"), overrides={}
+            )
+        )
 
 
 def journaled(folder, count, **values):

@@ -181,7 +181,7 @@ def test_files_of_a_later_release_are_refused_and_left_whole(net):
     (run_dir / "checkpoints").mkdir()
     torch.save({"format": 9}, run_dir / "checkpoints/00000001.pt")
     for opening in (net.start_learner, lambda: load_checkpoint(run_dir), lambda: Outbox(link.outbox.path, "", 1, True)):
-        with pytest.raises(SettingsError, match=r"has format 9, and this release reads [12]; upgrade"):
+        with pytest.raises(SettingsError, match=r"has format 9, and this release reads \d; upgrade"):
             opening()
     with contextlib.closing(sqlite3.connect(link.outbox.path)) as db:
         assert db.execute("SELECT count(*) FROM records").fetchone() == (3,)

@@ -12,7 +12,7 @@ from support.network import Network, joined
 def evaluated(net, judge, version, score):
     net.offer(version, keep=True)
     net.run()
-    for episode in range(2):
+    for episode in (2 * version, 2 * version + 1):
         assert judge.has_credit()
         judge.hand_over(
             record(flags=t.EVALUATION | t.TRUNCATED, episode=episode, policy=judge.policy.version, total=score)
