@@ -35,8 +35,8 @@ class Policies:
     def load(self, source: str, may_import: bool = True) -> Policy:
         if is_code(source) and not may_import:
             raise SettingsError(f"a running node imports nothing; start one with policy:={source}")
-        if not is_code(source) and is_ours(open_any(Path(source := policy_file(source)).expanduser())):
-            return self.attach(Policy.load(source))
+        if not is_code(source) and (policy := _ours(source := policy_file(source))):
+            return self.attach(policy)
         spec = (self._settings.base_policy or BasePolicy(source=source)).model_copy(update={"source": source})
         view = View.of(self._settings, self._robot)
         return BaseAlone(load_base(spec, view, self._closing), view)
@@ -54,3 +54,13 @@ class Policies:
             raise SettingsError(f"the policy was trained on another base policy: {change}")
         policy.base = self._base = self._base or load_base(settings.base_policy, policy.view, self._closing)
         return policy
+
+
+def _ours(file: str) -> Policy | None:
+    """None for an ONNX file without our metadata."""
+    try:
+        return Policy.load(file)
+    except SettingsError:
+        if not Path(file).expanduser().is_file() or is_ours(open_any(Path(file).expanduser())):
+            raise
+    return None
