@@ -161,20 +161,35 @@ def solved():
     return results
 
 
+_STOPWATCH = """
+import os, time
+def observer():
+    from ros_offpolicy.learner.training import Training
+    update = Training.update
+    def first(*arguments):
+        update(*arguments)
+        Training.update = update
+        open(os.path.join(os.path.dirname(__file__), "first"), "w").write(str(time.monotonic()))
+    Training.update = first
+"""
+
+
 def start():
-    """Seconds from the command until a policy that has been updated is stored, in turns with the last release."""
+    """Seconds from the command to the first update, and until its policy is stored, in turns with the last release."""
     results = defaultdict(list)
     with released() as tree:
-        subprocess.run([sys.executable, "-m", "compileall", "-q", tree], check=True)
-        for seed, (name, folder) in itertools.product(SEEDS, {"released": tree, "now": ROOT}.items()):
-            with tempfile.TemporaryDirectory() as run_dir:
-                given = {"env": "Pendulum-v1", "robots": 4, "seed": seed, "run_dir": run_dir, "namespace": namespace()}
-                line, started = [*COMMAND, "train", *words(given)], time.perf_counter()
-                variables = os.environ | {"PYTHONPATH": str(folder)}
-                with subprocess.Popen(line, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as job:
-                    while not query(run_dir, "SELECT 1 FROM policies WHERE updates") and job.poll() is None:
+        subprocess.run([sys.executable, "-m", "compileall", "-q", tree, ROOT / "ros_offpolicy"], check=True)
+        for seed, (name, source) in itertools.product(SEEDS, {"released": tree, "now": ROOT}.items()):
+            with tempfile.TemporaryDirectory() as folder:
+                Path(folder, "stopwatch.py").write_text(_STOPWATCH)
+                given = {"env": "Pendulum-v1", "robots": 4, "seed": seed, "observers": ["stopwatch:observer"]}
+                line = [*COMMAND, "train", *words(given | {"run_dir": f"{folder}/run", "namespace": namespace()})]
+                variables, started = os.environ | {"PYTHONPATH": f"{source}:{folder}"}, time.monotonic()
+                with subprocess.Popen(line, cwd=source, env=variables, stdout=subprocess.DEVNULL) as job:
+                    while not query(f"{folder}/run", "SELECT 1 FROM policies WHERE updates") and job.poll() is None:
                         time.sleep(0.05)
-                    results[name].append(round(time.perf_counter() - started, 2))
+                    results[f"{name} stored"].append(round(time.monotonic() - started, 2))
+                    results[name].append(round(float(Path(folder, "first").read_text()) - started, 2))
                     job.send_signal(signal.SIGINT)
     return results
 

@@ -5,11 +5,16 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from ros_offpolicy.core.errors import Failure, SettingsError
+
 # ONNX Runtime's Linux builds send telemetry unless this is set before they are imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+_program = "".join(sys.argv[:1])
+_as_module = _program == "-m" and __name__ in sys.orig_argv
+
 # colcon installs this package, but not what it needs. `ros2 launch` and `ros2 run` take the `python3` of the PATH.
-if ("".join(sys.argv[:1]) == "-m" and __name__ in sys.orig_argv) or f"/lib/{__name__}/" in "".join(sys.argv[:1]):
+if _as_module or f"/lib/{__name__}/" in _program:
     for _name in ("gymnasium", "msgpack", "numpy", "onnxruntime", "pydantic", "rich", "yaml"):
         if importlib.util.find_spec(_name) is None:
             sys.exit(
@@ -17,9 +22,9 @@ if ("".join(sys.argv[:1]) == "-m" and __name__ in sys.orig_argv) or f"/lib/{__na
                 "pip installed ros_offpolicy into (`. ~/offpolicy/bin/activate` in the README), and try again"
             )
 
-import gymnasium
-
-from ros_offpolicy.core.errors import Failure, SettingsError
+# These two commands start their learner first, and load Gymnasium while that loads torch: see `cli/main.py`.
+if not ((_as_module or _program.endswith("/ros-offpolicy")) and sys.argv[1:2] in (["train"], ["learner"])):
+    importlib.import_module(f"{__name__}.core.registration")
 
 if TYPE_CHECKING:
     from ros_offpolicy.cli.train import train
@@ -52,10 +57,6 @@ _MODULES = {
     "train": "cli.train",
     "write_transitions": "data.importing.arrays",
 }
-
-gymnasium.register("ros_offpolicy/Topics-v0", "ros_offpolicy.ros.env.topic_env:TopicEnv", disable_env_checker=True)
-gymnasium.register("ros_offpolicy/SparseReach-v0", "ros_offpolicy.envs.reach:SparseReach", max_episode_steps=30)
-gymnasium.register("ros_offpolicy/PixelReach-v0", "ros_offpolicy.envs.reach:PixelReach", max_episode_steps=30)
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,7 @@ from std_msgs.msg import Float64
 from ros_offpolicy import read_transitions, write_transitions
 from ros_offpolicy.cli.control import ACTIONS
 from ros_offpolicy.cli.main import parser
-from ros_offpolicy.cli.plan import HANDOVER, make_plan
+from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.loading import load_settings, parse_arguments, parse_yaml, with_overrides
 from ros_offpolicy.core.model import validate
 from ros_offpolicy.data.importing.target import Target
@@ -83,9 +83,9 @@ def rehearse(job, overrides):
         )
         write_transitions(shown, arrays, recorded)
     plan = make_plan(job, overrides)
-    handed = json.loads(plan.environment(plan.processes[0], 0)[HANDOVER])["settings"]
+    handed = json.loads(plan.handover(plan.processes[0]))["settings"]
     for robot in {process.robot for process in plan.processes} - {None}:
-        settings = with_overrides(parse_yaml(handed, HANDOVER), {"robot": robot})
+        settings = with_overrides(parse_yaml(handed, "the plan"), {"robot": robot})
         settings.env_kwargs.pop("simulator", None)
         place = Placement(Safety(), f"/{robot}", dry_run=True, demonstrating=settings.role == "demonstrator")
         make_agents(settings, robot, place).env.close()

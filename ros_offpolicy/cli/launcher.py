@@ -7,21 +7,18 @@ import os
 import selectors
 import shlex
 import signal
-import socket
-import subprocess
 import sys
 import threading
 import time
 from collections import Counter
-from dataclasses import dataclass, field
 from functools import partial
 
+from ros_offpolicy.cli.children import CRASH, ERROR, LEARNER, MOST_BYTES, NODE, REAL_TIME, STATUS, Child, Process
 from ros_offpolicy.cli.display import Display
-from ros_offpolicy.cli.nodes import CRASH, ERROR, NODE, REAL_TIME, STATUS
-from ros_offpolicy.cli.plan import LEARNER, OUTER_LAUNCHER, Plan, Process, make_plan
+from ros_offpolicy.cli.plan import OUTER_LAUNCHER, Plan, make_plan
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.output import dropping_output, for_children
+from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
 _MAKING_SECONDS = 3.0
@@ -29,20 +26,10 @@ _MAKING_SECONDS = 3.0
 _KILL_SECONDS = {"learner_node": 60.0, "environment_node": 20.0, "policy_node": 15.0}
 
 
-@dataclass
-class Child:
-    popen: subprocess.Popen[bytes]
-    name: str
-    simulator: bool = False
-    """Known only once the node has made its environment."""
-    starting_until: float = math.inf
-    error: str = ""
-    unfinished_line: bytes = field(default=b"", repr=False)
-
-
 class Launcher:
-    def __init__(self, plan: Plan, display: Display, stopped: threading.Event) -> None:
-        self._plan, self._display, self._stopped = plan, display, stopped
+    def __init__(self, plan: Plan, display: Display, stopped: threading.Event, early: Child | None = None) -> None:
+        """`early` is the plan's first process, if that was started before the plan was known."""
+        self._plan, self._display, self._stopped, self._early = plan, display, stopped, early
         self._selector = selectors.DefaultSelector()
         self._children: dict[Process, Child] = {}
         self._unstarted = list(plan.processes)
@@ -75,37 +62,36 @@ class Launcher:
             raise self._failure
 
     def _has_room(self) -> bool:
-        """Dozens of robots that start at once starve the learner, and race for DDS's ports."""
-        starting = [p for p, child in self._children.items() if p.robot and child.starting_until > time.monotonic()]
-        return len(starting) < max(4, len(os.sched_getaffinity(0)))
+        """Dozens of robots that start at once starve the learner, and race for DDS's ports.
+
+        No robot can act before the learner has loaded torch, so until then that keeps a core to itself.
+        """
+        now, cores = time.monotonic(), len(os.sched_getaffinity(0))
+        robots = [child for process, child in self._children.items() if process.robot]
+        loading = sum(child.loading_until > now for child in robots)
+        if self._learner and self._learner.state == "starting" and loading >= max(1, cores - 1):
+            return False
+        return sum(child.starting_until > now for child in robots) < max(4, cores)
 
     def _start(self, process: Process, simulator: bool = False) -> None:
-        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        piped = subprocess.PIPE if self._display.relays else None
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        with theirs:
-            environment = self._plan.environment(process, theirs.fileno())
-            popen = subprocess.Popen(
-                process.command(),
-                env=environment,
-                pass_fds=[theirs.fileno()],
-                stdout=piped or for_children(1),
-                stderr=subprocess.STDOUT if piped else for_children(2),
-            )
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-        child = self._children[process] = Child(popen, process.robot or process.node, simulator)
-        self._selector.register(ours, selectors.EVENT_READ, partial(self._on_news, child))
-        if popen.stdout:
-            self._selector.register(popen.stdout, selectors.EVENT_READ, partial(self._on_output, child))
+        early, self._early = self._early, None
+        child = self._children[process] = early or Child(process, self._display.relays, self._plan.variables)
+        child.simulator = simulator
+        with contextlib.suppress(ConnectionError):  # it has ended already, which `run` will see
+            child.channel.send(self._plan.handover(process))
+        self._selector.register(child.channel, selectors.EVENT_READ, partial(self._on_news, child))
+        if child.popen.stdout:
+            self._selector.register(child.popen.stdout, selectors.EVENT_READ, partial(self._on_output, child))
 
     def _listen(self, seconds: float) -> None:
         for _ in range(100):  # until all is read, unless a child never stops printing
             ready = self._selector.select(seconds)
             for key, _ in ready:
-                if data := os.read(key.fd, 2**20):
-                    key.data(data)
-                else:
-                    self._selector.unregister(key.fileobj).fileobj.close()  # type: ignore[union-attr]
+                with contextlib.suppress(ConnectionResetError):  # once, if a node ended with its plan unread
+                    if data := os.read(key.fd, MOST_BYTES):
+                        key.data(data)
+                    else:
+                        self._selector.unregister(key.fileobj).fileobj.close()  # type: ignore[union-attr]
             if not ready:
                 return
             seconds = 0
@@ -120,7 +106,7 @@ class Launcher:
         elif kind == CRASH:
             child.error = f"{child.name} crashed: {body.decode()}"
         elif kind == NODE:
-            child.starting_until = time.monotonic() + _MAKING_SECONDS
+            child.loading_until, child.starting_until = 0.0, time.monotonic() + _MAKING_SECONDS
         elif kind == REAL_TIME:
             child.simulator, child.starting_until = body == b"0", 0.0
 
@@ -183,7 +169,7 @@ def main(arguments: argparse.Namespace) -> int:
     with dropping_output():
         try:
             with Display(table=LEARNER in plan.processes) as display:
-                Launcher(plan, display, signals.stopped).run()
+                Launcher(plan, display, signals.stopped, arguments.learner).run()
         except Failure as error:  # here, since a blocked terminal must not keep the command from ending
             print(f"error: {error}", file=sys.stderr)
             return error.status

@@ -1,16 +1,16 @@
 """The `ros-offpolicy` command."""
 
 import argparse
+import contextlib
 import importlib
 import logging
 import sys
 from collections.abc import Callable
 
 from ros_offpolicy import __version__
+from ros_offpolicy.cli.children import early_learner
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.exiting import ends_surely
-from ros_offpolicy.core.imports import search_current_folder
-from ros_offpolicy.core.loading import parse_arguments
 from ros_offpolicy.core.log import log
 
 _CONTROLS = """\
@@ -114,6 +114,19 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _dispatch(arguments: argparse.Namespace, words: list[str]) -> int:
+    """What needs NumPy is imported only here, so that an early learner loads meanwhile."""
+    from ros_offpolicy.core import registration  # noqa: F401
+    from ros_offpolicy.core.imports import search_current_folder
+    from ros_offpolicy.core.loading import parse_arguments
+
+    search_current_folder()
+    module, positional, _ = _COMMANDS[arguments.command]
+    arguments.words = [word for word in words if ":=" not in word] if positional[:1].isupper() else []
+    arguments.overrides = parse_arguments(word for word in words if word not in arguments.words)
+    return importlib.import_module(f"ros_offpolicy.cli.{module}").main(arguments) or 0
+
+
 @ends_surely
 def main() -> int:
     top = parser()
@@ -123,12 +136,10 @@ def main() -> int:
         top.error(f"unknown option {unknown[0]}; settings are given as key:=value")
     log.addHandler(_ToStderr())
     log.setLevel(logging.INFO)
-    search_current_folder()
     try:
-        module, positional, _ = _COMMANDS[arguments.command]
-        arguments.words = [word for word in words if ":=" not in word] if positional[:1].isupper() else []
-        arguments.overrides = parse_arguments(word for word in words if word not in arguments.words)
-        return importlib.import_module(f"ros_offpolicy.cli.{module}").main(arguments) or 0
+        with early_learner() if arguments.command in ("train", "learner") else contextlib.nullcontext() as learner:
+            arguments.learner = learner
+            return _dispatch(arguments, words)
     except Failure as error:
         print(f"error: {error}", file=sys.stderr)
         return error.status

@@ -9,7 +9,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ros_offpolicy.cli.plan import HANDOVER, deployment_settings, make_plan, robot_name
+from ros_offpolicy.cli.children import CHANNEL, CRASH, ERROR, MOST_BYTES, NODE, REAL_TIME, STATUS
+from ros_offpolicy.cli.plan import deployment_settings, make_plan, robot_name
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.exiting import ends_surely
@@ -19,8 +20,6 @@ from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.signals import STOP_SIGNALS, Signals
 
-# What a node tells its launcher: one of these bytes, then the body.
-STATUS, ERROR, CRASH, NODE, REAL_TIME = b"s", b"e", b"c", b"n", b"r"
 _JOIN_SECONDS = 45
 """A node that DDS has not let start by then dies of SIGALRM, and its launcher tries again. It has made no robot yet."""
 
@@ -29,9 +28,10 @@ class Start:
     """What a node starts from: its launcher's plan, or else its arguments and ROS parameters."""
 
     def __init__(self) -> None:
-        self.plan = json.loads(os.environ.pop(HANDOVER, "{}"))
-        self.signals = Signals(self.plan.get("launcher"))
-        self._channel = socket.socket(fileno=self.plan["channel"]) if self.plan else None
+        channel, launcher = map(int, os.environ.pop(CHANNEL, "0 0").split())
+        self.plan: dict[str, Any] = {}
+        self.signals = Signals(launcher or None)
+        self._channel = socket.socket(fileno=channel) if launcher else None
         search_current_folder()
 
     def settings(self, node: str, load: Callable[[dict[str, Any]], Settings]) -> Settings:
@@ -40,6 +40,8 @@ class Start:
         from ros_offpolicy.ros.distributions import start_ros
         from ros_offpolicy.ros.parameters import read_overrides
 
+        if self._channel:
+            self.plan = json.loads(self._channel.recv(MOST_BYTES) or sys.exit())  # its launcher has ended
         words, sys.argv[1:] = sys.argv[1:], []  # an environment may parse them as its own
         ros_words = words[words.index("--ros-args") :] if "--ros-args" in words else []
         own_words = words[: len(words) - len(ros_words)]
@@ -57,7 +59,7 @@ class Start:
             overrides = ({"robot": name} if node == "robot" != name else {}) | parameters | overrides
         if not self.plan:
             return load(overrides)
-        return with_overrides(parse_yaml(self.plan["settings"], HANDOVER), overrides)
+        return with_overrides(parse_yaml(self.plan["settings"], "the plan"), overrides)
 
     def tell(self, kind: bytes, body: bytes) -> bool:
         """Whether the launcher got it. Never waits for it."""
@@ -68,17 +70,20 @@ class Start:
 
 def _learner(start: Start) -> None:
     require("learner")
-    from ros_offpolicy.cli.display import Display
-    from ros_offpolicy.ros.nodes.learner import LearnerNode
+    with loading_without_gc():
+        from ros_offpolicy.ros.nodes.learner import LearnerNode
 
     settings = start.settings("learner", lambda overrides: make_plan("learner", overrides).settings)
-    with Display(table=False) as display:
 
-        def show(status: wire.Status) -> None:
-            if not start.tell(STATUS, wire.encode(status)):
-                display.show(status)
+    def tell(status: wire.Status) -> None:
+        start.tell(STATUS, wire.encode(status))
 
-        LearnerNode(settings, start.plan.get("run", ""), show).run(start.signals)
+    show = tell
+    if not start.plan:
+        from ros_offpolicy.cli.display import Display
+
+        show = Display(table=False).show
+    LearnerNode(settings, start.plan.get("run", ""), start.plan.get("robots", []), show).run(start.signals)
 
 
 def _environment(start: Start) -> None:

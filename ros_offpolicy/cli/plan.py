@@ -1,14 +1,13 @@
 """Which processes each job starts. The commands and the launch files both come through here."""
 
 import json
-import os
 import re
-import sys
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ros_offpolicy.cli.children import LEARNER, Process
 from ros_offpolicy.core.algorithms import APPRENTICE
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import require_local_disk
@@ -21,32 +20,12 @@ from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.robot.base import is_code, label_of
 from ros_offpolicy.robot.outbox import outbox_folder
 
-HANDOVER = "ROS_OFFPOLICY_PLAN"
-"""The environment variable in which a node gets its settings, so that all nodes agree even if the file changes."""
 OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
 """Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
 DEMO = "pendulum"
 _MOST_ON_LOCALHOST = 128
 _CROWD = 12
 """With more local robots than this, the robots do not discover each other."""
-
-
-@dataclass(frozen=True)
-class Process:
-    node: str
-    robot: str | None = None
-
-    def command(self) -> list[str]:
-        return [
-            sys.executable,
-            "-m",
-            "ros_offpolicy.cli.nodes",
-            self.node,
-            *([f"robot:={self.robot}"] if self.robot else []),
-        ]
-
-
-LEARNER = Process("learner_node")
 
 
 @dataclass(frozen=True)
@@ -57,14 +36,13 @@ class Plan:
     """Robots that are started with a learner join that run and no other."""
     variables: dict[str, str] = field(default_factory=dict)
 
-    def environment(self, process: Process, channel: int) -> dict[str, str]:
-        handover = {"settings": to_yaml(self.settings), "run": self.run, "launcher": os.getpid(), "channel": channel}
-        handover["crowd"] = process != LEARNER and len(self.processes) - 1 > _CROWD
-        defaults = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{severity}] [{name}]: {message}", "OPENBLAS_NUM_THREADS": "1"}
-        if process != LEARNER:
-            # Many robots, each with a thread for every core, would starve the learner.
-            defaults["OMP_NUM_THREADS"] = "1"
-        return {**defaults, **os.environ, **self.variables, HANDOVER: json.dumps(handover), "PYTHONUNBUFFERED": "1"}
+    def handover(self, process: Process) -> bytes:
+        """What a node gets in place of the settings file, so that all nodes agree even if that changes."""
+        robots = [other.robot for other in self.processes if other.robot]
+        crowd = process != LEARNER and len(robots) > _CROWD
+        return json.dumps(
+            {"settings": to_yaml(self.settings), "run": self.run, "robots": robots, "crowd": crowd}
+        ).encode()
 
 
 def training_settings(overrides: dict[str, Any], default_config: str | None = None, learns: bool = True) -> Settings:

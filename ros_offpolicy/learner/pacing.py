@@ -55,17 +55,18 @@ class Pacing:
             return self.transitions
         return max(0, max(since, self.learning_starts) + (self.updates - earned) / ratio)
 
-    def window(self, simulators: int) -> int:
+    def window(self, simulators: int, kept_back: float = 0.0) -> int:
         """How many transitions each simulator may make beyond those it has delivered. 0 pauses them.
 
         All get the same window at the same moments, and unused credit takes nothing from the others:
         fast robots share the learner evenly, and a slow one neither waits nor holds anyone back.
+        A share of the whole run can be `kept_back` for robots that have yet to join.
         """
         if self.owed() > _LEAD_UPDATES and not self.starved:
             return 0
         lead = min(_MOST_LEAD, _LEAD_UPDATES / self.ratio) if self.ratio else _MOST_LEAD
         end = self.learning_starts if self.transitions < self.learning_starts else self.total
-        to_go = math.ceil((min(end, self.total) - self.transitions) / simulators)
+        to_go = math.ceil((min(end, (1 - kept_back) * self.total) - self.transitions) / simulators)
         share = lead / simulators
         roomy = min(3 * share, _ROOMY_WINDOW) if simulators > _FEW else 0
         return max(0, min(to_go, int(max(_LEAST_WINDOW, share, roomy))))

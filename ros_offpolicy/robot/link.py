@@ -22,6 +22,8 @@ from ros_offpolicy.robot.outbox import Outbox, outbox_path, require_room
 
 _BATCHES_IN_FLIGHT = 8
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
+_JOINING_SECONDS = 0.05
+"""Between the first reports. They, and their replies, are lost until DDS has matched both topics."""
 _GATHER_SECONDS = 0.4
 """A message costs both sides about a millisecond whatever its size, so transitions that are in no hurry go together."""
 
@@ -64,7 +66,7 @@ class Link:
         self._position = 0
         self._heard_at = self._sent_at = self._delivered_at = -math.inf
         self._retry_at, self._retry_after = math.inf, _FIRST_RETRY
-        self._throttle = Throttle()
+        self._throttle, self._made_at = Throttle(), clock()
 
     def hand_over(self, record: bytes) -> None:
         self._fresh.append(record)
@@ -114,7 +116,8 @@ class Link:
             self._take_policy(self._newest_policy.popleft())
         if self.outbox and self.silence() < wire.SILENCE:
             self._deliver(self.outbox, hurried)
-        if self.clock() - self._sent_at >= wire.HEARTBEAT:
+        joining = self.reply is None and self.clock() < self._made_at + wire.SILENCE
+        if self.clock() - self._sent_at >= (_JOINING_SECONDS if joining else wire.HEARTBEAT):
             self.report()
 
     def report(self, batch: wire.Batch | None = None) -> None:

@@ -1,12 +1,15 @@
 """What the commands refuse or change before anything starts."""
 
+import math
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from ros_offpolicy.cli.launcher import Child, Launcher
-from ros_offpolicy.cli.nodes import NODE
+from ros_offpolicy.cli.children import NODE
+from ros_offpolicy.cli.launcher import Launcher
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import load_settings
@@ -62,10 +65,42 @@ def test_robots_that_are_slow_to_load_hold_the_next_back_and_a_waiting_environme
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     plan = make_plan("train", {"env": "Pendulum-v1", "robots": 8})
     launcher = Launcher(plan, None, None)
-    launcher._children = {process: Child(None, "") for process in plan.processes[:5]}
+    launcher._children = {
+        process: SimpleNamespace(loading_until=2, starting_until=math.inf) for process in plan.processes[:5]
+    }
     now = 100.0
     assert not launcher._has_room()
     launcher._on_news(launcher._children[plan.processes[1]], NODE)
     assert not launcher._has_room()
     now = 104.0
     assert launcher._has_room()
+
+
+@pytest.mark.parametrize(
+    ("cores", "state", "at_once"), [(1, "starting", 1), (2, "starting", 1), (4, "starting", 3), (2, "training", 4)]
+)
+def test_robots_leave_a_core_to_a_learner_that_is_loading(monkeypatch, cores, state, at_once):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(cores)))
+    plan = make_plan("train", {"env": "Pendulum-v1", "robots": 8})
+    launcher = Launcher(plan, None, None)
+    launcher._learner, robots = SimpleNamespace(state=state), iter(plan.processes[1:])
+    while launcher._has_room():
+        launcher._children[next(robots)] = SimpleNamespace(loading_until=math.inf, starting_until=math.inf)
+    assert len(launcher._children) == at_once
+
+
+def test_train_starts_its_learner_before_it_loads_numpy_and_ends_it_if_the_settings_are_refused(tmp_path):
+    (tmp_path / "ros-offpolicy").write_text(
+        "import subprocess, sys\n"
+        "from ros_offpolicy.cli.main import main\n"
+        "popen, started = subprocess.Popen, []\n"
+        "def spy(*given, **options):\n"
+        "    started.append(('numpy' in sys.modules, popen(*given, **options)))\n"
+        "    return started[-1][1]\n"
+        "subprocess.Popen = spy\n"
+        "print(main(), [(loaded, child.returncode) for loaded, child in started])\n"
+    )
+    done = subprocess.run(
+        [sys.executable, tmp_path / "ros-offpolicy", "train", "robts:=2"], capture_output=True, text=True
+    )
+    assert done.stdout == "2 [(False, -9)]\n" and done.stderr.startswith("error: unknown setting 'robts'")

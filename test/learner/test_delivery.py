@@ -185,3 +185,11 @@ def test_files_of_a_later_release_are_refused_and_left_whole(net):
             opening()
     with contextlib.closing(sqlite3.connect(link.outbox.path)) as db:
         assert db.execute("SELECT count(*) FROM records").fetchone() == (3,)
+
+
+def test_a_robot_whose_first_report_is_lost_joins_without_waiting_for_a_heartbeat(net):
+    link = net.start_robot("a")
+    link.poll()
+    net.in_transit.clear()
+    net.run(0.2)
+    assert link.reply

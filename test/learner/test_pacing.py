@@ -36,6 +36,18 @@ def test_fast_simulators_share_the_learner_evenly_and_a_slow_one_never_waits(net
     assert net.learner.pacing.owed() < 400
 
 
+@pytest.mark.parametrize("joins", [True, False])
+def test_a_short_run_keeps_a_share_for_a_robot_that_is_still_starting_but_not_for_ever(tmp_path, joins):
+    net = Network(tmp_path, starting=["early", "late"], total_transitions=400)
+    assert paced(net, {"early": 1000}, 1000, seconds=5) == {"early": 200}
+    assert not net.links[0].has_credit()
+    if joins:
+        assert paced(net, {"late": 1000}, 1000, seconds=2)["late"] >= 100
+    else:
+        net.run(6)
+        assert net.links[0].has_credit()
+
+
 def test_real_time_robots_are_never_paused_and_the_shortfall_has_a_remedy(net):
     watch = Watch(net.learner)
     watch.status("training")

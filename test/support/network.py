@@ -15,7 +15,8 @@ LEARNER = "learner"
 
 
 class Network:
-    def __init__(self, folder, **values):
+    def __init__(self, folder, starting=(), **values):
+        self.starting = starting
         self.settings = settings(**{"run_dir": str(folder / "run"), "outbox_dir": str(folder / "outbox"), **values})
         self.time, self.in_transit, self.links, self.latched = 0.0, [], [], {}
         self.learner = self.folder = None
@@ -25,7 +26,7 @@ class Network:
         self.folder = RunFolder(self.settings)
         journal = self.folder.open()
         journal.query("PRAGMA synchronous = OFF")
-        self.learner = Run(self.settings, self.folder, journal, Observers([]), self, lambda: self.time)
+        self.learner = Run(self.settings, self.folder, journal, Observers([]), self, lambda: self.time, self.starting)
         self.settings.resume = True
         if not journal.last_policy():
             self.offer(1, updates=0)

@@ -1,6 +1,7 @@
 """Who belongs to the run: joining, returning and being refused."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ros_offpolicy.core import wire
@@ -14,7 +15,7 @@ from ros_offpolicy.core.transition import NO_STEP, Transitions, record_type
 from ros_offpolicy.core.view import View
 from ros_offpolicy.robot.base import change_of_base, label_of
 
-_IN_FLIGHT_SECONDS = 1.0
+_IN_FLIGHT_SECONDS, _STARTING_SECONDS = 1.0, 10.0
 _GOAL_KEYS = {"achieved_goal", "desired_goal"}
 
 
@@ -76,10 +77,15 @@ class Roster:
         self.members: dict[str, Member] = {}
         self.all_can_wait = True
         """No robot has been real-time, or had a ROS world that moves on while it decides."""
-        self._settings, self._run = settings, run
+        self._settings, self._run, self._joined_at = settings, run, 0.0
 
     def connected(self, now: float) -> dict[str, Member]:
         return {name: member for name, member in self.members.items() if member.connected(now)}
+
+    def still_to_join(self, starting: Collection[str], now: float) -> float:
+        """The share of these robots that is missing, while they keep coming. A short run must not end without them."""
+        waiting = starting and now - self._joined_at < _STARTING_SECONDS
+        return sum(name not in self.members for name in starting) / len(starting) if waiting else 0.0
 
     def admit(self, report: wire.Report, now: float) -> Member | None:
         """The member who sent this report, or None while that is undecided. Raises Refusal."""
@@ -116,6 +122,7 @@ class Roster:
         self._check_task(report.robot, report.hello.task)
         self.spaces = self.spaces or spaces
         log.info(f"{report.robot} {'returned' if member else 'joined'}")
+        self._joined_at = self._joined_at if member else now
         self.all_can_wait &= not (report.hello.real_time or spaces.may_be_real)
         member = self.members[report.robot] = Member(report.hello, report, now, active_at=now)
         return member

@@ -18,13 +18,14 @@ class Replies:
         self._settings, self._pacing, self._versions, self._ending = settings, pacing, versions, ending
         self._collectors: list[str] = []
 
-    def grant_credit(self, robots: dict[str, Member], delivered: dict[str, int]) -> list[str]:
+    def grant_credit(self, robots: dict[str, Member], delivered: dict[str, int], kept_back: float) -> list[str]:
         """Raise the simulators' limits. Returns those that must be told."""
         settings, raised = self._settings, []
         names = sorted({*settings.groups(), *robots}) if settings.hyperparameters.exploration_spread else []
         self._collectors = [name for name in names if settings.options(name).role == "collector"]
         simulators = {name: robot for name, robot in robots.items() if not robot.hello.real_time}
-        window = self._pacing.window(max(1, sum(robot.hello.role != "evaluator" for robot in simulators.values())))
+        collecting = sum(robot.hello.role != "evaluator" for robot in simulators.values())
+        window = self._pacing.window(max(1, collecting), kept_back)
         for name, robot in simulators.items():
             credit = int(self._versions.candidate is not None) if robot.hello.role == "evaluator" else window
             if delivered[name] + credit > robot.limit:

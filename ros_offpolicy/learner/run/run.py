@@ -1,6 +1,6 @@
 """The parts that the intake thread serves, and one round of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Protocol
 
 from ros_offpolicy.core import wire
@@ -38,7 +38,9 @@ class Run:
         observers: Observers,
         transport: Transport,
         clock: Callable[[], float],
+        starting: Collection[str] = (),
     ) -> None:
+        """`starting` are the robots that are being started together with this learner."""
         self.settings, self.journal, self.id = settings, journal, journal.get("run")
         self.roster, self.store = Roster(settings, self.id, journal.spaces(), journal.get("code")), Store(journal)
         self.intake, self.inbox = (
@@ -57,7 +59,7 @@ class Run:
         self.steering = Steering(settings, folder, journal, pacing, self.versions)
         self._scores = Scores(self.versions, settings.has_evaluator(), observers.tell)
         self._replies = Replies(settings, pacing, self.versions, self.ending, self.trials)
-        self._transport = transport
+        self._transport, self._starting = transport, starting
         self.latencies: dict[str, Latency] = {}
 
     def now(self) -> float:
@@ -93,7 +95,8 @@ class Run:
         delivered = {
             name: self.store.sessions[name, robot.report.session].next_sequence for name, robot in robots.items()
         }
-        for name, reply in self.intake.acknowledge(also=self._replies.grant_credit(robots, delivered)):
+        raised = self._replies.grant_credit(robots, delivered, self.roster.still_to_join(self._starting, now))
+        for name, reply in self.intake.acknowledge(also=raised):
             self._transport.reply(name, wire.encode(self._replies.complete(reply, name, self.roster.members[name])))
 
     def _settle_warm_up(self) -> None:

@@ -49,7 +49,7 @@ class Transport:
 
 
 class LearnerNode:
-    def __init__(self, settings: Settings, run: str, show: Callable[[wire.Status], None]) -> None:
+    def __init__(self, settings: Settings, run: str, starting: list[str], show: Callable[[wire.Status], None]) -> None:
         self._settings, self._show = settings, show
         self._folder = RunFolder(settings)
         self._observers = Observers(settings.observers)
@@ -58,14 +58,14 @@ class LearnerNode:
         self._node = node = rclpy.create_node("learner", namespace=settings.namespace)
         rosout.log_through(node, settings)
         transport = Transport(node, settings.namespace)
-        self._run = Run(settings, self._folder, self._journal, self._observers, transport, time.monotonic)
+        self._run = Run(settings, self._folder, self._journal, self._observers, transport, time.monotonic, starting)
         self._steering = steering = self._run.steering
         self._watch = Watch(self._run)
         self._send_status = topics.Sender(node, settings.namespace, topics.STATUS)
         self._diagnostics = services.Diagnostics(node)
         self._throttle = Throttle()
         self._error: BaseException | None = None
-        self._serving, self._received = True, False
+        self._serving, self._received, self._building = True, False, False
         self._reports = topics.WhileIdle()  # otherwise they wait for the next poll, since each waking holds up training
         self._take_reports = topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive, self._reports)
         topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
@@ -110,8 +110,9 @@ class LearnerNode:
         run, folder = self._run, self._folder.path
         self._observers.start()
         while not (spaces := run.roster.spaces) and not (self._steering.stopping or run.ending.reason):
-            time.sleep(_IDLE_SECONDS)
+            time.sleep(_BUSY_SECONDS)
         if spaces and not self._steering.stopping:
+            self._building = True
             with loading_without_gc():
                 configure_torch(self._settings)
                 training = start_training(self._settings, spaces, load_checkpoint(folder))
@@ -163,7 +164,9 @@ class LearnerNode:
         stored = False
         try:
             while self._serving:
-                busy = self._received or run.versions.offers or (run.pacing.owed() and not self._steering.paused)
+                learning = run.pacing.owed() and not self._steering.paused
+                awaited = self._building and not run.versions.newest  # robots wait for the first policy
+                busy = self._received or run.versions.offers or learning or awaited
                 gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(run.roster.members)))
                 gathering = _IDLE_SECONDS / 2 if run.pacing.behind() else gathering
                 wait = polled + (gathering if busy else _IDLE_SECONDS) - time.monotonic()
