@@ -73,7 +73,7 @@ class LearningLoop:
                 due = owed and now - self._saved_at >= training.settings.checkpoint_interval
                 if due or steering.checkpoint_wanted:
                     self._checkpoint()
-                self._publisher.publish_if_wanted()
+                self._publisher.publish_if_wanted(pacing.robots_rest())
                 if now - self._reported_at >= _REPORT_SECONDS:
                     self._report(curves)
                 self._observers.deliver()

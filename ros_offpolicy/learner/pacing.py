@@ -45,6 +45,10 @@ class Pacing:
         """Whether the learner is what limits the simulators."""
         return self.owed() > _LEAD_UPDATES / 2
 
+    def robots_rest(self) -> bool:
+        """Whether all robots are paused, and will be for some updates yet."""
+        return self.robots_can_wait and self.owed() > 1.25 * _LEAD_UPDATES and not self.starved
+
     def learned_from(self) -> float:
         """The transitions that a learner in lock-step would have seen at this many updates: the clock of schedules."""
         ratio, since, earned = self.terms
@@ -55,18 +59,18 @@ class Pacing:
             return self.transitions
         return max(0, max(since, self.learning_starts) + (self.updates - earned) / ratio)
 
-    def window(self, simulators: int, kept_back: float = 0.0) -> int:
+    def window(self, simulators: int, kept_back: int = 0) -> int:
         """How many transitions each simulator may make beyond those it has delivered. 0 pauses them.
 
         All get the same window at the same moments, and unused credit takes nothing from the others:
         fast robots share the learner evenly, and a slow one neither waits nor holds anyone back.
-        A share of the whole run can be `kept_back` for robots that have yet to join.
+        The last `kept_back` transitions of the run are left for robots that have yet to join.
         """
         if self.owed() > _LEAD_UPDATES and not self.starved:
             return 0
         lead = min(_MOST_LEAD, _LEAD_UPDATES / self.ratio) if self.ratio else _MOST_LEAD
         end = self.learning_starts if self.transitions < self.learning_starts else self.total
-        to_go = math.ceil((min(end, (1 - kept_back) * self.total) - self.transitions) / simulators)
+        to_go = math.ceil((min(end, self.total - kept_back) - self.transitions) / simulators)
         share = lead / simulators
         roomy = min(3 * share, _ROOMY_WINDOW) if simulators > _FEW else 0
         return max(0, min(to_go, int(max(_LEAST_WINDOW, share, roomy))))

@@ -18,10 +18,11 @@ from ros_offpolicy.learner.training import MOST_THREADS, Training
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
 """Turns are short, so that new data and a stop are never kept waiting."""
-_LEAST_TRIALS, _TRIALS, _REMEMBERED = 3, 8, 24
-"""In turns. The first few on more threads are slow, until the kernel has spread those over the cores."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 4.0, 16.0
-"""Between trials. The pause doubles, because the load changes most while robots are still starting."""
+_LEAST_TRIALS, _TRIALS, _REMEMBERED = 2, 4, 12
+"""In turns. The first on more threads is slow, until the kernel has spread those over the cores."""
+_LEAST_PAUSE, _BEFORE_MORE, _BEFORE_FEWER = 0.5, 30, 200
+"""A count that lost is tried again after so many times the seconds that its trial wasted. The speed of fewer threads
+depends less on the load, so that is tried less often."""
 _CLEAR_GAIN, _HOPELESS = 1.1, 1.5
 _WORTH_SHARING = 0.004
 """Seconds. In a shorter update, threads mostly wait for each other."""
@@ -36,31 +37,40 @@ class TimedUpdates:
         self._greedy = [min(MOST_THREADS, len(os.sched_getaffinity(0)))] if free else []
         self._seconds: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
         """Of one update, in the latest turns on each number of threads."""
-        self._pause, self._next_trials, self._count = _FIRST_PAUSE, -math.inf, 1
+        self._again: dict[int, float] = {}
+        """When each count that has lost is tried again."""
 
     def take(self, owed: int, robots_can_wait: bool) -> None:
         """Do some of the owed updates. The robots' cores are used only while they would be waiting for the learner."""
         # Adam's averages for dead units decay into denormals, which are slow. ONNX Runtime's first session resets this.
         torch.set_flush_denormal(True)
-        if self._clock() >= self._next_trials:
-            self._next_trials, self._pause = self._clock() + self._pause, min(2 * self._pause, _LONGEST_PAUSE)
-            self._seconds.clear()
         long = min(self._seconds[self._usual], default=0) > _WORTH_SHARING
         greedy = long and robots_can_wait and self._pacing.behind()
         if (threads := self._choose(self._modest + self._greedy * greedy)) != torch.get_num_threads():
             torch.set_num_threads(threads)
-        count, started = min(owed, self._count), self._clock()
+        seconds = self._seconds[threads]
+        count = min(owed, _MOST_UPDATES, max(1, int(_TURN_SECONDS / seconds[-1])) if seconds else 1)
+        started = self._clock()
         self._training.update(count, self._pacing)
-        self._seconds[threads].append((self._clock() - started) / count)
-        self._count = max(1, min(_MOST_UPDATES, int(_TURN_SECONDS / self._seconds[threads][-1])))
+        seconds.append((self._clock() - started) / count)
 
     def _choose(self, counts: list[int]) -> int:
         """A count's trials follow each other, or TD3's actor updates could all fall to one count."""
-        costs: dict[int, float] = {}
-        for threads in counts:
+        now, costs = self._clock(), dict[int, float]()
+        for threads in dict.fromkeys(counts):
             seconds = self._seconds[threads]
-            hopeless = len(seconds) >= _LEAST_TRIALS and min(seconds) > _HOPELESS * costs.get(self._usual, math.inf)
-            if len(seconds) < _TRIALS and not hopeless:
+            if now >= self._again.get(threads, math.inf):
+                del self._again[threads]
+                seconds.clear()
+            bar = _HOPELESS * min(costs.values(), default=math.inf)
+            hopeless = len(seconds) >= _LEAST_TRIALS and min(seconds) > bar
+            if len(seconds) < _TRIALS and not hopeless and threads not in self._again:
                 return threads
-            costs[threads] = statistics.median(seconds) * (1 if threads == self._usual else _CLEAR_GAIN)
-        return min(counts, key=costs.__getitem__)
+            costs[threads] = statistics.median_low(seconds) * (1 if threads == self._usual else _CLEAR_GAIN)
+        best = min(costs, key=costs.__getitem__)
+        self._again.pop(best, None)
+        for threads in costs.keys() - {best, *self._again}:
+            turns = min(_TRIALS, len(self._seconds[threads]))
+            wasted = turns * max(_TURN_SECONDS, costs[threads]) * (1 - costs[best] / costs[threads])
+            self._again[threads] = now + max(_LEAST_PAUSE, wasted * (_BEFORE_MORE if threads > best else _BEFORE_FEWER))
+        return best

@@ -4,9 +4,10 @@ import pytest
 
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.policies.publishing import Publisher
 from ros_offpolicy.learner.run.status import Watch
 
-from support.data import record
+from support.data import record, training_for
 from support.network import Network, joined, send
 
 
@@ -112,3 +113,16 @@ def test_a_live_ratio_wins_over_the_first_configs_gradient_steps(net, tmp_path):
 )
 def test_how_far_each_simulator_may_run_ahead(ratio, simulators, window):
     assert Pacing(ratio, 0, 10**6).window(simulators) == window
+
+
+@pytest.mark.parametrize(
+    ("owed", "can_wait", "published"), [(250, True, [0, 1]), (140, True, [0, 1, 2]), (250, False, [0, 1, 2])]
+)
+def test_after_the_first_update_no_policy_is_sent_to_simulators_that_will_not_act_yet(net, owed, can_wait, published):
+    training, versions, pacing = training_for(net.settings, 10), net.learner.versions, Pacing(1, 0, 10**6)
+    publisher, sent = Publisher(net.folder.path, training, versions), []
+    pacing.transitions, pacing.robots_can_wait, versions.wanted = owed, can_wait, True
+    for training.updates in range(3):
+        publisher.publish_if_wanted(pacing.robots_rest())
+        sent += [versions.offers.pop().updates] if versions.offers else []
+    assert sent == published

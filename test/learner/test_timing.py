@@ -54,6 +54,20 @@ def test_the_fastest_count_of_threads_is_kept_until_the_load_changes(monkeypatch
     assert machine.mostly() == 1
 
 
+def test_a_count_that_lost_narrowly_while_robots_started_is_soon_tried_again(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.012})
+    machine.pacing.transitions = 1000
+    while machine.time < 3:
+        machine.costs[2] = 0.012 if machine.time < 1 else 0.006
+        machine.turns.take(1000, robots_can_wait=True)
+    assert machine.used[-100:] == [2] * 100
+
+
+def test_trials_of_a_count_that_is_far_slower_waste_little(monkeypatch):
+    machine = Machine(monkeypatch, {1: 0.01, 2: 0.1})
+    assert machine.mostly() == 1 and len(machine.used) > 0.95 * 60 / 0.01
+
+
 def test_tiny_numbers_are_flushed_though_onnx_runtime_has_turned_that_off(monkeypatch):
     machine = Machine(monkeypatch, {1: 0.01})
     torch.set_flush_denormal(False)  # as a process's first session does, which for the learner is the exporter's

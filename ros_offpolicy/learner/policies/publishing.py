@@ -22,7 +22,10 @@ class Publisher:
         versions.as_file = as_file(training, self._exporter)
         self._number, self._updates, self._written_at = versions.stored_number, -1, -math.inf
 
-    def publish_if_wanted(self) -> None:
+    def publish_if_wanted(self, robots_rest: bool) -> None:
+        """Sending and loading policies takes a tenth of two cores, which is wasted on robots that will not act yet."""
+        if robots_rest and self._updates > 0:
+            return
         if self._versions.wanted and self._training.updates != self._updates and not self._versions.offers:
             self.publish()
 

@@ -18,7 +18,7 @@ class Replies:
         self._settings, self._pacing, self._versions, self._ending = settings, pacing, versions, ending
         self._collectors: list[str] = []
 
-    def grant_credit(self, robots: dict[str, Member], delivered: dict[str, int], kept_back: float) -> list[str]:
+    def grant_credit(self, robots: dict[str, Member], delivered: dict[str, int], kept_back: int) -> list[str]:
         """Raise the simulators' limits. Returns those that must be told."""
         settings, raised = self._settings, []
         names = sorted({*settings.groups(), *robots}) if settings.hyperparameters.exploration_spread else []

@@ -60,6 +60,7 @@ class Run:
         self._scores = Scores(self.versions, settings.has_evaluator(), observers.tell)
         self._replies = Replies(settings, pacing, self.versions, self.ending, self.trials)
         self._transport, self._starting = transport, starting
+        self._to_collect = max(0, pacing.total - pacing.transitions)
         self.latencies: dict[str, Latency] = {}
 
     def now(self) -> float:
@@ -95,8 +96,8 @@ class Run:
         delivered = {
             name: self.store.sessions[name, robot.report.session].next_sequence for name, robot in robots.items()
         }
-        raised = self._replies.grant_credit(robots, delivered, self.roster.still_to_join(self._starting, now))
-        for name, reply in self.intake.acknowledge(also=raised):
+        kept_back = int(self._to_collect * self.roster.still_to_join(self._starting, now))
+        for name, reply in self.intake.acknowledge(also=self._replies.grant_credit(robots, delivered, kept_back)):
             self._transport.reply(name, wire.encode(self._replies.complete(reply, name, self.roster.members[name])))
 
     def _settle_warm_up(self) -> None:
