@@ -19,6 +19,8 @@ from ros_offpolicy.core.signals import STOP_SIGNALS
 
 CHANNEL = "ROS_OFFPOLICY_CHANNEL"
 """The environment variable with a node's end of the channel, and its launcher's process id."""
+OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
+"""Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
 MOST_BYTES = 2**20
 # The launcher sends one message, the plan. A node's messages are one of these bytes, then a body.
 STATUS, ERROR, CRASH, NODE, REAL_TIME = b"s", b"e", b"c", b"n", b"r"
@@ -41,13 +43,13 @@ class Child:
         self.simulator = False
         """Known only once the node has made its environment."""
         self.loading_until, self.starting_until = time.monotonic() + _LOADING_SECONDS, math.inf
-        self.error, self.unfinished_line = "", b""
+        self.error, self.unfinished_line, self.has_plan = "", b"", False
         defaults = {"RCUTILS_CONSOLE_OUTPUT_FORMAT": "[{severity}] [{name}]: {message}", "OPENBLAS_NUM_THREADS": "1"}
         if process != LEARNER:
             defaults["OMP_NUM_THREADS"] = "1"  # many robots, each with a thread for every core, would starve it
         words = [process.node, *([f"robot:={process.robot}"] if process.robot else [])]
         self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        fixed = {CHANNEL: f"{theirs.fileno()} {os.getpid()}", "PYTHONUNBUFFERED": "1"}
+        fixed = {CHANNEL: f"{theirs.fileno()} {os.getpid()}", OUTER_LAUNCHER: "0", "PYTHONUNBUFFERED": "1"}
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         with theirs:
             self.popen = subprocess.Popen(
@@ -59,6 +61,11 @@ class Child:
             )
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
+    def send(self, plan: bytes) -> None:
+        with contextlib.suppress(ConnectionError):  # it has ended already, which its launcher will see
+            self.channel.send(plan)
+        self.has_plan = True
+
 
 @contextlib.contextmanager
 def early_learner() -> Iterator[Child]:
@@ -67,5 +74,6 @@ def early_learner() -> Iterator[Child]:
     try:
         yield learner
     finally:
-        learner.popen.kill()
-        learner.popen.wait()
+        if not learner.has_plan:
+            learner.popen.kill()
+            learner.popen.wait()

@@ -13,9 +13,20 @@ import time
 from collections import Counter
 from functools import partial
 
-from ros_offpolicy.cli.children import CRASH, ERROR, LEARNER, MOST_BYTES, NODE, REAL_TIME, STATUS, Child, Process
+from ros_offpolicy.cli.children import (
+    CRASH,
+    ERROR,
+    LEARNER,
+    MOST_BYTES,
+    NODE,
+    OUTER_LAUNCHER,
+    REAL_TIME,
+    STATUS,
+    Child,
+    Process,
+)
 from ros_offpolicy.cli.display import Display
-from ros_offpolicy.cli.plan import OUTER_LAUNCHER, Plan, make_plan
+from ros_offpolicy.cli.plan import Plan, make_plan
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.output import dropping_output
@@ -77,8 +88,7 @@ class Launcher:
         early, self._early = self._early, None
         child = self._children[process] = early or Child(process, self._display.relays, self._plan.variables)
         child.simulator = simulator
-        with contextlib.suppress(ConnectionError):  # it has ended already, which `run` will see
-            child.channel.send(self._plan.handover(process))
+        child.send(self._plan.handover(process))
         self._selector.register(child.channel, selectors.EVENT_READ, partial(self._on_news, child))
         if child.popen.stdout:
             self._selector.register(child.popen.stdout, selectors.EVENT_READ, partial(self._on_output, child))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -40,8 +41,7 @@ class Start:
         from ros_offpolicy.ros.distributions import start_ros
         from ros_offpolicy.ros.parameters import read_overrides
 
-        if self._channel:
-            self.plan = json.loads(self._channel.recv(MOST_BYTES) or sys.exit())  # its launcher has ended
+        self.plan = self._await_plan(self._channel) if self._channel else {}
         words, sys.argv[1:] = sys.argv[1:], []  # an environment may parse them as its own
         ros_words = words[words.index("--ros-args") :] if "--ros-args" in words else []
         own_words = words[: len(words) - len(ros_words)]
@@ -60,6 +60,12 @@ class Start:
         if not self.plan:
             return load(overrides)
         return with_overrides(parse_yaml(self.plan["settings"], "the plan"), overrides)
+
+    def _await_plan(self, channel: socket.socket) -> dict[str, Any]:
+        while not select.select([channel], [], [], 0.1)[0]:
+            if self.signals.stopped.is_set():
+                sys.exit()
+        return json.loads(channel.recv(MOST_BYTES) or sys.exit())  # if empty, its launcher has ended
 
     def tell(self, kind: bytes, body: bytes) -> bool:
         """Whether the launcher got it. Never waits for it."""

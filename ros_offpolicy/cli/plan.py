@@ -20,8 +20,6 @@ from ros_offpolicy.data.folder import RunFolder
 from ros_offpolicy.robot.base import is_code, label_of
 from ros_offpolicy.robot.outbox import outbox_folder
 
-OUTER_LAUNCHER = "ROS_OFFPOLICY_LAUNCHER"
-"""Holds the process id of `ros2 launch`, which on SIGTERM exits without stopping its children."""
 DEMO = "pendulum"
 _MOST_ON_LOCALHOST = 128
 _CROWD = 12

@@ -23,7 +23,7 @@ from ros_offpolicy.robot.outbox import Outbox, outbox_path, require_room
 _BATCHES_IN_FLIGHT = 8
 _FIRST_RETRY, _LAST_RETRY = 0.5, 8.0
 _JOINING_SECONDS = 0.05
-"""Between the first reports. They, and their replies, are lost until DDS has matched both topics."""
+"""At least, between the first reports. They, and their replies, are lost until DDS has matched both topics."""
 _GATHER_SECONDS = 0.4
 """A message costs both sides about a millisecond whatever its size, so transitions that are in no hurry go together."""
 

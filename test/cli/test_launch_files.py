@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ros_offpolicy.cli.plan import OUTER_LAUNCHER
+from ros_offpolicy.cli.children import OUTER_LAUNCHER
 from ros_offpolicy.core.settings import Settings
 
 ROOT = Path(__file__).parents[2]

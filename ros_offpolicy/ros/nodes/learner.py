@@ -65,7 +65,7 @@ class LearnerNode:
         self._diagnostics = services.Diagnostics(node)
         self._throttle = Throttle()
         self._error: BaseException | None = None
-        self._serving, self._received, self._building = True, False, False
+        self._serving, self._received, self._first_policy_by = True, False, 0.0
         self._reports = topics.WhileIdle()  # otherwise they wait for the next poll, since each waking holds up training
         self._take_reports = topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive, self._reports)
         topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
@@ -112,7 +112,7 @@ class LearnerNode:
         while not (spaces := run.roster.spaces) and not (self._steering.stopping or run.ending.reason):
             time.sleep(_BUSY_SECONDS)
         if spaces and not self._steering.stopping:
-            self._building = True
+            self._first_policy_by = time.monotonic() + 1  # unless it has to pretrain, or to rebuild replay
             with loading_without_gc():
                 configure_torch(self._settings)
                 training = start_training(self._settings, spaces, load_checkpoint(folder))
@@ -165,7 +165,7 @@ class LearnerNode:
         try:
             while self._serving:
                 learning = run.pacing.owed() and not self._steering.paused
-                awaited = self._building and not run.versions.newest  # robots wait for the first policy
+                awaited = time.monotonic() < self._first_policy_by and not run.versions.newest
                 busy = self._received or run.versions.offers or learning or awaited
                 gathering = min(_IDLE_SECONDS / 2, max(_BUSY_SECONDS, _SECONDS_PER_ROBOT * len(run.roster.members)))
                 gathering = _IDLE_SECONDS / 2 if run.pacing.behind() else gathering
