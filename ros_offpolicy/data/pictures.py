@@ -15,6 +15,12 @@ _REMEMBERED = 2**14
 """Frames. One comes again within a few transitions of its agent."""
 
 
+def as_rgb(images: np.ndarray, space: Any) -> np.ndarray:
+    """With three channels last. Of a stack of frames, that is the newest."""
+    images = np.moveaxis(images, -3, -1) if channel_axis(space) == 0 else images
+    return images[..., -1:].repeat(3, -1) if images.shape[-1] % 3 else images[..., -3:]
+
+
 def compress(planes: np.ndarray) -> bytes:
     """Neighbouring pixels and channels are alike, so their differences are mostly near 0."""
     for axis in (0, 2):

@@ -44,34 +44,48 @@ def read_transitions(
         names = {session.id: session.robot for session in journal.sessions()}
         if robot is not None and robot not in names.values():
             raise SettingsError(f"{run_dir} has no robot called '{robot}'{suggest(robot, names.values())}")
-        edits, steps = Edits(journal.path.parent), headers["flags"] & t.NO_STEP == 0
-        wanted = steps & np.isin(sessions, [key for key, name in names.items() if robot in (None, name)])
-        numbers, discarded, marked = np.zeros(len(ids), int), np.zeros(len(ids), bool), {}
-        for episode in map(edits.view, recorded(journal)):
-            part = slice(*np.searchsorted(ids, [episode.first_row, episode.last_row + 1]))
-            own = (headers["agent"][part] == episode.key[1]) & (headers["episode"][part] == episode.key[2])
-            places = np.flatnonzero(own & (sessions[part] == episode.key[0])) + part.start
-            numbers[places], discarded[places] = episode.id, episode.discarded
-            if end := edits.of(episode.key).end:
-                wanted[places] &= headers["step"][places] <= end.step
-            if end or (headers["flags"][places] & t.AMENDMENT).any():
-                marked[episode.id] = episode, places[steps[places]]
-        chosen = np.flatnonzero(wanted)[start:stop]
+        episodes = _InEpisodes(journal, ids, sessions, headers)
+        robots = [key for key, name in names.items() if robot in (None, name)]
+        chosen = np.flatnonzero(episodes.kept & np.isin(sessions, robots))[start:stop]
         rows, ticks = _rows(journal, spaces, ids[chosen])
-        for episode, places in (marked[number] for number in marked.keys() & set(numbers[chosen].tolist())):
-            stored = journal.read_episode(episode.key, episode.first_row, episode.last_row, images=False)
-            now = with_amendments(edits.apply(stored).transitions)
-            for i in np.flatnonzero(np.isin(places[: len(now.rows)], chosen)).tolist():
-                place = int(np.searchsorted(chosen, places[i]))
-                rows["flags"][place], rows["reward"][place] = now.rows["flags"][i], now.rows["reward"][i]
-                ticks |= {place: now.ticks[i]} if i in now.ticks else {}
+        episodes.apply_marks(chosen, rows, ticks)
     return as_arrays(t.Transitions(rows, ticks), spaces) | {
         "robot": np.array([names.get(key, "") for key in range(max(names) + 1)])[sessions[chosen]],
         "session": sessions[chosen],
         "time": times[chosen],
-        "episode_id": numbers[chosen],
-        "discarded": discarded[chosen],
+        "episode_id": episodes.ids[chosen],
+        "discarded": episodes.discarded[chosen],
     }
+
+
+class _InEpisodes:
+    """For each of a journal's records: its episode's id, whether that is discarded, and whether it is a step of it."""
+
+    def __init__(self, journal: Journal, ids: np.ndarray, sessions: np.ndarray, headers: np.ndarray) -> None:
+        self._journal, self._edits = journal, Edits(journal.path.parent)
+        steps = headers["flags"] & t.NO_STEP == 0
+        self.ids, self.discarded, self.kept = np.zeros(len(ids), int), np.zeros(len(ids), bool), steps.copy()
+        self._marked = {}
+        for episode in map(self._edits.view, recorded(journal)):
+            part = slice(*np.searchsorted(ids, [episode.first_row, episode.last_row + 1]))
+            own = (headers["agent"][part] == episode.key[1]) & (headers["episode"][part] == episode.key[2])
+            places = np.flatnonzero(own & (sessions[part] == episode.key[0])) + part.start
+            self.ids[places], self.discarded[places] = episode.id, episode.discarded
+            if end := self._edits.of(episode.key).end:
+                self.kept[places] &= headers["step"][places] <= end.step
+            if end or (headers["flags"][places] & t.AMENDMENT).any():
+                self._marked[episode.id] = episode, places[steps[places]]
+
+    def apply_marks(self, chosen: np.ndarray, rows: Any, ticks: dict[int, np.ndarray]) -> None:
+        """Give the `chosen` records' rows the flags and rewards that late marks and edits left them with."""
+        for number in self._marked.keys() & set(self.ids[chosen].tolist()):
+            episode, places = self._marked[number]
+            stored = self._journal.read_episode(episode.key, episode.first_row, episode.last_row, images=False)
+            now = with_amendments(self._edits.apply(stored).transitions)
+            for i in np.flatnonzero(np.isin(places[: len(now.rows)], chosen)).tolist():
+                place = int(np.searchsorted(chosen, places[i]))
+                rows["flags"][place], rows["reward"][place] = now.rows["flags"][i], now.rows["reward"][i]
+                ticks |= {place: now.ticks[i]} if i in now.ticks else {}
 
 
 def with_amendments(episode: t.Transitions) -> t.Transitions:

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.core.spaces import FRAMES, Spaces, channel_axis, is_image
+from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.data.names import action_names, observation_names
+from ros_offpolicy.data.pictures import as_rgb
 from ros_offpolicy.ui.runs import Run
 
 _MOST_NUMBERS, _LARGEST_PICTURE = 128, (640, 480)
@@ -88,8 +89,7 @@ def _unit(name: str, spaces: Spaces) -> str:
 
 
 def _png(frame: np.ndarray, space: Any) -> str:
-    frame = np.moveaxis(frame, channel_axis(space), -1)
-    picture = Image.fromarray(frame[..., -1] if frame.shape[-1] % 3 else frame[..., -3:])
+    picture = Image.fromarray(as_rgb(frame, space))
     picture.thumbnail(_LARGEST_PICTURE)
     picture.save(file := io.BytesIO(), "PNG", compress_level=1)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -104,6 +104,7 @@ class Runs:
     def __init__(self, folder: Path, classifier: Path | None = None) -> None:
         self.folder, self._classifier = folder.resolve(), classifier
         self._known: dict[str, Run] = {}
+        self._paths: dict[str, Path] = {}
 
     def paths(self) -> dict[str, Path]:
         """The folder itself if it is a run, and those below it. Links to other folders are not followed."""
@@ -114,10 +115,12 @@ class Runs:
                 found[os.fsencode("/".join(parts) or self.folder.name).decode(errors="replace")] = Path(place)
             if "journal.db" in files or len(parts) >= _DEPTH:
                 folders.clear()
-        return dict(sorted(found.items()))
+        self._paths = dict(sorted(found.items()))
+        return self._paths
 
     def open(self, name: str) -> Run:
-        if not (path := self.paths().get(name)):
+        path = self._paths.get(name)
+        if not (path and (path / "journal.db").exists()) and not (path := self.paths().get(name)):
             raise SettingsError(f"{self.folder} holds no run called '{name}'")
         if outside := [file for file in _READ if not (path / file).resolve().is_relative_to(self.folder)]:
             raise Failure(f"{name}/{outside[0]} is a link to a place outside {self.folder}")

@@ -15,10 +15,10 @@ from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.data.datasets.lerobot import AFTER, USUAL
 from ros_offpolicy.data.exporting import MARK, signals
 from ros_offpolicy.data.exporting.statistics import Statistics
-from ros_offpolicy.data.exporting.videos import Film, as_rgb, is_film, place
+from ros_offpolicy.data.exporting.videos import FILE, Film, is_film, place
 from ros_offpolicy.data.names import action_names, observation_names
+from ros_offpolicy.data.pictures import as_rgb
 
-_FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _FILE_BYTES, _GROUP_BYTES, _DEFAULT_FPS = 100 * 2**20, 4 * 2**20, 10
 
 
@@ -50,7 +50,7 @@ class Tables:
 
     def _flush(self) -> None:
         if self._waiting:
-            path = self._folder / f"{_FILE.format(**self.place())}.parquet"
+            path = self._folder / f"{FILE.format(**self.place())}.parquet"
             path.parent.mkdir(parents=True, exist_ok=True)
             self._writer = self._writer or parquet.ParquetWriter(path, self._waiting[0].schema)
             self._writer.write_table(pyarrow.concat_tables(self._waiting))
@@ -104,8 +104,8 @@ def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: st
         "total_tasks": 1,
     }
     info |= {"chunks_size": 1000, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200, "fps": fps}
-    info |= {"splits": {"train": f"0:{count}"}, "data_path": f"data/{_FILE}.parquet"}
-    info |= {"video_path": f"videos/{{video_key}}/{_FILE}.mp4" if films else None, "features": features, MARK: ours}
+    info |= {"splits": {"train": f"0:{count}"}, "data_path": f"data/{FILE}.parquet"}
+    info |= {"video_path": f"videos/{{video_key}}/{FILE}.mp4" if films else None, "features": features, MARK: ours}
     (folder / "meta").mkdir(exist_ok=True)
     (folder / "meta/info.json").write_text(json.dumps(info, indent=2))
     (folder / "meta/stats.json").write_text(json.dumps({key: own.total() for key, own in totals.items()}, indent=2))

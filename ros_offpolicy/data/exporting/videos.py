@@ -9,14 +9,9 @@ import numpy as np
 
 from ros_offpolicy.core.spaces import channel_axis
 
+FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 _FILE_BYTES, _FILE_SECONDS = 200 * 2**20, 600
 """LeRobot finds a frame by a float32 time, to within 0.1 ms, so a file must not be much longer."""
-
-
-def as_rgb(images: np.ndarray, space: Any) -> np.ndarray:
-    """A batch with three channels last."""
-    images = np.moveaxis(images, 1, -1) if channel_axis(space) == 0 else images
-    return images.repeat(3, -1) if images.shape[-1] == 1 else images
 
 
 def is_film(space: Any) -> bool:
@@ -55,7 +50,7 @@ class Film:
         self._video, self._frames, self._bytes = None, 0, 0
 
     def _open(self, height: int, width: int) -> None:
-        path = self._folder / "chunk-{chunk_index:03d}/file-{file_index:03d}.mp4".format(**place(self._files))
+        path = self._folder / f"{FILE.format(**place(self._files))}.mp4"
         path.parent.mkdir(parents=True, exist_ok=True)
         self._video, self._files = av.open(str(path), "w"), self._files + 1
         # Trainers read single frames at random, so each few are a key frame.
