@@ -27,6 +27,7 @@ _ABOUT = {
     "robots": "A number, or names with their options.",
     "run_dir": "The run's folder. By default, a new one under `runs/`.",
     "seed": "Seeds the learner and, with its name, each robot.",
+    "stop_when_done": "For `deploy`: stop at a success or a termination, until `control release`.",
     "topic_namespace": "Of relative topics: `/<namespace>/<robot>`; `/` in `deploy`.",
     "total_transitions": "The run's length, over all robots.",
     "use_sim_time": "ROS environments follow the clock topic.",

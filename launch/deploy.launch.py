@@ -6,4 +6,6 @@ from ros_offpolicy_launch import describe
 
 
 def generate_launch_description() -> LaunchDescription:
-    return describe("deploy", ["policy", "robot", "topic_namespace", "autostart", "dry_run", "use_sim_time"])
+    return describe(
+        "deploy", ["policy", "robot", "topic_namespace", "autostart", "dry_run", "stop_when_done", "use_sim_time"]
+    )

@@ -93,6 +93,7 @@ class Checks:
             Safety(),
             "/" if deploying else f"/{settings.namespace}/{robot}",
             deploying=deploying,
+            scored=not deploying or settings.stop_when_done,
             dry_run=True,
             checking=True,
         )

@@ -132,6 +132,9 @@ class Settings(RobotOptions):
         None, description="For `deploy`: a policy file, a run's folder, or `learner` to follow a live one. Live."
     )
     dry_run: bool = Field(False, description="For `deploy`: compute actions but command nothing.")
+    stop_when_done: bool = Field(
+        False, description="For `deploy`: stop at a success or a termination, until `control release`."
+    )
     log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes' ROS loggers.")
     _notes: list[str] = PrivateAttr(default_factory=list)
 

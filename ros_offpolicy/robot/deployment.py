@@ -1,4 +1,4 @@
-"""When a deployed robot acts: whenever it may, with no end of its episode."""
+"""When a deployed robot acts: whenever it may, with no time limit."""
 
 import threading
 from typing import Any
@@ -16,14 +16,14 @@ from ros_offpolicy.robot.safety import Safety
 class Deployment:
     """Other threads may replace `policy` at any time, and `actor` while they hold `busy`."""
 
-    def __init__(self, safety: Safety) -> None:
+    def __init__(self, safety: Safety, stop_when_done: bool = False) -> None:
         self.actor: Actor | None = None
         self.policy: Policy | None = None
         self.may_reset = False
         self.busy = threading.Lock()
         self.steps = 0
         self.action: Any = None
-        self._safety = safety
+        self._safety, self._stop_when_done = safety, stop_when_done
 
     def run(self) -> None:
         safety, announced = self._safety, False
@@ -54,7 +54,10 @@ class Deployment:
             return
         for step in steps:
             self.steps, self.action = self.steps + 1, step.action
-            if not (self.may_reset or step.info.get("interrupted")):
+            succeeded = step.info.get("is_success")
+            if self._stop_when_done and (succeeded or step.terminated):
+                self._safety.stop("its success" if succeeded else "the end of its episode")
+            elif not (self.may_reset or step.info.get("interrupted")):
                 if step.terminated:
                     self._safety.stop("the end of its episode")
                 else:

@@ -32,7 +32,7 @@ def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agen
                 "an action wrapper would hide what the robot really did from the learner; remove it, "
                 "since actions are scaled for the network anyway"
             )
-        return as_agents(env, settings, scored=not place.deploying)
+        return as_agents(env, settings, scored=place.scored)
     except Exception as error:
         if env is not None:
             env.close()

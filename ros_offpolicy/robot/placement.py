@@ -19,6 +19,8 @@ class Placement:
     has_node: bool = True
     """Without a node, the environment offers those services itself."""
     deploying: bool = False
+    scored: bool = True
+    """A deployment needs no reward, success or ending, unless it is to stop when it is done."""
     dry_run: bool = False
     checking: bool = False
     """A dry run for `check`, which reports some wrong settings with what it has measured."""

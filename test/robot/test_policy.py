@@ -55,6 +55,15 @@ def test_deployment_neither_resets_a_real_robot_nor_stops_at_a_time_limit():
     assert (agents.env.unwrapped.resets, agents.env.unwrapped.state[0]) == (1, 20)
 
 
+def test_a_simulator_that_is_to_stop_when_done_stops_at_a_success_that_ends_no_episode():
+    agents = agents_for(settings(env="support.tasks:Ladder", env_kwargs={"info": {"is_success": True}}))
+    deployment = Deployment(safety := Safety(), stop_when_done=True)
+    deployment.actor, deployment.policy = Actor(agents, safety), Policy(constant_policy(agents.spaces, [0.1]))
+    deployment.may_reset, safety.wait_for = True, lambda what: what and safety.close()
+    deployment.run()
+    assert (deployment.steps, safety.stop_reason) == (1, "its success")
+
+
 def test_acting_imports_no_torch():
     modules = (
         "cli.nodes",

@@ -209,4 +209,4 @@ def test_a_rate_that_moveit_servo_would_time_out_on_is_named(robot):
     twist = {"topic": "servo_node/delta_twist_cmds", "type": "geometry_msgs/msg/TwistStamped", "fields": ["linear.x"]}
     robot.listen(twist["topic"], TwistStamped)
     env = robot.started(action=twist | {"low": -1, "high": 1}, rate=10)
-    assert "incoming_command_timeout" in "".join(text for ask in env.unwrapped._ros.advisers for text in ask())
+    assert "incoming_command_timeout" in "".join(text for ask in env.unwrapped._ros.wiring.advisers for text in ask())

@@ -10,6 +10,7 @@ from geometry_msgs.msg import Twist, Vector3
 from lifecycle_msgs.msg import Transition
 from lifecycle_msgs.srv import ChangeState, GetState
 from sensor_msgs.msg import JointState
+from std_msgs.msg import Bool
 
 from ros_offpolicy import read_transitions
 
@@ -62,6 +63,26 @@ def test_in_deployment_a_silent_sensor_needs_a_release(fleet, robot):
     wait_until(lambda: robot.speed == 0)
     assert robot.call(f"/{fleet.namespace}/policy/release").success
     wait_until(lambda: robot.speed)
+
+
+def test_a_deployment_that_is_to_stop_when_done_does_so_at_a_success_and_needs_no_reward(fleet, robot):
+    options = {"success": {"topic": "done"}, "reward": {"topic": "absent"}}
+    job = deploy(fleet, robot, options, stop_when_done=True)
+    job.wait_for(f"nobody publishes {robot.namespace}/done, so stop_when_done cannot")
+    done = robot.publisher("done", Bool, 10)
+    wait_until(lambda: len(robot.commands) > 10 and done.get_subscription_count())
+    assert set(robot.speeds()) == {0.25}
+    done.publish(Bool(data=True))
+    job.wait_for("a release, after its success")
+    wait_until(lambda: robot.speed == 0)
+    assert robot.call(f"/{fleet.namespace}/policy/release").success
+    wait_until(lambda: robot.speed)
+    assert robot.resets == 0
+
+
+def test_a_deployment_that_cannot_know_when_it_is_done_moves_nothing(fleet, robot):
+    assert "not manual" in deploy(fleet, robot, {"success": "manual"}, stop_when_done=True).finish(2)
+    assert robot.commands == []
 
 
 def test_a_dry_run_commands_nothing(fleet, robot):

@@ -93,7 +93,9 @@ class RosRobot:
     def wait_until_heard(self, env):
         ros = env.unwrapped._ros
         ros.claim()
-        wait_until(lambda: ros.commander.matched() and all(self.node.count_publishers(t) > 1 for t in ros.commanded))
+        wait_until(
+            lambda: ros.commander.matched() and all(self.node.count_publishers(t) > 1 for t in ros.wiring.commanded)
+        )
 
     def publish(self, topic, kind, make, qos=NEWEST):
         self._sources = self._sources | {topic: (self.publisher(topic, kind, qos), make)}

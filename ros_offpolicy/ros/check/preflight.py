@@ -45,20 +45,20 @@ def preflight(ros: Connection) -> Iterator[Finding]:
         yield from _sensor(ros.node, sensor, listening.get(sensor), rate, sensor_timeout)
     if len(heard) == len(ros.sensors):
         yield from _observation(ros)
-    for offset in ros.offsets():
-        yield Finding(False if ros.stamps_commands() else None, "stamps", *offset.split("; ", 1))
-    for topic, kind in ros.commanded.items():
-        appears(ros.subscriber_types, topic)
+    for offset in ros.wiring.offsets():
+        yield Finding(False if ros.wiring.stamps_commands() else None, "stamps", *offset.split("; ", 1))
+    for topic, kind in ros.wiring.commanded.items():
+        appears(ros.wiring.subscriber_types, topic)
         yield from _command(ros.node, topic, type_name(kind))
-    for service in ros.needed_services:
+    for service in ros.wiring.needed_services:
         name = service.removesuffix("/_action/send_goal")
-        found = appears(ros.service_types, service)
+        found = appears(ros.wiring.service_types, service)
         yield Finding(True, name, "is served") if found else _unseen(name, "nobody serves it")
     if ros.task:
         yield from references(ros.task)
     if ros.teleop:
         yield from teleoperation(ros, ros.teleop, appears)
-    for warning in ros.advice():
+    for warning in ros.wiring.advice():
         yield Finding(None, "settings", *warning.split("; ", 1))
 
 

@@ -40,7 +40,9 @@ def teleoperation(ros: Connection, teleop: Teleop, appears: Callable[..., bool])
         text = "nobody publishes teleop.topic" + (
             ", so its stop button does nothing" if teleop.spec.stop_button is not None else ""
         )
-        remedy = f"start its node, or correct teleop.topic{suggest(topic, set(published()) - ros.commanded.keys())}"
+        remedy = (
+            f"start its node, or correct teleop.topic{suggest(topic, set(published()) - ros.wiring.commanded.keys())}"
+        )
         yield Finding(False if others else None, topic, text, remedy)
         topic = next(iter(others), topic)
     if isinstance(teleop.person, Gamepad):

@@ -69,6 +69,8 @@ class RosEnv(gymnasium.Env):
         if type(self).stop is RosEnv.stop:
             raise SettingsError(f"{type(self).__name__} needs a stop() method; it may be empty if it only sends goals")
         self._place = place = placement.get() or Placement(Safety(), "/", has_node=False)
+        if place.deploying and place.scored and type(self).score is RosEnv.score:
+            raise SettingsError(f"stop_when_done needs a score() method in {type(self).__name__}")
         self._options = given = validate(RosOptions, options | place.overrides)
         self._safety = place.safety
         if place.deploying or not given.autostart:
@@ -102,7 +104,7 @@ class RosEnv(gymnasium.Env):
         raise NotImplementedError
 
     def score(self, observation: Any, action: Any, duration: float) -> tuple[float, bool, dict[str, Any]]:
-        """The reward, whether the episode has terminated, and any `info`. Never called in deployment."""
+        """The reward, whether the episode has terminated, and any `info`. In deployment, only for `stop_when_done`."""
         raise NotImplementedError
 
     def start_episode(self) -> None:
@@ -191,7 +193,8 @@ class RosEnv(gymnasium.Env):
                 raise
         self._observation, ros.previous_action = self.observe(), None
         self._observed_at = self._tick_ends = ros.time.now()
-        ros.watching, self.__steps_left = True, self._options.max_episode_steps or math.inf
+        limit = None if self._place.deploying else self._options.max_episode_steps
+        ros.watching, self.__steps_left = True, limit or math.inf
         return self._observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -201,7 +204,7 @@ class RosEnv(gymnasium.Env):
                 executed = self._execute(action, info)
             self._observation, self._idle = self.__observe(), "interrupted" in info
             info["duration"] = self._take_duration()
-            if self._place.deploying:
+            if not self._place.scored:
                 return self._observation, 0.0, False, False, info
             reward, terminated, more = self.__score(self._observation, executed, info["duration"])
             terminated = truth(terminated, f"`terminated` from {type(self).__name__}.score()")

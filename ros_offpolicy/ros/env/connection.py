@@ -19,11 +19,12 @@ from ros_offpolicy.ros.distributions import start_ros
 from ros_offpolicy.ros.env.sensors import LiveSensor, RosTime
 from ros_offpolicy.ros.env.simulator import Simulator
 from ros_offpolicy.ros.env.subscriber import DEEP, Subscriber
+from ros_offpolicy.ros.env.wiring import Wiring
 from ros_offpolicy.ros.guard.channel import DISARM, PAUSE, STOP, Setup
 from ros_offpolicy.ros.guard.commander import Commander, Goal
 from ros_offpolicy.ros.guard.outlets import Hold
 from ros_offpolicy.ros.spinner import Spinner
-from ros_offpolicy.task import fields, stamps
+from ros_offpolicy.task import fields
 from ros_offpolicy.task.options import RosOptions
 
 _SLICE_SECONDS = 0.02
@@ -60,9 +61,7 @@ class Connection:
         self.time = RosTime(node, options.clock_topic if options.use_sim_time else None, safety.lock)
         self.sensors: list[LiveSensor] = []
         self.subscribers: list[Subscriber] = []
-        self.commanded: dict[str, Any] = {}
-        self.needed_services: list[str] = []
-        self.advisers: list[Callable[[], list[str]]] = []
+        self.wiring = Wiring(node, self.sensors, self.time.topic)
         self.absent: Callable[[], str] = str
         """What must hear the commands and is not there."""
         self.task: Any = None
@@ -129,10 +128,7 @@ class Connection:
                 raise Failure(f"the guard was not ready within {_GUARD_SECONDS:g} s")
 
     def warnings(self) -> list[str]:
-        return [*self.offsets(), *self.advice()]
-
-    def advice(self) -> list[str]:
-        return [warning for adviser in self.advisers for warning in adviser()]
+        return self.wiring.warnings()
 
     def close(self) -> None:
         if self._closed:
@@ -171,7 +167,7 @@ class Connection:
     def publisher(
         self, topic: str, kind: Any, stop: Callable[[], Any] | Literal[False] | None, hold: Hold | None = None
     ) -> Callable[[Any], None]:
-        self.commanded[name := self.node.resolve_topic_name(topic)] = kind
+        self.wiring.commanded[name := self.node.resolve_topic_name(topic)] = kind
         zero: Any = kind() if stop is None and kind.__name__ in ("Twist", "TwistStamped") else None
         if stop is None and zero is None:
             raise SettingsError(
@@ -207,7 +203,8 @@ class Connection:
         self.wait_until(self.time.now() + 1 / self.options.rate)  # what was on its way before a reset has arrived
         self.wait_for_sensors()
         if self._matched_guard is not self.commander.pulse.shared:
-            self.wait(lambda: self.dry_run or all(map(self.subscriber_types, self.commanded)), _MATCH_SECONDS)
+            wiring = self.wiring
+            self.wait(lambda: self.dry_run or all(map(wiring.subscriber_types, wiring.commanded)), _MATCH_SECONDS)
             self._matched_guard = self.commander.pulse.shared
         self.wait_naming(self._unmatched)
         self.safety.wait_for("")
@@ -234,41 +231,8 @@ class Connection:
         if absent := self.absent():
             raise Silence(f"the absence of {absent}")
 
-    def subscriber_types(self, topic: str) -> set[str]:
-        return {info.topic_type for info in self.node.get_subscriptions_info_by_topic(topic)}
-
-    def service_types(self, service: str) -> list[str]:
-        """Empty while nobody serves it."""
-        return dict(self.node.get_service_names_and_types()).get(service, [])
-
-    def stamps_commands(self) -> bool:
-        return any(stamps.stamped_parts(kind()) for kind in self.commanded.values())
-
-    def offsets(self) -> list[str]:
-        """The first sensor whose stamps are far from this clock, in words."""
-        clock = self.time.topic or "this computer's clock"
-        remedy = (
-            "check clock_topic" if self.time.topic else "set use_sim_time for a simulator, or synchronise the clocks"
-        )
-        return [
-            f"the stamps on {sensor.topic} have an offset of {offset:+.1f} s from {clock}, "
-            f"so the robot may drop stamped commands; {remedy}"
-            for sensor in self.sensors
-            if (offset := sensor.offset())
-        ][:1]
-
     def check_listeners(self) -> None:
-        """A subscriber of another type never hears a command, and ROS says nothing about it."""
-        for topic, kind in self.commanded.items():
-            ours, theirs = fields.type_name(kind), self.subscriber_types(topic)
-            if theirs and ours not in theirs:
-                raise SettingsError(f"{topic} is commanded as {ours}, but its subscriber takes {theirs.pop()}")
-            if others := theirs - {ours}:
-                self._throttle.warn(topic, f"{topic}, commanded as {ours}, also has subscribers of {others.pop()}")
-            elif not (theirs or self.task):  # a topic environment waits for one
-                self._throttle.warn(topic, f"{topic}, commanded as {ours}, has no subscriber yet")
-        for warning in self.warnings():
-            self._throttle.warn(warning[:40], warning)
+        self.wiring.check_listeners(awaited=bool(self.task))  # a topic environment waits for them
 
     def check(self) -> None:
         """Raise whatever forbids going on."""
@@ -329,8 +293,8 @@ class Connection:
     def action_server(self, server: str, kind: Any, kept: bool = False) -> str:
         """Make it known, and return its full name. The goals of one that is `kept` outlast a stop."""
         name = self.node.resolve_topic_name(server)
-        if (service := f"{name}/_action/send_goal") not in self.needed_services:
-            self.needed_services.append(service)
+        if (service := f"{name}/_action/send_goal") not in self.wiring.needed_services:
+            self.wiring.needed_services.append(service)
             if not self.dry_run:
                 self.commander.add_server(name, kind, kept)
         return name
@@ -383,7 +347,8 @@ class Connection:
         self.check_listeners()
         if absent := self.absent():
             return absent
-        return "" if self.dry_run or self.commander.matched() else f"its guard to find {', '.join(self.commanded)}"
+        topics = ", ".join(self.wiring.commanded)
+        return "" if self.dry_run or self.commander.matched() else f"its guard to find {topics}"
 
     def _run_stop(self) -> None:
         self.previous_action = None

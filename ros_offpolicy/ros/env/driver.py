@@ -27,7 +27,7 @@ class GuardDriver:
         self._servers: dict[Entry, str] = {}
         self._standing: dict[Entry, Command] = {}
         self._goals: dict[Entry, Goal] = {}
-        ros.advisers.append(self._advice)
+        ros.wiring.advisers.append(self._advice)
 
     def claim(self, entry: Entry) -> None:
         if entry.spec.server:

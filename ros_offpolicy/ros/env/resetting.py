@@ -26,7 +26,7 @@ class Reset:
         self._prepared = self._prepare(spec.type) if spec.type else None
         if spec.service:
             self._name = ros.node.resolve_service_name(spec.service)
-            ros.needed_services.append(self._name)
+            ros.wiring.needed_services.append(self._name)
 
     def __call__(self, env: "RosEnv") -> None:
         spec = self._spec
@@ -61,12 +61,12 @@ class Reset:
 
     def _call(self) -> None:
         ros, name, timeout = self._ros, self._name, self._spec.timeout
-        if not (self._prepared or ros.wait(lambda: ros.service_types(name), timeout)):
+        if not (self._prepared or ros.wait(lambda: ros.wiring.service_types(name), timeout)):
             raise Failure(
                 f"the service {name} did not appear within {timeout:g} s. If it is there, give reset.type: "
                 "with a Discovery Server, services are not listed"
             )
-        self._prepared = self._prepared or self._prepare(ros.service_types(name)[0])
+        self._prepared = self._prepared or self._prepare(ros.wiring.service_types(name)[0])
         response = ros.call(name, *self._prepared, timeout)
         if not getattr(response, "success", True):
             raise Failure(f"the service {name} could not reset: {getattr(response, 'message', '')}")

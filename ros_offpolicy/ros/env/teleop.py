@@ -35,7 +35,7 @@ class Teleop:
         if spec.stop_button is not None:
             ros.commander.add_stop_button(self.topic, spec.stop_button)
         ros.node.create_timer(_LOOK_SECONDS, self._follow_publishers)
-        ros.advisers.append(self._advice)
+        ros.wiring.advisers.append(self._advice)
 
     def action(self) -> Any:
         return self.person.action(self._ros.time.now(), 1 / self._ros.options.rate)

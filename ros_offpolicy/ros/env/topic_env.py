@@ -15,7 +15,7 @@ from ros_offpolicy.ros.env.resetting import Reset
 from ros_offpolicy.ros.env.teleop import Teleop
 from ros_offpolicy.task.act.actuator import Actuator
 from ros_offpolicy.task.options import RosOptions, TaskOptions
-from ros_offpolicy.task.scorer import Scorer, Step
+from ros_offpolicy.task.scorer import Scorer, SignalSpec, Step
 from ros_offpolicy.task.task import Task
 
 
@@ -129,12 +129,24 @@ class TopicEnv(RosEnv):
         for entry in task.actuator.entries:
             self._driver.claim(entry)
         ros.absent, ros.task = self._driver.absent, task
-        ros.advisers.append(lambda: [] if ros.dry_run else task.actuator.advice())
+        ros.wiring.advisers.append(lambda: [] if ros.dry_run else task.actuator.advice())
         if spec.teleop:
             self._teleop = ros.teleop = Teleop(ros, spec.teleop, task.actuator, self._place.checking)
         elif self._place.demonstrating:
             raise SettingsError("a demonstrator needs `teleop` in its env_kwargs")
+        if not self._place.scored:
+            return
         if self._place.deploying:
+            endings = [given for given in (spec.success, spec.terminated) if isinstance(given, SignalSpec)]
+            if not endings:
+                raise SettingsError(
+                    "stop_when_done needs a `terminated`, or a `success` that is not manual, in env_kwargs"
+                )
+            topics = [ros.node.resolve_topic_name(given.topic) for given in endings if given.topic]
+            ros.wiring.advisers.append(
+                lambda: ros.wiring.unpublished(topics, "so stop_when_done cannot stop the robot")
+            )
+            self._scorer = Scorer(spec.model_copy(update={"reward": None}), task.observer, ros)
             return
         self._reset = Reset(ros, task, self._driver) if spec.reset else None
         if not (spec.reward or spec.success):

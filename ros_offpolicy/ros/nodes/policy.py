@@ -33,7 +33,7 @@ class PolicyNode(LifecycleNode):
         super().__init__("policy", namespace=settings.namespace)
         self._settings, self._options = settings, settings.options(settings.robot)
         self._safety = safety = Safety()
-        self._deployment = Deployment(safety)
+        self._deployment = Deployment(safety, settings.stop_when_done)
         self._source = settings.policy or ""
         self._name = f"/{settings.namespace}/policy"
         self._newest: wire.PolicyMessage | None = None
@@ -81,7 +81,8 @@ class PolicyNode(LifecycleNode):
             raise error
 
     def on_configure(self, state: Any) -> Any:
-        place = Placement(self._safety, "/", self._name, deploying=True, dry_run=self._settings.dry_run)
+        scored, dry_run = self._settings.stop_when_done, self._settings.dry_run
+        place = Placement(self._safety, "/", self._name, deploying=True, scored=scored, dry_run=dry_run)
         share_ros()
         try:
             agents = make_agents(self._settings, self._settings.robot, place)
