@@ -1,13 +1,12 @@
-"""The simulated arm. `python -m benchmarks.arm [reach] [lift] [alone] [taught] [blocked] [console]`
+"""The simulated arm. `python -m benchmarks.arm [reach] [lift] [alone] [taught] [console]`
 
 reach: `arm_reach`, scored on 100 new episodes, and under the policy node; set ACTING_PYTHON to one without torch.
 lift, alone: `arm_lift` with and without the scripted operator. An evaluator, which nobody helps, plays 20 episodes
 every 500 transitions, and the run ends when all of them succeed. That policy is then scored on 100 new episodes.
 taught: ten lifts are recorded through the gamepad's topic. Then the arm trains alone, with no hyperparameters given.
-blocked: 1,000 steps against a joint that does not move. console: from the stop key to the robot's stop, 100 times.
+console: from the stop key to the robot's stop, 100 times.
 """
 
-import contextlib
 import os
 import pty
 import subprocess
@@ -15,7 +14,6 @@ import sys
 import tempfile
 import time
 
-import gymnasium
 import numpy as np
 
 from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, evaluate, namespace, query, save, successes, train
@@ -112,39 +110,6 @@ def taught(seed):
     return successes(folder) | {"shown": lifts, "final": (final["success_rate"], final["mean_steps"])}
 
 
-def blocked():
-    """The most that a command led the measured position, as a share of what is allowed."""
-    import rclpy
-    from sensor_msgs.msg import JointState
-    from std_msgs.msg import Float64MultiArray
-
-    from ros_offpolicy.ros.distributions import start_ros
-    from ros_offpolicy.ros.spinner import Spinner
-
-    start_ros()
-    results, heard, space = {}, [], namespace()
-    node = rclpy.create_node("arm", namespace=space)
-    states = node.create_publisher(JointState, "joint_states", 1)
-    node.create_timer(0.005, lambda: states.publish(JointState(name=["a"], position=[0.25])))
-    node.create_subscription(Float64MultiArray, "arm", lambda message: heard.append(message.data[0]), 100)
-    actions = {
-        "relative_to": {"relative_to": "joint_states", "low": -0.05, "high": 0.05, "limits": {"low": -1, "high": 1}},
-        "max_lead": {"joints": ["a"], "low": -1, "high": 1, "max_lead": 0.05},
-    }
-    with contextlib.closing(Spinner(node, lambda: None)):
-        for name, action in actions.items():
-            observations = [{"topic": "joint_states", "type": "sensor_msgs/msg/JointState", "joints": ["a"]}]
-            action |= {"topic": "arm", "type": "std_msgs/msg/Float64MultiArray"}
-            options = {"success": "manual", "rate": 100, "topic_namespace": space, "autostart": True}
-            with gymnasium.make("ros_offpolicy/Topics-v0", observations=observations, action=action, **options) as env:
-                env.reset()
-                for _ in range(1000):
-                    env.step([1.0])
-            results[name] = {"commands": len(heard), "lead": round((max(heard) - 0.25) / 0.05, 5)}
-            heard.clear()
-    return results
-
-
 def console():
     from benchmarks.stop_rig import Rig, until
 
@@ -170,6 +135,6 @@ def console():
 
 if __name__ == "__main__":
     os.chdir(ROOT)
-    CASES = {case.__name__: case for case in (reach, lift, alone, taught, blocked, console)}
+    CASES = {case.__name__: case for case in (reach, lift, alone, taught, console)}
     for name in choose(CASES):
-        save(f"arm_{name}", CASES[name]() if name in ("blocked", "console") else [CASES[name](seed) for seed in SEEDS])
+        save(f"arm_{name}", CASES[name]() if name == "console" else [CASES[name](seed) for seed in SEEDS])

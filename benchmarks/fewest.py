@@ -11,7 +11,7 @@ from benchmarks.common import SEEDS, choose, query, save, successes, train
 JUDGED = {"robots": {"robot": {"count": 4}, "judge": {"role": "evaluator"}}, "target_return": -200}
 TASKS = {
     "pendulum": {"config": "pendulum", "evaluation": {"episodes": 20, "interval": 250}, **JUDGED},
-    "reach": {"config": "reach_her", "total_transitions": 6000},
+    "reach": {"config": "reach_her", "total_transitions": 6000, "hyperparameters.learning_starts": 100},
     "subgoals": {  # without ROS in between, and as fast as it goes
         "config": "base_subgoals",
         "env": "benchmarks.direct_base:subgoals",

@@ -2,6 +2,7 @@
 
 A name is ALGORITHM-TASK-ROBOTS, such as xqc-Hopper-4. The final policy plays 10 new episodes. The runs stay in
 benchmarks/results/locomotion, for `ros-offpolicy report`; one that is finished is not run again.
+LEARNING_STARTS replaces the default warm-up.
 """
 
 import json
@@ -21,6 +22,8 @@ def score(name, seed):
     if not (folder / "score.json").exists():
         shutil.rmtree(folder, ignore_errors=True)
         given = {"env": f"{task}-v4", "algorithm": algorithm, "robots": int(robots), "total_transitions": 30_000}
+        if "LEARNING_STARTS" in os.environ:
+            given["hyperparameters.learning_starts"] = int(os.environ["LEARNING_STARTS"])
         train(folder, given | {"seed": seed, "threads": 1})
         (folder / "score.json").write_text(json.dumps(evaluate(folder, 10)))
     return json.loads((folder / "score.json").read_text())["mean_return"]

@@ -31,10 +31,6 @@ class Timed(gymnasium.Wrapper):
         return result
 
 
-def scaled_pendulum(scale):
-    return gymnasium.wrappers.TransformReward(gymnasium.make("Pendulum-v1"), lambda reward: scale * reward)
-
-
 def read_steps(folder):
     """For each process: the end time, intended seconds and next observation of each of its steps."""
     return {int(path.stem): np.fromfile(path).reshape(-1, 5) for path in Path(folder).glob("*.steps")}
