@@ -46,7 +46,6 @@ soak: $(VENV)/.test
 bench: $(VENV)/.train $(VENV)/.sbx
 	SBX_PYTHON="$(abspath $(VENV))/sbx/bin/python" python -m benchmarks.speed
 	python -m benchmarks.fleet
-	cp benchmarks/results/updates.png docs/updates.png
 
 docs: $(VENV)/.train
 	python docs/make_settings.py > docs/settings.md

@@ -15,7 +15,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from benchmarks.common import COMMAND, RESULTS, ROOT, SEEDS, choose, namespace, query, released, save, train, words
+from benchmarks.common import COMMAND, ROOT, SEEDS, choose, namespace, query, released, save, train, words
 from benchmarks.peers import score
 from ros_offpolicy import Policy
 from ros_offpolicy.core import transition, wire
@@ -93,7 +93,6 @@ def updates():
                 rates[name].append(peer("updates", name, *arguments))
         results[f"{algorithm} {width}x{width}"] = {name: statistics.median(found) for name, found in rates.items()}
     os.sched_setaffinity(0, CORES)
-    plot(results)
     return results
 
 
@@ -107,22 +106,6 @@ def more_updates():
         rates["sb3_gsde"].append(peer("updates", "sb3", "gsde", 64, seed, 400))
     os.sched_setaffinity(0, CORES)
     return rates
-
-
-def plot(results):
-    from matplotlib.figure import Figure
-
-    figure = Figure((10, 2.3), dpi=110, layout="constrained")
-    names = {"ours": "ros_offpolicy", "sbx": "SBX", "sb3": "SB3"}
-    for axes, (title, rates) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
-        colors = ["#0072b2" if name == "ours" else "#aaaaaa" for name in rates]
-        bars = axes.barh([names[name] for name in rates], rates.values(), color=colors)
-        axes.bar_label(bars, fmt="%.0f", padding=3)
-        axes.set(title=title.upper().replace("X", "x").replace("DROQ", "DroQ"), xticks=[], xlabel="updates a second")
-        axes.set(xlim=(0, 1.2 * max(rates.values())), ylim=(2.6, -0.6))
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    RESULTS.mkdir(exist_ok=True)
-    figure.savefig(RESULTS / "updates.png")
 
 
 class Predicting:
