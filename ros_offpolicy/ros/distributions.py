@@ -171,6 +171,13 @@ def refuse_invalid_transitions(node: Any) -> None:
     service.callback = answer
 
 
+def is_served(node: Any, service: str) -> bool:
+    """The graph also lists a service that has only clients, such as those of a console whose robot has ended."""
+    if _HUMBLE:
+        return bool(node.get_publishers_info_by_topic(f"rr{service}Reply", no_mangle=True))
+    return bool(node.count_services(service))
+
+
 def with_sender(callback: Callable[[Any, bytes | None], object]) -> Callable[..., object]:
     """A subscription's callback that is also told the publisher's id. Before Kilted, that is None."""
     if _HUMBLE:

@@ -18,7 +18,7 @@ def reached(robots, named=(), learner_on=None):
         for hidden in ("", f"/_commander_{host}12345678", f"/_commander_{host}12345678/guard_1")
         for action in ("stop", "arm")
     ]
-    node = SimpleNamespace(get_service_names_and_types=lambda: [(path, []) for path in paths])
+    node = SimpleNamespace(get_service_names_and_types=lambda: [(path, []) for path in paths], count_services=len)
     learner = learner_on and SimpleNamespace(host_id=learner_on, robots={"field": SimpleNamespace(connected=True)})
     found = reachable(discover(node, "offpolicy"), "arm", named, learner)
     return {name: to if isinstance(to, str) else [address.host for address in to] for name, to in found.items()}

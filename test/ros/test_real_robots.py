@@ -1,5 +1,6 @@
 """Training and deployment on a robot that speaks ROS, through the real commands."""
 
+import contextlib
 import os
 import signal
 
@@ -13,6 +14,7 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import Bool
 
 from ros_offpolicy import read_transitions
+from ros_offpolicy.ros.control.operator import Operator
 
 from support.deploying import TOPICS, deploy, write_policy
 from support.processes import wait_until
@@ -83,6 +85,18 @@ def test_a_deployment_that_is_to_stop_when_done_does_so_at_a_success_and_needs_n
 def test_a_deployment_that_cannot_know_when_it_is_done_moves_nothing(fleet, robot):
     assert "not manual" in deploy(fleet, robot, {"success": "manual"}, stop_when_done=True).finish(2)
     assert robot.commands == []
+
+
+def test_a_node_that_has_ended_is_forgotten_though_a_console_is_open(fleet, robot):
+    with contextlib.closing(Operator(fleet.namespace)) as operator:
+        job = deploy(fleet, robot)
+        wait_until(lambda: robot.speed and operator.robots() == ["policy"])
+        job.signal_all(signal.SIGINT)
+        job.finish()
+        wait_until(lambda: not operator.robots(), 12)  # DDS itself forgets a silent process after 20 s
+        job = deploy(fleet, robot, autostart=False)
+        job.wait_for("waiting for arming")
+        assert "policy: done" in fleet.do("control", "arm")
 
 
 def test_a_dry_run_commands_nothing(fleet, robot):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.hosts import host_id
+from ros_offpolicy.ros.distributions import is_served
 
 
 class Address(NamedTuple):
@@ -22,10 +23,10 @@ class Address(NamedTuple):
         return self.process.removeprefix("/_commander_")[:-8]
 
 
-def discover(node: Any, namespace: str) -> list[Address]:
-    pattern = re.compile(rf"/{namespace}(?:/([a-zA-Z]\w*))?(/_commander_\w+)?(/guard_\w+)?/([a-z_]+)")
+def discover(node: Any, namespace: str, action: str = "[a-z_]+") -> list[Address]:
+    pattern = re.compile(rf"/{namespace}(?:/([a-zA-Z]\w*))?(/_commander_\w+)?(/guard_\w+)?/({action})")
     matches = (pattern.fullmatch(path) for path, _ in node.get_service_names_and_types())
-    found = [Address._make((*match.groups(""), match[0])) for match in matches if match]
+    found = [Address._make((*match.groups(""), match[0])) for match in matches if match and is_served(node, match[0])]
     return [address for address in found if address.process or (address.name and not address.guard)]
 
 

@@ -76,7 +76,7 @@ class _Stopping:
         return self._overdue()
 
     def _call_those_known(self) -> None:
-        found = [a for a in discover(self._remote.node, self._remote.namespace) if a.action == self._action]
+        found = discover(self._remote.node, self._remote.namespace, self._action)
         now, hidden = time.monotonic(), {address.name for address in found if address.process}
         for address in found:
             if self._names and address.name not in self._names:

@@ -259,6 +259,8 @@ class Guard:
                 self._claims.release()
         self._claims.release()
         self._spinner.stop()
+        for service in list(self._node.services):  # or a stop would wait for this guard's answer for another 20 s
+            self._node.destroy_service(service)
 
     def _tell(self, *message: Any) -> None:
         self._unsent += msgpack.packb(message)
