@@ -1,4 +1,4 @@
-"""What is running now. A value is on the page only while its sender is heard."""
+"""What is running now. A value is on the page only while its sender is heard, or if it is a finished run's last."""
 
 import asyncio
 import contextlib
@@ -64,7 +64,8 @@ class Panel:
         self._run: Run | None = None
         self._heard_at, self._drawn_at = 0.0, 0.0
         self._latest: list[Episode] = []
-        self._unreadable = ""
+        self._unreadable = self._searched = ""
+        self._finished = False
         self._robots: dict[str, RobotCard] = {}
         self._charts: dict[str, ui.echart] = {}
         with ui.element("div").classes("stack") as self._all:
@@ -83,15 +84,15 @@ class Panel:
         robots: dict[str, Any] = dict.fromkeys(operator.robots()) | (status.robots if status else {})
         robots.update(("policy", heard) for heard in operator.statuses() if isinstance(heard, wire.PolicyNodeStatus))
         if status:
-            self._heard_at = time.time()
+            self._heard_at, self._finished = time.time(), status.state == "finished"
             self._describe(status)
-        elif self._heard_at:
+        elif self._heard_at and not self._finished:
             since = time.strftime("%H:%M:%S", time.localtime(self._heard_at))
             warnings.insert(
                 0,
                 f"The learner has not been heard since {since}. It has ended or is lost. Robots may still act.",
             )
-        self._learner.visible = self._curves.visible = bool(status)
+        self._learner.visible = self._curves.visible = bool(status) or self._finished
         self._warnings.text, self._warnings.visible = "\n".join(warnings), bool(warnings)
         ended = self._latest if status else []
         for name in self._robots.keys() - robots.keys():
@@ -110,7 +111,8 @@ class Panel:
         self._title.text = f"{self._run.name if self._run else status.run_dir}: {status.state}"
         facts = [f"{status.transitions:,} of {status.total_transitions:,} transitions"]
         facts += [f"{status.updates:,} updates ({status.update_rate:.0f} per second)", f"policy {status.policy}"]
-        facts += [status.base_policy, "" if self._run else f"its curves need its folder to be in {self._runs.folder}"]
+        elsewhere = self._searched == status.run and not self._run
+        facts += [status.base_policy, f"its curves need its folder to be in {self._runs.folder}" * elsewhere]
         self._line.text = " · ".join(filter(None, facts))
         self._progress.value = status.transitions / max(1, status.total_transitions)
 
@@ -126,8 +128,10 @@ class Panel:
         if self._run and self._run.id != status.run:
             self._run, self._charts, self._latest = None, {}, []
             self._curves.clear()
-        if time.monotonic() - self._drawn_at >= _CURVE_SECONDS:
+        changed = self._searched != status.run or status.state == "finished"
+        if changed or time.monotonic() - self._drawn_at >= _CURVE_SECONDS:
             self._drawn_at, self._run = time.monotonic(), self._run or await asyncio.to_thread(self._find, status.run)
+            self._searched = status.run
             for title, options in (await asyncio.to_thread(charts.curves, [self._run]) if self._run else {}).items():
                 if title not in self._charts:
                     with self._curves, card(title):

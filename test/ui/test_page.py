@@ -222,3 +222,18 @@ def test_a_live_robot_is_marked_and_stopped_and_nothing_stale_is_shown(page, fle
     page.keyboard.press(" ")
     expect(page.locator(".stopped")).to_contain_text("STOP NOT CONFIRMED")
     server.finish()
+
+
+def test_a_run_that_has_finished_is_not_called_lost(page, fleet, robot):
+    task = {"env": "ros_offpolicy/Topics-v0", "env_kwargs": robot.options(autostart=False)}
+    training = fleet.start("train", **task, total_transitions=5)
+    _, address = serve(fleet, fleet.folder)
+    page.goto(address)
+    page.get_by_role("link", name="Live").click()
+    expect(page.get_by_text("waiting for arming")).to_be_visible()
+    fleet.do("control", "arm")
+    training.finish()
+    expect(page.get_by_text("Steps per second")).to_be_hidden()
+    expect(page.locator(".robots section")).to_have_count(0)
+    expect(page.get_by_text("my run: finished")).to_be_visible()
+    expect(page.get_by_text("The learner has not been heard since")).to_be_hidden()
