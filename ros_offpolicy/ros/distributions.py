@@ -173,7 +173,7 @@ def refuse_invalid_transitions(node: Any) -> None:
 
 def is_served(node: Any, service: str) -> bool:
     """The graph also lists a service that has only clients, such as those of a console whose robot has ended."""
-    if _HUMBLE:
+    if not hasattr(node, "count_services"):  # before Jazzy; this is the DDS topic of its replies
         return bool(node.get_publishers_info_by_topic(f"rr{service}Reply", no_mangle=True))
     return bool(node.count_services(service))
 

@@ -3,10 +3,13 @@
 from types import SimpleNamespace
 
 import pytest
+from std_srvs.srv import Trigger
 
 from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.ros.control.addresses import discover, reachable
-from ros_offpolicy.ros.distributions import start_ros, stays_on_this_host
+from ros_offpolicy.ros.distributions import is_served, start_ros, stays_on_this_host
+
+from support.patience import wait_until
 
 HERE, THERE, ELSEWHERE, OLD = host_id(), "aaaaaaaa", "bbbbbbbb", ""
 
@@ -49,3 +52,13 @@ def test_claims_are_announced_unless_the_middleware_is_known_to_stay_here(monkey
     assert stays_on_this_host()
     monkeypatch.setenv(variable, value)
     assert not stays_on_this_host()
+
+
+@pytest.mark.parametrize("before_jazzy", [False, True])
+def test_a_service_that_has_only_a_client_is_not_served(robot, before_jazzy):
+    node = robot.node
+    node.create_client(Trigger, "gone")
+    asked = SimpleNamespace(get_publishers_info_by_topic=node.get_publishers_info_by_topic) if before_jazzy else node
+    wait_until(lambda: is_served(asked, f"{robot.namespace}/reset"))
+    wait_until(lambda: f"{robot.namespace}/gone" in dict(node.get_service_names_and_types()))
+    assert not is_served(asked, f"{robot.namespace}/gone")
