@@ -108,7 +108,7 @@ def test_every_config_gives_its_robots_and_a_model(name):
     from support.data import training_for
 
     rehearse("train", {"config": name})
-    if name not in ("rover.yaml", "arm.yaml", "lift.yaml"):  # which train with their robots
+    if name not in ("rover.yaml", "arm.yaml", "so101.yaml", "lift.yaml"):  # which train with their robots
         assert training_for(load_settings({"config": name}), 40, updates=1).updates == 1
 
 
@@ -181,8 +181,9 @@ def test_the_arm_word_for_word(fleet, monkeypatch):
         FILES["arm.yaml"].replace("env_kwargs:", "env_kwargs:\n  sensor_timeout: 30\n  command_timeout: 30")
     )
     page = ROOT / "docs/arms.md"
-    check, record, console, train, deploy = commands(page)[:5]
-    fleet.spawn(*next(text for where, kind, text in BLOCKS if (where, kind) == (page, "bash")).split())
+    lines = commands(page)
+    check, record, console, train, deploy = lines[lines.index("ros-offpolicy check config:=arm.yaml") :][:5]
+    fleet.spawn(*next(text for where, _, text in BLOCKS if where == page and text.startswith("python -m")).split())
     keyboard, terminal = pty.openpty()
     desk = fleet.spawn("bash", "-c", f"FORCE_COLOR=1 COLUMNS=200 exec {console} < {os.ttyname(terminal)}")
     fleet.spawn(*check.split()).finish()

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import os
 from collections.abc import Callable
 from functools import partial
@@ -25,6 +26,7 @@ from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.task.act.channels import Channels
 
 _WORDS = {True: "ok  ", None: "warn", False: "FAIL"}
 
@@ -37,6 +39,8 @@ class Checks:
         """Failures and warnings."""
         self._settings = settings
         self._spaces: Spaces | None = None
+        self._actuator: Any = None
+        self._demonstrated_change: Any = None
 
     def run(self, overrides: dict[str, Any]) -> None:
         settings = self._settings
@@ -52,6 +56,12 @@ class Checks:
             self._check("replay", partial(self._replay, self._spaces))
             with loading_without_gc():
                 self._check("learner", partial(self._learner, self._spaces))
+        if self._spaces and self._actuator:
+            self._actuator.set_speed(self._demonstrated_change)
+            demonstrated = self._demonstrated_change is not None
+            print(
+                f"\n{channel_table(self._actuator.channels, self._spaces.interface['rate'], demonstrated)}", flush=True
+            )
 
     def _check(self, name: str, check: Callable[[], str]) -> None:
         try:
@@ -120,14 +130,16 @@ class Checks:
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
             raise Failure(reason)
         require_room(settings.outbox_limit_mb, agents.spaces)
-        self._spaces = agents.spaces
+        self._spaces, self._actuator = agents.spaces, agents.actuator
         shapes = ", ".join(f"{key} {space.shape}" for key, space in agents.spaces.inputs.items())
         return f"sees {shapes}; acts in {agents.spaces.action}"
 
     def _policy(self, spaces: Spaces) -> str:
         if self._settings.policy == FOLLOW:
             return "checked when it arrives"
-        Policies(self._settings, spaces).load(self._settings.policy or "")
+        self._demonstrated_change = (
+            Policies(self._settings, spaces).load(self._settings.policy or "").demonstrated_change
+        )
         return "fits the robot"
 
     def _replay(self, spaces: Spaces) -> str:
@@ -145,9 +157,27 @@ class Checks:
         Observers(self._settings.observers)
         training = start_training(self._settings, spaces)
         training.load_demonstrations()
+        self._demonstrated_change = training.demonstrated_change
         exporter = Exporter(training.acting())
         size = len(as_file(training, exporter)(exporter.export(0)))
         return f"{training.describe()}; a policy takes {size / 1e3:.0f} kB"
+
+
+def channel_table(channels: Channels, rate: float, demonstrated: bool) -> str:
+    rows = [("action", "kind", "low", "high", "a policy's speed", "stop")]
+    for channel in channels:
+        if math.isfinite(channel.max_change):
+            speed = f"{channel.max_change * rate:.3g}/s (max_action_change)"
+        elif math.isfinite(channel.usual_change):
+            speed = f"{channel.usual_change * rate:.3g}/s ({'as demonstrated' if demonstrated else 'the default'})"
+        elif channel.relative and channel.kind in ("position", "gripper"):
+            speed = f"{max(-channel.low, channel.high) * rate:.3g}/s (its bounds)"
+        else:
+            speed = "not limited"
+        kind = f"{channel.kind}, relative" if channel.relative else channel.kind
+        rows.append((channel.name, kind, f"{channel.low:g}", f"{channel.high:g}", speed, str(channel.stop)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def main(arguments: argparse.Namespace) -> None:

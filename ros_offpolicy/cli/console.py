@@ -30,13 +30,14 @@ if TYPE_CHECKING:
 _KEYS = {
     "a": ("release", "arm"),
     "c": ("confirm_reset",),
+    "t": ("toggle_takeover",),
     "y": ("success",),
     "n": ("failure",),
     "d": ("discard", "discard_last"),
 }
 _OVERTAKEN = ("release", "stop")
 """A release that is still on its way may undo a later stop, which is therefore sent again."""
-_HELP = "SPACE or any other key: stop all   a: arm   c: confirm reset\n"
+_HELP = "SPACE or any other key: stop all   a: arm   c: confirm reset   t: take over, hand back\n"
 _HELP += "y: success   n: failure   d: discard   TAB: next robot   q: quit"
 _CTRL_C = "\x03"
 _ANSWER_SECONDS = 2.0

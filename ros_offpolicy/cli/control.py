@@ -23,6 +23,8 @@ _SERVICES = (
     "stop",
     "release",
     "confirm-reset",
+    "take-over",
+    "hand-back",
     "pause",
     "resume",
     "discard",
@@ -74,7 +76,7 @@ def _show(learner: wire.Status | None, nodes: list[wire.PolicyNodeStatus], as_js
     if learner:
         print_status(learner)
     for node in nodes:
-        doing = f"waiting for {node.waiting_for}" if node.waiting_for else "dry run" if node.dry_run else "acting"
+        doing = "dry run" if node.dry_run and not node.waiting_for else wire.doing(node.waiting_for, node.control)
         print(f"policy node on {node.host}: {node.policy}, version {node.version}, {node.steps} steps; {doing}")
         print(*(f"  {warning}\n" for warning in node.warnings), sep="", end="")
 

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ros_offpolicy.core.wire import RobotStatus, Status
+from ros_offpolicy.core.wire import RobotStatus, Status, doing
 
 _PLAIN_SECONDS = 5.0
 _RATES = ("success", "assisted", "intervention")
@@ -73,7 +73,8 @@ def _plain(status: Status) -> str:
         cells = _cells(robot)
         facts = [f"{cells.pop('transitions')} transitions", f"{cells.pop('per s')}/s"]
         facts += [f"{key} {value}" for key, value in cells.items() if value not in ("-", "0")]
-        lines.append(f"  {name}: {', '.join(facts)}{f'; waiting for {robot.waiting_for}' if robot.waiting_for else ''}")
+        state = doing(robot.waiting_for, robot.control)
+        lines.append(f"  {name}: {', '.join(facts)}{'' if state == 'acting' else f'; {state}'}")
     return "\n".join(lines)
 
 
@@ -88,7 +89,10 @@ def _table(status: Status, every_column: bool = False) -> RenderableType:
         robots.add_column(column, justify="right", no_wrap=True)
     robots.add_column("waiting for")
     for name, robot in status.robots.items():
-        cells = (name, *(rows[name][column] for column in columns), robot.waiting_for)
+        awaited = robot.waiting_for or "the end of a takeover" * (
+            robot.control == "person" and robot.role == "collector"
+        )
+        cells = (name, *(rows[name][column] for column in columns), awaited)
         robots.add_row(*map(Text, cells), style=None if robot.connected else "dim")
     progress = ProgressBar(status.total_transitions, status.transitions, width=72)
     return Group(

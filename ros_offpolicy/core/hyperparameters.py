@@ -128,7 +128,10 @@ class Hyperparameters(Model):
         "Noise added to actions. TD3, DDPG and D4PG do not explore without it.", passed=False
     )
     noise_std: float | None = _key(
-        "The scale of that noise, with actions in [-1, 1]. 0.1 is usual.", passed=False, ge=0
+        "The scale of that noise, with actions in [-1, 1]. 0.1 is usual. It also scales a base policy's probes. "
+        "For absolute positions with demonstrations or a base policy, it is a share of a tick's motion.",
+        passed=False,
+        ge=0,
     )
     ent_coef: float | str | None = _key(
         "The weight of entropy: a number, `auto`, or `auto_0.1` to start from 0.1. Higher explores more."

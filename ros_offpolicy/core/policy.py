@@ -14,10 +14,20 @@ from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
 from ros_offpolicy.core.view import Memory, View
 
+DEMONSTRATED_CHANGE = "demonstrated_change"
+
 
 @functools.lru_cache(maxsize=1)
 def _parse_view(spaces: str, options: str) -> View:
     return View(Spaces.parse(json.loads(spaces)), **json.loads(options))
+
+
+@functools.lru_cache(maxsize=1)
+def _parse_change(text: str, shape: tuple[int, ...]) -> np.ndarray:
+    change = np.array(json.loads(text), float)
+    if change.shape != shape or not ((change >= 0) & (change < np.inf)).all():
+        raise ValueError(f"its {DEMONSTRATED_CHANGE} is {text[:80]}, which is no speed for each number of its action")
+    return change
 
 
 def open_session(model: bytes | Path, optimize: bool = False) -> Any:
@@ -39,6 +49,9 @@ class Policy:
     base: Any = None
     """The base policy that an Actor runs for it, if the file does not contain that."""
 
+    demonstrated_change: np.ndarray | None = None
+    """Each number's change in a tick at the full speed of its demonstrations. Absolute positions are limited to it."""
+
     def __init__(self, model: bytes, source: str = "the policy") -> None:
         try:
             self._session = open_session(model)
@@ -53,6 +66,8 @@ class Policy:
             self.inputs = [value.name for value in self._session.get_inputs()]
             self.outputs = [value.name for value in self._session.get_outputs()]
             self._try_once()
+            if DEMONSTRATED_CHANGE in metadata:
+                self.demonstrated_change = _parse_change(metadata[DEMONSTRATED_CHANGE], self.spaces.action.shape)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SettingsError(f"{source} is no usable policy file: {error}") from error
         self.reset()

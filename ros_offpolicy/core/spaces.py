@@ -84,6 +84,8 @@ class Spaces:
     """The space of each encoded input's images, where records hold those too. No policy sees them."""
     base: str = ""
     """The label of the base policy, where records hold its action for each observation."""
+    positions: tuple[int, ...] = field(default=(), compare=False)
+    """The numbers of the action that are absolute positions which the observation measures."""
 
     @classmethod
     def of(cls, observation: Space, action: Space, interface: dict[str, Any] | None = None) -> "Spaces":
@@ -115,7 +117,10 @@ class Spaces:
             frames = {str(key): _build(inner, True) for key, inner in description.get("frames", [])}
             if not all(map(is_image, frames.values())):
                 raise ValueError("kept frames must be images")
-            return cls(_build(description["observation"]), action, interface, angles, frames, base)
+            positions = tuple(map(int, description.get("positions", ())))
+            if not all(0 <= i < math.prod(action.shape or [0]) for i in positions):
+                raise ValueError("`positions` must count numbers of the action")
+            return cls(_build(description["observation"]), action, interface, angles, frames, base, positions)
         except (KeyError, TypeError, ValueError, AssertionError, OverflowError) as error:
             raise ValueError(f"unusable spaces: {error}") from error
 
@@ -125,7 +130,7 @@ class Spaces:
             "angles": dict(self.angles),
             "frames": [[key, _describe(box)] for key, box in self.frames.items()],
         }
-        optional |= {"base": self.base}
+        optional |= {"base": self.base, "positions": list(self.positions)}
         return sides | {"interface": self.interface} | {key: value for key, value in optional.items() if value}
 
     @cached_property

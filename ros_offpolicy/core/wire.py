@@ -184,6 +184,11 @@ class PolicyNodeStatus(Message):
     control: str = ""
 
 
+def doing(waiting_for: str, control: str) -> str:
+    """What a robot or a policy node does, in words."""
+    return f"waiting for {waiting_for}" if waiting_for else "steered by a person" if control == "person" else "acting"
+
+
 M = TypeVar("M", bound=Message)
 
 

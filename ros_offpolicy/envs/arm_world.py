@@ -5,12 +5,12 @@ import math
 import mujoco
 import numpy as np
 
+from ros_offpolicy.envs.pictures import picture
+
 JOINTS = ["pan", "shoulder", "elbow", "wrist", "finger"]
 _HEIGHT, _LINK, _HAND, _CUBE = 0.2, 0.25, 0.1, 0.016
 _EYES = {"front": ((0.62, 0.0, 0.16), (0.33, 0.0, 0.06)), "side": ((0.33, -0.3, 0.14), (0.33, 0.0, 0.06))}
 """Where each camera is, and what it looks at."""
-_COLOURS = {"world": (196, 190, 176), "cube": (214, 48, 38)}
-_ARM_COLOUR, _SKY, _FIELD = (70, 110, 170), (226, 232, 240), 0.5
 _START, _OPEN = (0.33, 0.0, 0.1), 0.04
 _FINGER = """<body pos="0 {1}0.005 -0.1" gravcomp="1">
   <joint name="{0}" type="slide" axis="0 {1}1 0" range="0 0.04" armature="0.1"/>
@@ -88,16 +88,6 @@ class ArmWorld:
         return [*own.xpos.tolist(), *own.xquat[[1, 2, 3, 0]].tolist()]
 
     def picture(self, camera: str, size: int) -> np.ndarray:
-        """From `front` or `side`, as (size, size, 3) bytes. It casts a ray for each pixel, so it needs no OpenGL."""
+        """From `front` or `side`, as (size, size, 3) bytes."""
         eye, target = map(np.array, _EYES[camera])
-        ahead = (target - eye) / np.linalg.norm(target - eye)
-        right = np.cross(ahead, (0, 0, 1)) / np.hypot(*ahead[:2])
-        down, across = np.meshgrid(*[np.linspace(-_FIELD, _FIELD, size)] * 2, indexing="ij")
-        rays = ahead + across[..., None] * right + down[..., None] * np.cross(ahead, right)
-        hit, distances, normals = np.zeros(size**2, np.int32), np.zeros(size**2), np.zeros((size**2, 3))
-        mujoco.mj_multiRay(
-            self._model, self._data, eye, rays.ravel(), None, True, -1, hit, distances, normals.ravel(), size**2, 3.0
-        )
-        colours = [_COLOURS.get(self._model.body(body).name, _ARM_COLOUR) for body in self._model.geom_bodyid]
-        light = np.where(hit < 0, 1, 0.7 + 0.3 * normals @ (0.45, -0.3, 0.84))
-        return (np.array([*colours, _SKY])[hit] * light[:, None]).astype(np.uint8).reshape(size, size, 3)
+        return picture(self._model, self._data, eye, target - eye, np.array([0.0, 0.0, 1.0]), size)

@@ -1,4 +1,4 @@
-"""The rewards of the two configs for the simulated arm."""
+"""The rewards of the configs for the simulated arms."""
 
 from typing import Any
 

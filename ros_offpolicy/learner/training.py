@@ -20,6 +20,7 @@ from ros_offpolicy.core.view import View
 from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, read_demonstrations
 from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.data.speeds import Speeds, inherited_speed
 from ros_offpolicy.learner.acting import Acting
 from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.apprentice import Apprentice
@@ -68,6 +69,8 @@ class Training:
         normalize = None if self._apprentice else given.normalize  # its features are scaled already, and must stay so
         self.normalizer = Normalizer(spaces, normalize, given.gamma, self._kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
+        self.demonstrated_change: np.ndarray | None = None
+        """For the policy's metadata."""
         self.metrics: dict[str, float] = {}
         self._normalized_until, self._fresh = -1, checkpoint is None
         if checkpoint:
@@ -114,13 +117,19 @@ class Training:
 
     def load_demonstrations(self) -> None:
         stale, robot = False, self.view.spaces
+        speeds = Speeds(robot.positions) if robot.positions else None
         for run in self.settings.demonstrations.runs:
             lacks_base = robot.base and demonstrated_spaces(run, robot).base != robot.base
             seeing = Seeing(self.view, self.load_base() if lacks_base else None)
             for arrival in (part for stored in read_demonstrations(run, robot) for part in seeing(stored)):
                 stale |= self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
+                if speeds:
+                    speeds.add(arrival)
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
+        if speeds:
+            change = speeds.full_speed(without=self._shown.discarded)
+            self.demonstrated_change = inherited_speed(self.settings) if change is None else change
         if stale:
             self.observe_anew()
         if (self.settings.pretrain_updates or self._apprentice) and not self.settings.base_policy:

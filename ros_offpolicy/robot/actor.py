@@ -36,7 +36,8 @@ class Actor:
         base: "Base | None" = None,
     ) -> None:
         self.agents, self._safety, self._real_time, self._on_action = agents, safety, real_time, on_action
-        self._explorer, self._base = Explorer(agents.spaces, agents.count, seed), base
+        self._explorer, self._base = Explorer(agents.spaces, agents.count, seed, agents.actuator), base
+        self._demonstrated_change: np.ndarray | None = None
         self._sight: Sight | None = None
 
     def reset(self) -> None:
@@ -48,6 +49,9 @@ class Actor:
 
     def act(self, policy: Policy, exploration: Exploration | None = None) -> list[Step]:
         """One action of each agent, and the steps that it finished. Raises Interrupted or Unusable if it took none."""
+        if self.agents.actuator and policy.demonstrated_change is not self._demonstrated_change:
+            self._demonstrated_change = policy.demonstrated_change
+            self.agents.actuator.set_speed(policy.demonstrated_change)
         sight, inputs = self._sight_for(policy), self.agents.observe()
         _require_numbers(inputs)
         try:
@@ -68,6 +72,8 @@ class Actor:
             raise Interrupted(obstacle)
         self._on_action()
         steps = self.agents.step(actions)
+        if self.agents.between_episodes:  # a wrapper may have ended the episode, unknown to a ROS environment
+            self._safety.halt()
         steps = self._explorer.follow(steps, exploration) if exploration else steps
         return sight.follow(steps) if sight else steps
 

@@ -37,6 +37,8 @@ class Agents(Protocol):
     seed: int | None
     """For the next reset."""
     between_episodes: bool
+    actuator: Any
+    """That of a topic environment, else None."""
 
     def observe(self) -> Arrays:
         """What each agent sees now, after the resets that are due."""
@@ -76,6 +78,7 @@ class OneAgent:
     def __init__(self, env: gymnasium.Env, encoders: dict[str, Any] | None = None) -> None:
         """`encoders` are those of a wrapper. An environment's own are in its interface already."""
         self.env, self.count = env, 1
+        self.actuator = getattr(env.unwrapped, "offpolicy_actuator", None)
         interface = dict(getattr(env.unwrapped, "offpolicy_interface", None) or {})
         if encoders:
             interface["encoders"] = {key: encoder.label for key, encoder in encoders.items()}
@@ -85,6 +88,9 @@ class OneAgent:
         self.spaces = dataclasses.replace(Spaces.of(env.observation_space, env.action_space, interface), frames=frames)
         if hasattr(env.unwrapped, "offpolicy_angles"):
             self.spaces = dataclasses.replace(self.spaces, angles=env.unwrapped.offpolicy_angles)
+        if self.actuator:
+            positions = np.flatnonzero(self.actuator.channels.ramped & self.actuator.channels.measured)
+            self.spaces = dataclasses.replace(self.spaces, positions=tuple(positions.tolist()))
         self.seed: int | None = None
         self.between_episodes = True
         self._now: Arrays = {}
@@ -111,6 +117,7 @@ class OneAgent:
 class ManyAgents:
     def __init__(self, env: VectorEnv) -> None:
         self.env, self.count = env, env.num_envs
+        self.actuator = None
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space)
         self.seed: int | None = None
         self.between_episodes = True

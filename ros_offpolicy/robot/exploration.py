@@ -1,5 +1,8 @@
 """Exploring as the algorithm would. The policy file gives distributions; all randomness is the robot's own."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from ros_offpolicy.core.policy import Policy
@@ -10,12 +13,37 @@ from ros_offpolicy.robot.agents import Step
 
 # The defaults of Stable-Baselines3's OrnsteinUhlenbeckActionNoise.
 _THETA, _DT = 0.15, 1e-2
-_PROBE_STD, _OVERDUE_STD, _KEPT = 0.15, 0.5, 0.93
-"""The held noise of a probe and of an overdue episode, and how much of it is left after a step."""
+# With a base policy: the slow noise of a probe and of an overdue episode, as multiples of `noise_std`.
+_PROBE_SCALE = 1.5
+_OVERDUE_SCALE = 5.0
+_NOISE_AUTOCORRELATION = 0.93
+_SMOOTH_SECONDS = 1.0
+
+
+class SmoothNoise:
+    """Standard normal at each tick. It glides from one draw to the next in so many ticks, so it seldom turns back."""
+
+    def __init__(self, shape: tuple[int, ...], ticks: int, random: np.random.Generator) -> None:
+        self._shape, self._ticks, self._random = shape, ticks, random
+        self._start = self._end = random.standard_normal(shape)
+        self._tick = 0
+
+    def draw(self) -> np.ndarray:
+        if self._tick == 0:
+            self._start, self._end = self._end, self._random.standard_normal(self._shape)
+        angle = math.pi / 2 * self._tick / self._ticks
+        self._tick = (self._tick + 1) % self._ticks
+        return math.cos(angle) * self._start + math.sin(angle) * self._end
 
 
 class Explorer:
-    def __init__(self, spaces: Spaces, agents: int, seed: int) -> None:
+    """With a topic environment's `actuator`, its absolute positions are explored smoothly.
+
+    Once there is a teacher, which is demonstrations or a base policy, their noise is scaled by a tick's motion. In
+    their whole range, a policy that knows the task would find only ways to spoil it.
+    """
+
+    def __init__(self, spaces: Spaces, agents: int, seed: int, actuator: Any = None) -> None:
         self._space = spaces.action
         self._discrete = spaces.discrete
         self._shape = (agents, *self._space.shape)
@@ -30,11 +58,15 @@ class Explorer:
         if not self._discrete:
             self._half = (self._space.high - self._space.low) / 2
             self._middle = self._space.low + self._half
+        self._actuator = actuator if actuator and actuator.channels.ramped.any() else None
+        if self._actuator:
+            ticks = max(1, round(_SMOOTH_SECONDS * spaces.interface["rate"]))
+            self._smooth = SmoothNoise(self._shape, ticks, self._random)
 
     def act(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
         """One action for each agent, in the environment's units."""
         if not self._based:
-            return self._explore(policy, observations, how)
+            return self._smoothed(self._explore(policy, observations, how), policy, observations, how, how.noise_std)
         for agent in range(self._shape[0]):
             if agent not in self._trials:
                 chance = self._random.random()
@@ -45,11 +77,14 @@ class Explorer:
         trials = np.reshape([self._trials[agent] for agent in range(self._shape[0])], (-1, *[1] * len(self._shape[1:])))
         base, actions = observations[BASE_ACTION], self._explore(policy, observations, how)
         if not self._discrete:
-            self._held = _KEPT * self._held + np.sqrt(1 - _KEPT**2) * self._random.standard_normal(self._shape)
+            fresh = math.sqrt(1 - _NOISE_AUTOCORRELATION**2) * self._random.standard_normal(self._shape)
+            self._held = _NOISE_AUTOCORRELATION * self._held + fresh
             overdue = self._lengths.reshape(trials.shape) > (how.overdue or np.inf)
             probing = (trials == PROBE) & (self._lengths > self._starts).reshape(trials.shape)
-            std = np.interp(self._starts, [0, how.overdue or 1], [_PROBE_STD, _OVERDUE_STD]).reshape(trials.shape)
-            actions = actions + np.where(overdue, _OVERDUE_STD, probing * std) * self._half * self._held
+            scale = np.interp(self._starts, [0, how.overdue or 1], [_PROBE_SCALE, _OVERDUE_SCALE]).reshape(trials.shape)
+            std = how.noise_std * np.where(overdue, _OVERDUE_SCALE, probing * scale)
+            actions = actions + std * self._half * self._held
+            actions = self._smoothed(actions, policy, observations, how, np.hypot(how.noise_std, std))
             reach = self._half * (policy.view.max_correction or np.inf)
             actions = np.clip(actions, base - reach, base + reach)
             actions = np.clip(actions, self._space.low, self._space.high).astype(np.float32)
@@ -82,6 +117,26 @@ class Explorer:
             unit = unit + self._noise(how)
         action = (self._middle + self._half * unit).astype(np.float32, copy=False)
         return np.minimum(np.maximum(action, self._space.low), self._space.high)
+
+    def _smoothed(self, actions: np.ndarray, policy: Policy, seen: Arrays, how: Exploration, std: Any) -> np.ndarray:
+        """With other values for the absolute positions, if there are any. `std` is that of the added noise."""
+        if not self._actuator:
+            return actions
+        channels, noise = self._actuator.channels, self._smooth.draw()
+        if how.warm_up:
+            positions = self._middle + self._half * np.tanh(noise)
+        elif self._based or policy.demonstrated_change is not None:
+            step = np.where(channels.ramped, np.minimum(channels.usual_change, channels.max_change), 0)
+            positions = policy.run(["action"], seen)[0] + std * step * noise
+        elif "std" in policy.outputs and "latent" not in policy.outputs:
+            mean, own_std = policy.run(["mean", "std"], seen)
+            positions = self._middle + self._half * (
+                np.tanh(mean + own_std * noise) + bool(how.noise_type) * std * noise
+            )
+        else:
+            positions = policy.run(["action"], seen)[0] + std * self._half * noise
+        positions = np.clip(positions, self._space.low, self._space.high)
+        return np.where(channels.ramped, positions, actions).astype(np.float32)
 
     def _end_episode(self, agent: int, how: Exploration) -> None:
         self._trials.pop(agent, None)

@@ -5,12 +5,15 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.marks import Marks
+
+if TYPE_CHECKING:
+    from ros_offpolicy.task.act.leader import Leader
 
 _BUTTON_SECONDS = 1.0
 
@@ -54,6 +57,7 @@ class Safety:
         """Counts the stops after which someone may be near the robot."""
         self.waiting_for, self.control = "", "policy"
         self.marks = Marks()
+        self.leader: Leader | None = None
         self.commands: dict[str, Callable[[], None]] = {"arm": self.arm}
         """Those that a node carries out in its own way."""
         self.reset_confirmed: bool | None = None
@@ -73,6 +77,20 @@ class Safety:
     def in_control(self) -> str:
         """`policy`, `person` or `reset`; empty while it stands."""
         return "" if self.obstacle() or self.waiting_for else self.control
+
+    def give_control(self, to: str) -> None:
+        if to != self.control and "person" in (to, self.control):
+            log.info("a person has taken over" if to == "person" else "the policy is back in control")
+        self.control = to
+
+    def take_over(self) -> None:
+        self._require_leader().take_over()
+
+    def hand_back(self) -> None:
+        self._require_leader().hand_back()
+
+    def toggle_takeover(self) -> None:
+        (self.hand_back if self._require_leader().in_control() else self.take_over)()
 
     def command(self, name: str) -> None:
         """What a button does. Raises ValueError if that cannot be done now."""
@@ -111,7 +129,7 @@ class Safety:
         try:
             self._with_each("close")
         finally:
-            self.attached = []
+            self.attached, self.leader = [], None
 
     def warnings(self) -> list[str]:
         return [warning for robot in self.attached for warning in robot.warnings()]
@@ -168,6 +186,11 @@ class Safety:
         if self.reset_confirmed is None:
             raise ValueError("no manual reset is being waited for")
         self._turn(reset_confirmed=True)
+
+    def _require_leader(self) -> "Leader":
+        if self.leader is None:
+            raise ValueError("its `teleop` is no leader arm")
+        return self.leader
 
     def _with_each(self, method: str) -> None:
         with contextlib.ExitStack() as each:  # even if another fails

@@ -3,12 +3,15 @@
 from collections import Counter
 
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.log import log
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import same_angles
 from ros_offpolicy.robot.agents import Agents
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.safety import Safety
+
+_LEARNER_LOST = "the learner to return"
 
 
 class Stale(Exception):
@@ -33,7 +36,10 @@ class Turns:
         with safety.lock:
             safety.halt()
             while not safety.closing and (obstacle := self._obstacle()):
-                if obstacle == self._for_credit:
+                if obstacle == _LEARNER_LOST and self._link.hello.real_time and self._needs_arming():
+                    log.warning("disarmed, so that the learner's return does not set the robot going by itself")
+                    safety.disarm()
+                elif obstacle == self._for_credit:
                     safety.waiting_for = obstacle  # too frequent to log
                 else:
                     safety.wait_for(obstacle)
@@ -80,6 +86,9 @@ class Turns:
             if not all(same_angles(ours, of_the_run().get(name, ours)) for name, ours in angles.items()):
                 raise Stale
 
+    def _needs_arming(self) -> bool:
+        return any(not robot.autostart for robot in self._safety.attached)
+
     def _obstacle(self) -> str:
         link, between = self._link, self._agents.between_episodes
         if self._uses_ros and not between and not self._safety.closing:
@@ -92,7 +101,7 @@ class Turns:
             return "a policy that passed evaluation" if link.hello.gated else "a policy"
         if link.hello.real_time:
             may_stop = between or self._agents.count > 1
-            return "the learner to return" if may_stop and link.silence() > self._settings.learner_timeout else ""
+            return _LEARNER_LOST if may_stop and link.silence() > self._settings.learner_timeout else ""
         if link.has_credit() or (self._role == "evaluator" and not between):
             return ""
-        return self._for_credit if link.silence() < wire.SILENCE else "the learner to return"
+        return self._for_credit if link.silence() < wire.SILENCE else _LEARNER_LOST

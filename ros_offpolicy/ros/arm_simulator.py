@@ -1,18 +1,17 @@
 """The simulated arm as a ROS node, with the topics of ros2_control's controllers. It keeps its last command."""
 
-import array
 import sys
 from typing import Any
 
 import rclpy
 from geometry_msgs.msg import Point, PoseStamped
 from rosgraph_msgs.msg import Clock
-from sensor_msgs.msg import Image, JointState
+from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import Trigger
 
 from ros_offpolicy.ros.qos import LATCHED, NEWEST
-from ros_offpolicy.ros.simulating import Latency, simulate
+from ros_offpolicy.ros.simulating import Cameras, Latency, simulate
 
 PERIOD = 0.05
 _CAMERAS, _PIXELS = ("front", "side"), 64
@@ -34,7 +33,7 @@ class ArmSimulator:
             *((node.create_publisher(PoseStamped, topic, 1), self._poses[body]) for body, topic in _POSES.items()),
             (node.create_publisher(Clock, "clock", NEWEST), self._clock),
         ]
-        self._cameras = {name: node.create_publisher(Image, f"{name}_camera/image_raw", 1) for name in _CAMERAS}
+        self._cameras = Cameras(node, self.world, _CAMERAS, _PIXELS)
         self._target = node.create_publisher(Point, "target", LATCHED)
         node.create_subscription(Float64MultiArray, "forward_position_controller/commands", late(self._on_joints), 1)
         node.create_subscription(PoseStamped, "cartesian_motion_controller/target_frame", late(self._on_pose), 1)
@@ -50,13 +49,7 @@ class ArmSimulator:
         for body, message in self._poses.items():
             place, turn = message.pose.position, message.pose.orientation
             place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w = self.world.pose(body)
-        for name, camera in self._cameras.items():
-            if camera.get_subscription_count():  # a picture takes longer than all else
-                image = Image(
-                    header=self._state.header, height=_PIXELS, width=_PIXELS, encoding="rgb8", step=3 * _PIXELS
-                )
-                image.data = array.array("B", self.world.picture(name, _PIXELS).tobytes())
-                camera.publish(image)
+        self._cameras.publish(self._state.header)
         for publisher, message in self._outputs:
             publisher.publish(message)
 

@@ -45,13 +45,14 @@ def hidden_prefix(prefix: str, safety: "Safety") -> str:
 
 
 def offer_safety(node: Node, prefix: str, safety: "Safety", more: Actions) -> None:
-    """The four switches, and `more`. `stop` and `disarm` answer only when the robot's stop has been sent."""
+    """The switches, the takeover, and `more`. `stop` and `disarm` answer only when the robot's stop has been sent."""
 
     def confirmed(switch: Callable[[], None]) -> None:
         switch()
         safety.confirm()
 
-    actions = {name: getattr(safety, name) for name in ("stop", "disarm", "arm", "release")} | more
+    own = ("stop", "disarm", "arm", "release", "take_over", "hand_back", "toggle_takeover")
+    actions = {name: getattr(safety, name) for name in own} | more
     actions |= {name: partial(confirmed, actions[name]) for name in ("stop", "disarm")}
     offer(node, hidden_prefix(prefix, safety), actions)
     offer(node, prefix, actions)

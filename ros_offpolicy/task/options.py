@@ -27,7 +27,9 @@ class RosOptions(Model):
         "Raise it for a slow reward function; `null` turns it off.",
     )
     max_action_change: PositiveFloat | list[PositiveFloat] | None = Field(
-        None, description="The most that an action may differ from the one before. Set it to spare the motors."
+        None,
+        description="The most that an action may differ from the one before, also a person's. "
+        "It replaces the default speed limit of absolute positions.",
     )
     max_episode_steps: PositiveInt | None = Field(None, description="Truncates each episode, except in deployment.")
     autostart: bool = Field(False, description="Move without being armed.")

@@ -201,8 +201,9 @@ class RobotCard:
 
 
 def _state(robot: Any) -> str:
-    if not robot or robot.waiting_for:
-        return f"waiting for {robot.waiting_for}" if robot else "state unknown"
-    return (
-        "dry run" if getattr(robot, "dry_run", False) else "acting" if getattr(robot, "connected", True) else "has left"
-    )
+    if not robot:
+        return "state unknown"
+    if not robot.waiting_for and getattr(robot, "dry_run", False):
+        return "dry run"
+    gone = not (robot.waiting_for or getattr(robot, "connected", True))
+    return "has left" if gone else wire.doing(robot.waiting_for, robot.control)

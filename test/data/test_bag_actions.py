@@ -164,3 +164,16 @@ def playback_error(folder, seed, cartesian, reach=0.1):
 @pytest.mark.parametrize("seed", range(2))
 def test_a_streamed_move_of_the_simulated_arm_plays_back_within_5_mm(tmp_path, seed, cartesian):
     assert playback_error(tmp_path, seed, cartesian) < 0.005
+
+
+def test_an_array_whose_joints_are_in_another_order_than_the_settings_say_is_refused(tmp_path):
+    states = every(100, 0.9, 2.01, "/joint_states", lambda time: joints(time, elbow=-0.5 * time, pan=0.3 * time))
+    bag = write_bag(tmp_path / "bag", states + every(10, 1, 2, "/arm", lambda time: array(0.31 * time, -0.52 * time)))
+
+    def options(*order):
+        action = ARRAY | {"topic": "arm", "joints": order, "low": -2, "high": 2, "stop": "hold"}
+        return robot(observations=[STATE | {"joints": ["elbow", "pan"]}], action=action)
+
+    with pytest.raises(SettingsError, match=r"follow the joints \['pan', 'elbow'\]"):
+        imported(bag, **options("elbow", "pan"))
+    assert imported(bag, **options("pan", "elbow"))[0]["action"][0] == pytest.approx([0.31, -0.52])

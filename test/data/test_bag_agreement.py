@@ -90,7 +90,7 @@ class Robot:
     def _move(self):
         for entry, command in self.sent.items():
             state = {1: self._joints[2:], 2: self._joints[:2], 7: self._pose}[len(command.values)]
-            state += 0.3 * (command.values - state) if entry.positional else command.values / 50
+            state += 0.3 * (command.values - state) if entry.channels.positions.all() else command.values / 50
 
     def _record(self, topic, message, delay):
         stored = fields.type_name(type(message)), serialize_message(message)

@@ -1,14 +1,19 @@
 """Exploring around a policy file as the algorithm would."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
+from benchmarks.motion import motion
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.learner.run.replies import exploration
 from ros_offpolicy.robot.exploration import Explorer
 
+from support.common_arm import OfflineArm
 from support.data import SPACES, policy_file, settings, training_for
 
 ZERO = {"observation": np.zeros((1, 1), np.float32)}
@@ -54,3 +59,27 @@ def test_epsilon_falls_with_the_fleets_transitions_and_spreads_as_in_ape_x():
     given = {"exploration_initial_eps": 0.4, "exploration_final_eps": 0.4, "exploration_spread": 7}
     apex = settings(algorithm="dqn", hyperparameters=given)
     assert [exploration(apex, 0, rank, False).epsilon for rank in (0, 1)] == pytest.approx([0.4, 0.4**8])
+
+
+def test_noise_std_also_governs_the_probes_and_overdue_episodes_of_a_base_policy():
+    spaces, seen = dataclasses.replace(SPACES, base="support.bases:half"), ZERO | {"base_action": ZERO["observation"]}
+    policy = Policy(constant_policy(SPACES, [0.25]))
+    policy.run = lambda outputs, observations: [np.full((1, 1), 0.25, np.float32)]
+
+    def spread(noise_std):
+        explorer, how = Explorer(spaces, 1, 0), Exploration(noise_std=noise_std, probe_share=1.0, overdue=5)
+        return np.std([explorer.act(policy, seen, how) for _ in range(500)])
+
+    assert spread(0) == 0 and spread(0.02) == pytest.approx(2 * spread(0.01), rel=0.01) and spread(0.01) > 0
+
+
+@pytest.mark.parametrize(("demonstrated", "spread"), [(None, 0.18), ([0.03, 0.03, 0.03], 0.003)])
+def test_absolute_positions_are_explored_smoothly_and_after_demonstrations_by_their_steps(demonstrated, spread):
+    arm = OfflineArm(0, 0, 0.9)
+    spaces = Spaces.of(arm.task.observation_space, arm.task.action_space, arm.task.interface)
+    policy, explorer = Policy(constant_policy(spaces, [0, 0, 0.9])), Explorer(spaces, 1, 0, arm.actuator)
+    policy.demonstrated_change = demonstrated and np.array(demonstrated)
+    arm.actuator.set_speed(policy.demonstrated_change)
+    how, seen = Exploration(noise_type="normal", noise_std=0.1), {"observation": np.zeros((1, 3), np.float32)}
+    wishes = np.concatenate([explorer.act(policy, seen, how) for _ in range(3000)])
+    assert wishes[:, 0].std() == pytest.approx(spread, rel=0.2) and motion([wishes])[2] < 0.1

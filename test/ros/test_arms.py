@@ -73,17 +73,28 @@ def test_a_transform_is_silent_when_tf_stops_but_a_static_one_never(robot):
     assert "from base to tip" in wait_until(lambda: env.step(np.zeros(3))[4].get("interrupted"))
 
 
-def test_a_grippers_goal_is_sent_on_change_and_outlasts_a_stop(robot, caplog):
+def test_a_grippers_goal_outlasts_a_stop_and_the_next_waits_for_its_end(robot, caplog, monkeypatch):
+    monkeypatch.setattr("ros_offpolicy.ros.env.driver._GRIP_SECONDS", 600, raising=False)
     robot.serve_goals()
     env = Arm(robot, 0.0, 0.0).env(action=[STEPS, PLAN])
     env.reset()
     wait_until(lambda: env.step(np.float32([0, 0, 2.5])) and "was rejected" in caplog.text)
     wait_until(lambda: env.step(np.float32([0, 0, 3.5])) and robot.goals)
-    assert not any(env.step(np.float32([0, 0, 3.5]))[3] for _ in range(3))
+    assert {env.step(np.float32([0, 0, grip]))[4]["executed_action"][2] for grip in (3, 4, 3.25, 3.75)} == {3.5}
     env.reset()
-    wait_until(lambda: env.step(np.float32([0, 0, 4])) and len(robot.goals) > 1)
+    env.step(np.float32([0, 0, 4]))
     env.close()
-    assert robot.goals == ["started"] * 2
+    assert robot.goals == ["started"]
+
+
+def test_a_gripper_gets_no_goal_for_a_change_too_small_to_matter(robot):
+    robot.serve_goals()
+    env = Arm(robot, 0.0, 0.0).env(action=[STEPS, PLAN])
+    env.reset()
+    for grip in np.random.default_rng(0).normal(0.25, 0.02, 10):
+        env.step(np.float32([0, 0, grip]))
+    assert wait_until(lambda: robot.goals) == ["started"]
+    wait_until(lambda: env.step(np.float32([0, 0, 0.75])) and len(robot.goals) == 2)
 
 
 def test_a_grippers_goal_is_sent_anew_after_a_reset_which_may_have_opened_it(robot):
@@ -124,13 +135,13 @@ def test_home_is_reached_and_after_a_stop_it_asks_first(robot):
     arm.at, arm.blocked, sent = [0.25, 0.0], True, len(arm.commands(8))
     env.unwrapped._task.spec.reset.timeout = 0.3
     reset = robot.in_background(env.reset)
-    wait_until(lambda: "move home" in safety(env).waiting_for)
+    wait_until(lambda: "moving home" in safety(env).waiting_for)
     assert not [command for command in arm.commands(0)[sent:] if command[0] > 0.01]
     safety(env).confirm_reset()
     assert "a+arm of arm is at 0.25, not 0" in wait_until(lambda: safety(env).stop_reason)
     env.unwrapped._task.spec.reset.timeout, arm.blocked = 60, False
     safety(env).release()
-    wait_until(lambda: "move home" in safety(env).waiting_for)
+    wait_until(lambda: "moving home" in safety(env).waiting_for)
     safety(env).confirm_reset()
     assert reset()[0] == pytest.approx([0, 0], abs=0.001)
 
@@ -147,7 +158,7 @@ def test_home_asks_after_a_silent_sensor_or_a_pause(robot):
     wait_until(lambda: "a manual reset" in safety(env).waiting_for)
     safety(env).pause()
     safety(env).resume()
-    confirm("move home")
+    confirm("moving home")
     confirm("a manual reset")
     reset()
     robot.silent.add("joint_states")
@@ -156,7 +167,7 @@ def test_home_asks_after_a_silent_sensor_or_a_pause(robot):
     env.unwrapped._ros._sensor_timeout = 30
     robot.silent.clear()
     reset = robot.in_background(env.reset)
-    confirm("move home")
+    confirm("moving home")
     confirm("a manual reset")
     reset()
 
@@ -254,16 +265,6 @@ def test_a_success_after_a_demonstrator_lets_go_is_paid_once(robot, marked):
     assert wait_until(lambda: (result := env.step([0, 0])[1:3])[1] and result) == (0, True)
     safety(env).marks.offer(lambda *mark: amended.append(mark))
     assert amended == [(True, 1)]
-
-
-def test_a_leader_arm_takes_over(robot):
-    arm = Arm(robot, 0.0, 0.0, blocked=True)
-    robot.publish("leader", JointState, lambda: JointState(name=["b", "a"], position=[-0.0625, 0.9]))
-    env = arm.env(teleop={"topic": "leader", "type": JOINTS["type"], "timeout": 30})
-    env.reset()
-    wait_until(lambda: env.step(np.float32([0, 0, 0.25]))[4].get("override"))
-    wait_until(lambda: [0.125, -0.0625] in arm.commands(0))
-    assert robot.call("failure").success and env.step(np.zeros(3))[2]
 
 
 @pytest.mark.processes

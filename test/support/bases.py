@@ -99,7 +99,7 @@ class LockStep:
         return as_file(self.training, self._exporter)(self._exporter.export(1, corrects))
 
     def play(self, exploration=None):
-        policy, records = Policy(self._exporter.export(1)), []
+        policy, records = Policy(self._exporter.export(1, True, self.training.demonstrated_change)), []
         while not (records and self.agents.between_episodes):
             records += [self._recorder.record(step, 1, 0.0, 0.0) for step in self.actor.act(policy, exploration)]
         ids = np.arange(len(records)) + self.episodes.transitions + 1

@@ -58,6 +58,7 @@ class Offline(list):
             (entry.name, entry.stop_message(last)) for entry, last in self._standing.items() if entry.spec.topic
         )
         self.previous, self._standing = None, {}
+        self.actuator.note_stop()
 
     def outcome(self, entry):
         return self.outcomes.get(entry.name, "")

@@ -46,7 +46,8 @@ def test_steps_start_from_the_raw_position_and_each_entry_has_its_stop():
 
 def test_max_lead():
     arm = Offline(0.25, 0, action=ARRAY | {"joints": ["a", "b"], "low": -1, "high": 1, "max_lead": [0.125, 0.5]})
-    assert [arm.step([1, -0.25]) for _ in range(3)] == arm.arrays() == [[0.375, -0.25]] * 3
+    assert [arm.step([1, -0.25]) for _ in range(5)] == arm.arrays()
+    assert arm.arrays()[0] == pytest.approx([0.35, -0.1]) and arm.arrays()[2:] == [[0.375, -0.25]] * 3
 
 
 @pytest.mark.parametrize(("lead", "speed"), [(None, 0.5), (0.05, 1.0)])
@@ -254,7 +255,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_inverting_a_plan_gives_its_action(kind, change):
     change = None if kind == "absolute pose" else change
-    arm = Offline(observations=[JOINTS, TOOL], action=KINDS[kind], max_action_change=change)
+    unslowed = KINDS[kind] if kind == "list" else KINDS[kind] | {"rate_limit": False}
+    arm = Offline(observations=[JOINTS, TOOL], action=unslowed, max_action_change=change)
     random, space, previous, whole = np.random.default_rng(0), arm.actuator.space, None, 0
     for tick in range(50):
         arm.place(*random.uniform(-0.45, 0.45, 2))
@@ -338,7 +340,8 @@ def test_a_parallel_grippers_goal_holds_arrays():
         ({"action": [GRIP, GRIP]}, "the same topic"),
         ({"action": GRIP | {"max_lead": 0.1}}, "whose `joints` are observed"),
         ({"action": POSE | {"relative_to": "arm", "limits": {"low": 0, "high": 1}}}, "a transform or a Pose"),
-        ({"action": HAND, "max_action_change": 0.1}, "where the joints are"),
+        ({"action": ABSOLUTE | {"grippers": ["c"]}}, "`grippers` names c"),
+        ({"action": ABSOLUTE | {"grippers": ["a"], "stop": "zero"}}, "`grippers` is for positions"),
         (
             {"action": ARRAY | {"low": [-1, -1], "high": 1, "stop": "hold"}, "max_action_change": 0.1},
             "where the joints",

@@ -5,6 +5,8 @@ import pytest
 from scipy.spatial.transform import Rotation
 from std_msgs.msg import Float64MultiArray
 
+from ros_offpolicy.core.errors import Interrupted
+
 from support.offline import ABSOLUTE, ARRAY, JOINTS, POSE, STEPS, TOOL, TRAJECTORY, Offline, pose
 
 
@@ -53,3 +55,17 @@ def test_neither_is_a_gripper_that_holds_something_nor_a_base_command_that_stays
     arm = Offline(observations=[JOINTS, script], action=STEPS | {"relative_to": "script", "stop": "hold"})
     arm.hear("script", Float64MultiArray(data=[0.0, 0.0]))
     assert not advice(arm, lambda tick, at, command: command)
+
+
+@pytest.mark.parametrize(("action", "wish"), [(STEPS, [0.125, 0]), (ABSOLUTE, [1, 0])])
+def test_joints_that_do_not_change_at_all_under_commands_to_move_are_a_dead_driver(action, wish):
+    def run(arm, wish, noise):
+        for at in np.random.default_rng(0).normal(0, noise, (15, 2)):
+            arm.place(*at)
+            arm.step(wish)
+            arm.actuator.require_response(0.5)
+
+    run(Offline(action=action), [0, 0], noise=0)
+    run(Offline(action=action), wish, noise=1e-4)
+    with pytest.raises(Interrupted, match="did not change at all in 1 s of commands on arm"):
+        run(Offline(action=action), wish, noise=0)

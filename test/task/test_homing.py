@@ -85,7 +85,7 @@ def test_it_follows_the_measured_pose_once_it_is_told_which_that_is(topic):
         ({"reset": home(0.75, 0, 0)}, r"\[0.75, 0.0\] is outside the limits of arm"),
         ({"reset": home(0, 0)}, "needs 3 numbers"),
         ({"action": DRIVE, "reset": home(0)}, "cmd_vel must be a position"),
-        ({"action": ABSOLUTE | {"stop": "last"}, "reset": home(0, 0)}, "with `stop: hold`"),
+        ({"action": ABSOLUTE | {"joints": ["c", "d"]}, "reset": home(0, 0)}, "a position that is observed"),
         ({"action": ABSOLUTE | {"stop": "zero"}, "reset": home(0, 0)}, "with `stop: hold`"),
     ],
 )

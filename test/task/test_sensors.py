@@ -169,7 +169,7 @@ def test_a_joint_state_as_the_command(paths, names, values, stop):
     message, quantity = write.write(np.float32([0.5, 1])), (paths or ["position"])[0].partition(".")[0]
     assert (message.name, list(getattr(message, quantity))) == (list(names), values)
     action = {"topic": "t", "type": "sensor_msgs/JointState", "joints": ["a", "b"], "low": -1, "high": 1}
-    assert not stop or Offline(action=action | {"fields": paths}).actuator.entries[0].stop == stop
+    assert not stop or Offline(action=action | {"fields": paths}).actuator.channels[0].stop == stop
     assert write.read(JointState(name=["x", "b", "a"], **{quantity: [9.0, 1.0, 0.5]})).tolist() == [0.5, 1]
 
 

@@ -1,27 +1,26 @@
-"""A person takes over, with a gamepad, a leader arm or commands."""
+"""A person takes over, with a gamepad or commands."""
 
 import numpy as np
 import pytest
 from builtin_interfaces.msg import Duration
 from geometry_msgs.msg import Twist, Vector3
-from sensor_msgs.msg import JointState, Joy
+from sensor_msgs.msg import Joy
+from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.task.act.teleop import Gamepad, Leader
+from ros_offpolicy.task.act.leader import make_person
 
 from support.offline import ABSOLUTE, ARRAY, STEPS, TRAJECTORY, Offline
 
 JOY = {"topic": "joy", "type": "sensor_msgs/msg/Joy", "axes": [0, 1, 2]}
-LEADER = {"topic": "leader", "type": "sensor_msgs/msg/JointState"}
 DRIVE = {"topic": "cmd_vel", "type": "geometry_msgs/msg/Twist", "fields": ["linear.x"], "low": 0, "high": 1}
 
 
 class Steered(Offline):
     def __init__(self, kind, *joints, **options):
         super().__init__(*joints, **options)
-        given = self.task.spec.teleop, self.actuator
-        self.person = Gamepad(*given, lambda: self.now) if kind is Joy else Leader(*given, kind, lambda: self.now)
+        self.person = make_person(self.task.spec.teleop, self.actuator, kind, lambda: self.now, False)
 
     def steer(self, message=None):
         """What is executed, or None if the policy is in control."""
@@ -38,7 +37,7 @@ def joy(*axes, buttons=(0,)):
 RAIL = {"topic": "rail_position_controller/commands", "type": ARRAY["type"], "low": 0, "high": 3}
 
 
-@pytest.mark.parametrize("action", [ABSOLUTE | {"stop": "last"}, ABSOLUTE | {"stop": [1, 1]}, [STEPS, RAIL]])
+@pytest.mark.parametrize("action", [ABSOLUTE | {"joints": ["c", "d"]}, ABSOLUTE | {"stop": [1, 1]}, [STEPS, RAIL]])
 @pytest.mark.parametrize("slowed", [{"max_action_change": 0.05}, {"teleop": JOY}])
 def test_what_may_be_an_arm_never_starts_from_a_place_that_is_only_assumed(action, slowed):
     with pytest.raises(SettingsError, match="`stop: hold`"):
@@ -79,20 +78,16 @@ def test_buttons_count_when_they_go_down_and_the_stop_while_it_is_down():
         pad.hear(joy())
 
 
-def test_a_leader_in_another_pose_is_followed_by_steps():
-    arm = Steered(JointState, 0, 0, teleop=LEADER)
-    arm.step([0, 0, 0.25])
-    assert arm.steer(JointState(name=["b", "a"], position=[-0.0625, 0.9])) == [0.125, -0.0625, 0.25]
-    assert arm.arrays()[-1] == [0.125, -0.0625] and {message.data for message in arm.sent("grip")} == {0.25}
-
-
+@pytest.mark.parametrize("limit", [{}, {"max_action_change": 0.3}])
 @pytest.mark.parametrize(("given", "step"), [({}, 0.04), ({"approach_speed": 1}, 0.1)])
-@pytest.mark.parametrize("action", [ABSOLUTE, TRAJECTORY])
-def test_absolute_positions_close_the_gap_slowly_and_then_keep_up(action, given, step):
-    arm = Steered(JointState, 0, 0, action=action, teleop=LEADER | given)
-    path = [arm.steer(JointState(name=["a", "b"], position=[1.5, 0.0]))[0] for _ in range(40)]
+def test_a_commanded_position_is_approached_slowly_and_a_limit_never_makes_that_faster(given, step, limit):
+    arm = Steered(
+        Float64MultiArray, 0, 0, action=ABSOLUTE, teleop={"topic": "teleop", "timeout": None} | given, **limit
+    )
+    arm.person.hear(Float64MultiArray(data=[1.5, 0.0]), arm.now)
+    path = [arm.steer()[0] for _ in range(40)]
     assert np.diff([0, *path]).max() == pytest.approx(step, abs=1e-6) and path[-1] == 1.5
-    assert arm.steer(JointState(name=["a", "b"], position=[1.25, 0.0])) == [1.25, 0]
+    assert arm.steer(Float64MultiArray(data=[1.25, 0.0])) == [1.25, 0]
     arm.halt()
     assert arm.steer()[0] == pytest.approx(step)
 
@@ -116,9 +111,9 @@ def test_a_persons_trajectory_is_followed_to_its_end():
 
 def test_streamed_zeros_hold_the_robot_but_are_no_demonstration():
     base = Steered(Twist, 0, 0, action=DRIVE, teleop={"topic": "teleop"})
-    idle = [(base.steer(Twist()), base.person.streams_zeros()) for _ in range(25)]
+    idle = [(base.steer(Twist()), base.person.idle()) for _ in range(25)]
     assert idle[:20] == [([0], False)] * 20 and idle[-1] == ([0], True)
-    assert base.steer(Twist(linear=Vector3(x=0.5))) == [0.5] and not base.person.streams_zeros()
+    assert base.steer(Twist(linear=Vector3(x=0.5))) == [0.5] and not base.person.idle()
 
 
 @pytest.mark.parametrize(
@@ -132,5 +127,4 @@ def test_streamed_zeros_hold_the_robot_but_are_no_demonstration():
 def test_wrong_settings(options, message):
     with pytest.raises(SettingsError, match=message):
         arm = Offline(**options)
-        spec = arm.task.spec.teleop
-        Gamepad(spec, arm.actuator, float) if spec.joy else Leader(spec, arm.actuator, Joy, float)
+        make_person(arm.task.spec.teleop, arm.actuator, Joy, float, False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ros_offpolicy.data.bags.order import Order
 from ros_offpolicy.data.bags.timeline import Message
 from ros_offpolicy.task import stamps
 from ros_offpolicy.task.act.entry import Command, Entry
@@ -32,6 +33,9 @@ class Heard(NamedTuple):
 class Commands:
     def __init__(self, entry: Entry, period: int) -> None:
         self.entry, self._period = entry, period
+        self.of_positions = bool(entry.channels.positions.all())
+        self.of_gripper = bool(entry.channels.grippers.all()) and not entry.steps
+        self.order = Order(entry)
         self.heard: list[Heard] = []
         """The one that stood at the tick's start, and those since."""
         self.stopped = True
@@ -55,9 +59,10 @@ class Commands:
 
     def add(self, command: Command, now: int) -> None:
         entry, self.stopped = self.entry, self.is_stop(command)
-        if entry.positional:
+        self.order.note(command)
+        if self.of_positions:
             self._leaps.append((now, float(np.abs(command.values - self._values).max())))
-        if not self.heard and entry.gripper:
+        if not self.heard and self.of_gripper:
             self._rest = entry.rest()
         if not entry.steps and np.isfinite(command.values).all():
             entry.executed = command.values  # so a gripper keeps it from one episode to the next
@@ -80,22 +85,22 @@ class Commands:
 
     def is_stop(self, command: Command) -> bool:
         entry = self.entry
-        if entry.stop not in ("hold", "last"):
-            return bool(np.allclose(command.values, 0 if entry.stop == "zero" else entry.stop, atol=0))
+        if (stop := entry.stop_values()) is not None:
+            return bool(np.allclose(command.values, stop, atol=0))
         if self._streamed(self._period) or not self._times:
             return False  # a stream that rests looks the same
         if np.array_equal(command.values, self._values):
             return True
         near = (_HELD_STEP if entry.steps else _HELD_POSITION) * (entry.space.high - entry.space.low)
-        return (
-            entry.placed
-            and entry.fresh()
-            and bool((np.abs(entry.invert(command, math.inf) - entry.rest()) <= near).all())
-        )
+        held = np.array([channel.measured and channel.stop == "hold" for channel in entry.channels])
+        if not (held.any() and entry.fresh()):
+            return False
+        at_rest = np.abs(entry.invert(command, math.inf) - entry.rest()) <= near
+        return bool(at_rest[held].all())
 
     def rest(self) -> Any:
         """The action until the first of `heard`. None if that is not known."""
-        return self._rest if self.heard and self.entry.gripper else self.entry.rest()
+        return self._rest if self.heard and self.of_gripper else self.entry.rest()
 
     def standing(self, time: float) -> Heard | None:
         return next((heard for heard in reversed(self.heard) if heard.time <= time), None)
@@ -113,25 +118,25 @@ class Commands:
         last = (
             (self.standing(end - 1) or middle, end) if self._streamed(length) else (middle, middle.time + self._period)
         )
-        if entry.leads:
+        if entry.steps and entry.spec.max_lead:
             before = [tick for tick in self._ended if tick[0] < start][-1:]
             self._ended = [*before, (start, last[0], max(end, last[1]))]
             return invert(*self._ended[-1][1:]) - (invert(*before[0][1:]) if before else 0)
         if not self._streamed(length):
             return invert(last[0], max(end, last[1]))
-        if entry.positional and (not entry.steps or middle.command.trajectory):
+        if self.of_positions and (not entry.steps or middle.command.trajectory):
             return invert(*last)
         actions = np.array([invert(heard) for heard in self.heard])
         lasted = np.diff(np.clip([*(heard.time for heard in self.heard), end], start, end))
         mean = np.average(actions[lasted > 0], 0, lasted[lasted > 0]) if lasted.any() else actions[-1]
-        if not entry.positional:
+        if not self.of_positions:
             return mean
         moved = actions[-1] - entry.invert(self.heard[-1].command, end / 1e9)
         # It stays among what was commanded, so an arm that sags or presses on something keeps its lead.
         return np.clip(_step_that_moves(moved, mean), np.minimum(mean, actions[-1]), np.maximum(mean, actions[-1]))
 
     def _streamed(self, length: int) -> bool:
-        return self.usual_period() < length * (_STREAMED_POSITIONS if self.entry.positional else _STREAMED_OTHERS)
+        return self.usual_period() < length * (_STREAMED_POSITIONS if self.of_positions else _STREAMED_OTHERS)
 
 
 def _step_that_moves(moved: np.ndarray, mean: np.ndarray) -> np.ndarray:

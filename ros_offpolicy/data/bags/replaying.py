@@ -80,6 +80,8 @@ class Replay:
             if self._began is None and ticking and any(commands.heard for commands in self._commands):
                 self._start()
         self._advance(self._message.time)
+        for commands in self._commands:
+            commands.order.require_as_listed()
         reason = self._pause or "at the end of the bag"
         self._sink.cut(reason if timeline.whole() else "where the bag is cut off", timeline.whole())
         self._sink.flush()
@@ -138,8 +140,8 @@ class Replay:
         if action is not None:
             return action
         if (rest := commands.rest()) is not None:
-            return np.clip(rest, entry.space.low, entry.space.high) if entry.gripper else rest
-        if not entry.gripper:
+            return np.clip(rest, entry.space.low, entry.space.high) if commands.of_gripper else rest
+        if not commands.of_gripper:
             return np.full(entry.space.shape, math.nan)
         rest, source = unplaced_rest(entry, self._task)
         self._job.doubts.add(
@@ -187,7 +189,7 @@ class Replay:
     def _is_old(self, commands: Commands) -> bool:
         """A position stands until the next, but no live robot lets another command stand for so long."""
         timeout, standing = self._task.spec.command_timeout, commands.standing(self._middle())
-        if not (timeout and standing) or commands.entry.positional or commands.is_stop(standing.command):
+        if not (timeout and standing) or commands.of_positions or commands.is_stop(standing.command):
             return False
         return (self._began or 0) - standing.until() > 1e9 * timeout
 
@@ -227,7 +229,7 @@ class Replay:
 
     def _stands_alone(self, commands: Commands) -> bool:
         """Held positions look like any other, and one entry of a list may rest while the others move."""
-        if len(self._commands) > 1 or commands.entry.positional:
+        if len(self._commands) > 1 or commands.of_positions:
             return False
         now = last = self._message.time
         silence = _LONE_PERIODS * max(self._period, min(self._timeout, commands.usual_period()))

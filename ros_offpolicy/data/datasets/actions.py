@@ -37,7 +37,8 @@ class Actions:
     def survey(self, episodes: Iterable[tuple[np.ndarray, Measured]]) -> None:
         """Compare the whole dataset's actions with the positions that they began at."""
         extents: dict[Entry, list[np.ndarray]] = {}
-        for actions, measured in episodes if any(entry.positional or entry.steps for entry in self._entries) else ():
+        comparable = any(entry.channels.positions.all() or entry.steps for entry in self._entries)
+        for actions, measured in episodes if comparable else ():
             for entry, given in self._split(actions):
                 if len(given) and (at := self._positions(entry, measured)) is not None:
                     now = [extent(rows) for rows in (given, at, _steps(entry, at, given))]
@@ -79,7 +80,8 @@ class Actions:
         if isinstance(entry.steps, Cartesian) and entry in self._targets:
             names = _POSE if any(name.startswith("orientation") for name in names) else _POSE[:3]
         if entry.joints:
-            return Part(len(names), entry.joints, ("position",) if entry.positional else ("velocity", "effort"))
+            quantities = ("position",) if entry.channels.positions.all() else ("velocity", "effort")
+            return Part(len(names), entry.joints, quantities)
         return Part(len(names), [] if names[0].startswith("data") else names)
 
     def _split(self, actions: np.ndarray) -> Iterable[tuple[Entry, np.ndarray]]:
@@ -101,7 +103,7 @@ class Actions:
             for i, joint in enumerate(reader.spec.joints or ())
             if reader.field == "position" and not reader.spec.function
         }
-        observed = entry.positional and entry.joints and set(entry.joints) <= joints.keys()
+        observed = entry.channels.positions.all() and entry.joints and set(entry.joints) <= joints.keys()
         return np.stack([joints[joint] for joint in entry.joints], axis=1) if observed else None
 
     def _tell_apart(self, entry: Entry, given: np.ndarray, steps: np.ndarray) -> None:
@@ -130,6 +132,6 @@ class Actions:
 def _steps(entry: Entry, positions: np.ndarray, targets: np.ndarray) -> np.ndarray:
     difference = entry.steps.difference if entry.steps else lambda position, target: target - position
     steps = np.array([difference(*pair) for pair in zip(positions, targets, strict=False)])
-    if entry.leads and len(steps) > 1:
+    if entry.steps and entry.spec.max_lead and len(steps) > 1:
         steps[1:] -= [difference(*pair) for pair in zip(positions[1 : len(steps)], targets, strict=False)]
     return steps

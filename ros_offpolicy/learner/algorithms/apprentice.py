@@ -23,6 +23,7 @@ from torch import Tensor
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.options import BasePolicy
+from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.algorithms import scheduled
 from ros_offpolicy.learner.algorithms.apprentice_networks import Actor, Critics, Features, Model
 from ros_offpolicy.learner.interface import Batch, Progress, Sampler
@@ -54,13 +55,14 @@ class Apprentice:
         policy_delay: int = 2,
         policy_kwargs: dict[str, Any] | None = None,
         base: BasePolicy | None = None,
+        robot: Spaces | None = None,
     ) -> None:
         network: Any = _NETWORK | {key: value for key, value in (policy_kwargs or {}).items() if value is not None}
         if len(network) > len(_NETWORK) or network["n_critics"] not in range(1, 10**4):
             raise ValueError("its policy_kwargs are net_arch, and n_critics of 1 or more")
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
-        self.features = Features(observation_space, actions if base else 0).to(device)
+        self.features = Features(observation_space, actions if base else 0, robot).to(device)
         self.learning_actor = Actor(
             self.features, sizes["pi"], actions, (base.max_correction or 1.0) if base else None
         ).to(device)
@@ -87,6 +89,9 @@ class Apprentice:
             episodes = [batches.of(slots, n_steps=1) for slots in examples.demonstrations()[-_MOST_FITTED:]]
             everywhere = batches.of(batches.draw(_MOST_ROWS), n_steps=1).observations if self._base else None
             self.features.fit([episode.observations for episode in episodes], everywhere)
+            if self.features.anchors:
+                numbers = torch.cat([self.features.numbers(episode.observations) for episode in episodes])
+                self.features.anchors.fit(numbers, torch.cat([episode.actions for episode in episodes]))
             if self._base:
                 self.features.leans.fill_(bool(self._base.max_correction) or not examples.has_successes())
             steps = [self.features(e.next_observations) - self.features(e.observations) for e in episodes]
@@ -112,10 +117,12 @@ class Apprentice:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
-            part.load_state_dict(state[name])
+            # Networks that were trained without anchors keep ours as they are before `fit`, which change nothing.
+            anchors = {key: value for key, value in part.state_dict().items() if ".anchors." in key}
+            part.load_state_dict(anchors | state[name])
 
     def _fit_critics(self, rate: float) -> dict[str, Tensor]:
-        batch = self._batches.of(self._slots(examples=0.25, others=0.75))
+        batch = self._batch(self._slots(examples=0.25, others=0.75))
         with torch.no_grad():
             after = self.features(batch.next_observations)
             actions = (self.actor.act(after) + _TARGET_NOISE * torch.randn_like(batch.actions)).clamp(-1, 1)
@@ -127,7 +134,7 @@ class Apprentice:
         return {"critic_loss": loss.detach()}
 
     def _fit_model(self) -> dict[str, Tensor]:
-        batch = self._batches.of(self._slots(examples=0.5, others=0.5), n_steps=1)
+        batch = self._batch(self._slots(examples=0.5, others=0.5), n_steps=1)
         before, after = self.features(batch.observations), self.features(batch.next_observations)
         errors = (self.model(before, batch.actions) - after) / self.model.step_sizes
         loss = torch.nn.functional.smooth_l1_loss(errors, torch.zeros_like(errors), beta=0.2)
@@ -135,21 +142,31 @@ class Apprentice:
         return {"model_loss": loss.detach()}
 
     def _clone(self, rate: float) -> dict[str, Tensor]:
-        observations, shown = self._batches.among(self._examples)
-        loss = (self.learning_actor(observations) - shown).square().mean()
+        random, size = self._batches.random, self._batches.size
+        loss = self._cloning_loss(self._examples.draw(size, random))
         if len(openings := self._examples.openings):
-            batch = self._batches.of(self._batches.random.choice(openings, self._batches.size), n_steps=1)
-            loss = (loss + (self.learning_actor(batch.observations) - batch.actions).square().mean()) / 2
+            loss = (loss + self._cloning_loss(random.choice(openings, size))) / 2
         self._descend("actor", loss + self.learning_actor.lasso(), rate)
         self._follow("actor", "learning_actor", 1.0)
         return {"imitation_loss": loss.detach()}
 
+    def _cloning_loss(self, slots: np.ndarray) -> Tensor:
+        batch = self._batch(slots, n_steps=1)
+        features, shown = self.features.to_imitate(batch.observations, batch.actions)
+        return (self._briskness(batch) * (self.learning_actor.act(features) - shown).square()).mean()
+
+    def _briskness(self, batch: Batch) -> Tensor:
+        if not (anchors := self.features.anchors):
+            return torch.ones_like(batch.rewards)
+        return anchors.briskness(*map(self.features.numbers, (batch.observations, batch.next_observations)))
+
     def _fit_actor(self, rate: float) -> dict[str, Tensor]:
-        batch, shown = self._batches.of(self._slots(examples=0.75, others=0.5)), self._part(0.75)
-        before = self.features(batch.observations)
+        batch, shown = self._batch(self._slots(examples=0.75, others=0.5)), self._part(0.75)
+        before, taken = self.features.to_imitate(batch.observations, batch.actions)
         actions = self.learning_actor.act(before)
-        distances = (actions - batch.actions).square().mean(1, keepdim=True)
-        imitation = self._weights_of_examples(batch, before, shown) * distances[:shown]
+        distances = (actions - taken).square().mean(1, keepdim=True)
+        exact = self.features(batch.observations) if self.features.anchors else before
+        imitation = self._weights_of_examples(batch, exact, shown) * (self._briskness(batch) * distances)[:shown]
         bolder = 1 + _BOLDER * bool(self._base) * min(1.0, self._examples.failure_rate / (2 * _FAILING))
         shifts = bolder * self._shifts(before, actions.detach(), batch.dones) * (distances < (bolder * _TRIED) ** 2)
         # Nothing holds the actor where there is no example, so it is changed there only as far as the robots fail.
@@ -183,6 +200,10 @@ class Apprentice:
         spread, mean = torch.std_mean(advantages, correction=0)
         weights = ((advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()
         return weights / weights.mean()
+
+    def _batch(self, slots: np.ndarray, n_steps: int | None = None) -> Batch:
+        batch = self._batches.of(slots, n_steps)
+        return batch._replace(actions=self.features.to_offsets(batch.observations, batch.actions))
 
     def _slots(self, examples: float, others: float) -> np.ndarray:
         """Those shares of a batch: first the examples, and then steps from all of replay."""

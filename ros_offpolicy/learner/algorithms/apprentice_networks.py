@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.learner.algorithms.anchors import Anchors
 from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 
 _MOST_PAIRS, _MOMENTS, _MOST_CANDIDATES = 24, 12, 1024
@@ -15,6 +17,7 @@ _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
 _CLOSED, _MOST_CLOSED = 0.5, 10
 _LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
+_ALASSO = 0.0
 _LASSO, _MODEL_WIDTH = 0.003, 128
 
 
@@ -27,6 +30,8 @@ class Features(nn.Module):
     that value.
 
     The observation's last `passed` numbers, a base policy's action, are handed on at the end, times `leans`.
+
+    For a `robot` with absolute positions, all networks take and give those as offsets: see `Anchors`.
     """
 
     mean: Tensor
@@ -37,12 +42,13 @@ class Features(nn.Module):
     leans: Tensor
     """1 for an actor that corrects the base policy, and 0 for one that replaces it."""
 
-    def __init__(self, space: Any, passed: int = 0) -> None:
+    def __init__(self, space: Any, passed: int = 0, robot: Spaces | None = None) -> None:
         super().__init__()
         self._space, numbers = space, vector_size(space) - passed
         pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
         self.size = numbers + 2 * pairs + passed
         self._passes = bool(passed)
+        self.anchors = Anchors(numbers, robot.action, robot.positions) if robot else None
         if passed:
             self.register_buffer("leans", torch.ones(1))
         self.register_buffer("mean", torch.zeros(numbers))
@@ -50,21 +56,35 @@ class Features(nn.Module):
         self.register_buffer("differences", torch.zeros(numbers, pairs))
         self.register_buffer("steady", torch.zeros(pairs))
 
-    def forward(self, observations: Any) -> Tensor:
+    def forward(self, observations: Any, moved_by: Tensor | None = None) -> Tensor:
         vectors, numbers = as_vector(observations, self._space), len(self.mean)
-        centred = vectors[:, :numbers] - self.mean
+        centred = vectors[:, :numbers] - (self.mean if moved_by is None else self.mean - moved_by)
         apart = centred @ self.differences - self.steady
         parts = [
             centred / self.spread,
             apart,
             (_ZOOM * apart).tanh(),
         ]
-        parts += [self.leans * vectors[:, numbers:]] if self._passes else []
+        parts += [self.leans * self.to_offsets(observations, vectors[:, numbers:])] if self._passes else []
         return torch.cat(parts, 1).clamp(-_FARTHEST, _FARTHEST)
+
+    def to_imitate(self, observations: Any, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of examples, and what the actor should give for them."""
+        moved_by, offsets = self.anchors.stray(offsets) if self.anchors else (None, offsets)
+        return self(observations, moved_by), offsets
+
+    def numbers(self, observations: Any) -> Tensor:
+        return as_vector(observations, self._space)[:, : len(self.mean)]
+
+    def to_offsets(self, observations: Any, actions: Tensor) -> Tensor:
+        return self.anchors.to_offsets(self.numbers(observations), actions) if self.anchors else actions
+
+    def to_actions(self, observations: Any, offsets: Tensor) -> Tensor:
+        return self.anchors.to_actions(self.numbers(observations), offsets) if self.anchors else offsets
 
     def fit(self, episodes: Sequence[Any], everywhere: Any = None) -> None:
         """Each episode is a batch of its observations, in order. `everywhere` is a batch that also has failures."""
-        vectors = [as_vector(episode, self._space)[:, : len(self.mean)] for episode in episodes]
+        vectors = list(map(self.numbers, episodes))
         spread, self.mean[:] = torch.std_mean(rows := torch.cat(vectors), 0, correction=0)
         self.spread[:] = spread.clamp(min=min(_LEAST_SPREAD, float(spread.max()) / 4) or 1.0)
         moments = torch.stack([v[torch.linspace(0, len(v) - 1, _MOMENTS).round().long()] for v in vectors], 1)
@@ -76,7 +96,7 @@ class Features(nn.Module):
             self.steady[column] = (steady - self.mean[i] + self.mean[j]) / scale
         if everywhere is None:
             return
-        closed = _closed(moments[-1], as_vector(everywhere, self._space)[:, : len(self.mean)])
+        closed = _closed(moments[-1], self.numbers(everywhere))
         closed = [pair for pair in closed if pair[:2] not in [known[:2] for known in pairs]][:_MOST_CLOSED]
         for column, (i, j, usual) in enumerate(closed, min(len(pairs), len(self.steady) - len(closed))):
             self.differences[:, column] = 0
@@ -130,7 +150,7 @@ class Actor(nn.Module):
         )
 
     def forward(self, observations: Any) -> Tensor:
-        return self.act(self.features(observations))
+        return self.features.to_actions(observations, self.act(self.features(observations)))
 
     def act(self, features: Tensor) -> Tensor:
         x = features
@@ -142,7 +162,7 @@ class Actor(nn.Module):
         return actions + (actions.clamp(-1, 1) - actions).detach()  # one that is at a bound can still be drawn back
 
     def lasso(self) -> Tensor:
-        return _LASSO * self.layers[0].weight.norm(dim=0).sum()
+        return (_ALASSO if self.features.anchors else 1) * _LASSO * self.layers[0].weight.norm(dim=0).sum()
 
 
 class Model(nn.Module):

@@ -55,6 +55,8 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
     if settings.algorithm == APPRENTICE and settings.base_policy:
         options["base"] = settings.base_policy
+    if settings.algorithm == APPRENTICE and spaces.positions:
+        options["robot"] = spaces
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

@@ -15,7 +15,7 @@ import torch
 
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.files import POLICY_FORMAT
-from ros_offpolicy.core.policy import Policy
+from ros_offpolicy.core.policy import DEMONSTRATED_CHANGE, Policy
 from ros_offpolicy.learner.acting import Acting, stored_name
 
 _OUTPUTS = ("action", "mean", "std", "latent")
@@ -111,7 +111,7 @@ class Exporter:
         for module, mode in modes.items():
             module.training = mode
 
-    def export(self, version: int, corrects: bool = True) -> bytes:
+    def export(self, version: int, corrects: bool = True, demonstrated_change: Any = None) -> bytes:
         """Unless it `corrects`, the policy acts as its base policy alone."""
         proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field
         view, weights = self._acting.view, self._acting.weights() | {"corrects": torch.tensor([float(corrects)])}
@@ -122,6 +122,8 @@ class Exporter:
         if not view.plain:
             options = {key: getattr(view, key) for key in ("history", "frame_stack", "max_correction")}
             metadata |= {"format": POLICY_FORMAT, "view": json.dumps(options)}
+        if demonstrated_change is not None:
+            metadata[DEMONSTRATED_CHANGE] = json.dumps(demonstrated_change.tolist())
         for key, value in metadata.items():
             proto.metadata_props.add(key=key, value=str(value))
         model = proto.SerializeToString()

@@ -32,10 +32,11 @@ class Publisher:
     def publish(self, keep: bool = False) -> None:
         self._training.require_finite()
         self._number, self._updates = self._number + 1, self._training.updates
-        model = self._exporter.export(self._number, corrects=self._training.is_pretrained())
+        change = self._training.demonstrated_change
+        model = self._exporter.export(self._number, self._training.is_pretrained(), change)
         self._versions.offers.append(Version(self._number, model, self._updates, keep))
         if keep or time.monotonic() - self._written_at >= _FILE_SECONDS:
-            deployed = model if self._versions.proven else self._exporter.export(0, corrects=False)
+            deployed = model if self._versions.proven else self._exporter.export(0, False, change)
             write_atomically(self._folder / "policy.onnx", self._versions.as_file(deployed))
             self._written_at = time.monotonic()
 

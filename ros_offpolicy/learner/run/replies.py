@@ -9,6 +9,9 @@ from ros_offpolicy.learner.policies.versions import Versions
 from ros_offpolicy.learner.run.ending import Ending
 from ros_offpolicy.learner.run.trials import Shares, Trials
 
+_USUAL_NOISE_STD = 0.1
+"""With no `noise_type`, it scales only the probes of a base policy and the exploration of absolute positions."""
+
 
 class Replies:
     def __init__(
@@ -65,6 +68,6 @@ def exploration(
         warm_up=transitions < learning_starts and not (informed or (given.use_sde and given.use_sde_at_warmup)),
         epsilon=epsilon**power,
         noise_type=given.noise_type,
-        noise_std=(given.noise_std or 0.0) ** power,
+        noise_std=(_USUAL_NOISE_STD if given.noise_std is None else given.noise_std) ** power,
         sde_steps=max(0, given.sde_sample_freq) or given.steps_per_rollout(kind_of(settings.algorithm)) or 0,
     )

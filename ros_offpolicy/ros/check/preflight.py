@@ -11,9 +11,10 @@ from rclpy.qos import DurabilityPolicy
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.ros.check.listening import Listening
-from ros_offpolicy.ros.check.task import references, teleoperation
+from ros_offpolicy.ros.check.task import controllers, references, teleoperation
 from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.sensors import LiveSensor
+from ros_offpolicy.ros.env.wiring import nodes_of
 from ros_offpolicy.task.fields import type_name
 
 _APPEAR_SECONDS = 8.0
@@ -55,6 +56,7 @@ def preflight(ros: Connection) -> Iterator[Finding]:
         found = appears(ros.wiring.service_types, service)
         yield Finding(True, name, "is served") if found else _unseen(name, "nobody serves it")
     if ros.task:
+        yield from controllers(ros)
         yield from references(ros.task)
     if ros.teleop:
         yield from teleoperation(ros, ros.teleop, appears)
@@ -136,22 +138,18 @@ def _command(node: Any, topic: str, ours: str) -> Iterator[Finding]:
     if not listeners:
         yield _unseen(topic, text)
     elif ours not in theirs:
-        yield Finding(False, topic, f"{text} ({_nodes(listeners)})", f"set the action's type to {theirs[0]}")
+        yield Finding(False, topic, f"{text} ({nodes_of(listeners)})", f"set the action's type to {theirs[0]}")
     elif all(i.qos_profile.durability == DurabilityPolicy.TRANSIENT_LOCAL for i in listeners if i.topic_type == ours):
-        text += f", but only transient-local ({_nodes(listeners)})"
+        text += f", but only transient-local ({nodes_of(listeners)})"
         yield Finding(False, topic, text, "make the subscription volatile: an old command must never be delivered")
     else:
-        yield Finding(True, topic, f"{text} ({_nodes(listeners)})")
+        yield Finding(True, topic, f"{text} ({nodes_of(listeners)})")
     if rivals := node.get_publishers_info_by_topic(topic):
         remedy = "end them, since a stop does not hold against them; give a person's commands a `teleop` topic"
-        yield Finding(None, topic, f"also published by {_nodes(rivals)}", remedy)
+        yield Finding(None, topic, f"also published by {nodes_of(rivals)}", remedy)
 
 
 def _unseen(name: str, text: str) -> Finding:
     if os.environ.get("ROS_DISCOVERY_SERVER") and not os.environ.get("ROS_SUPER_CLIENT"):
         return Finding(None, name, f"{text}, as far as a Discovery Server tells", "check with ROS_SUPER_CLIENT=true")
     return Finding(False, name, text, _WHERE)
-
-
-def _nodes(infos: list[Any]) -> str:
-    return ", ".join(sorted({f"{info.node_namespace.rstrip('/')}/{info.node_name}" for info in infos}))

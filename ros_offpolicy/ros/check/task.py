@@ -1,9 +1,9 @@
-"""What `check` finds out about a topic environment's teleoperation, and the reference of its rotations."""
+"""What `check` finds out about a topic environment's controllers, teleoperation, and rotations' reference."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ros_offpolicy.core.errors import suggest
+from ros_offpolicy.core.errors import Failure, suggest
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.teleop import Teleop
@@ -14,6 +14,14 @@ from ros_offpolicy.task.task import Task
 
 _USUAL_AXES, _USUAL_BUTTONS = 8, 21
 """The most that ROS's joy nodes give for a gamepad."""
+
+
+def controllers(ros: Connection) -> Iterator[Finding]:
+    try:
+        if awaited := ros.controllers.ask():
+            yield Finding(False, "controller", f"a run would wait for {awaited}")
+    except Failure as error:
+        yield Finding(False, "controller", *str(error).rsplit("; ", 1))
 
 
 def references(task: Task) -> Iterator[Finding]:

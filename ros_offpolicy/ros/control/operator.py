@@ -15,7 +15,7 @@ from ros_offpolicy.ros.control.addresses import Address, discover, reachable
 from ros_offpolicy.ros.distributions import start_ros
 from ros_offpolicy.ros.spinner import Spinner
 
-_ACTIONS = ("release", "arm", "confirm_reset", "success", "failure", "discard", "discard_last")
+_ACTIONS = ("release", "arm", "confirm_reset", "success", "failure", "discard", "discard_last", "toggle_takeover")
 
 
 class Operator:

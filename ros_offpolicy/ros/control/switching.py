@@ -15,6 +15,8 @@ from ros_offpolicy.ros.control.remote import SETTLE_SECONDS, Remote
 _LISTEN_SECONDS, _ANSWER_SECONDS = 2.0, 10.0
 _RETRY_SECONDS = 0.7
 """An answer is lost if the node has not discovered this process yet. Only stopping is asked for again."""
+_FOR_ONE_ROBOT = ("confirm_reset", "success", "failure", "take_over", "hand_back")
+"""Hands may be on another robot."""
 
 Results = dict[str, str]
 """Each node's reason for not having done it, or an empty string."""
@@ -29,7 +31,7 @@ def switch(remote: Remote, action: str, names: list[str]) -> Results:
     ours = {name: addresses for name, addresses in chosen.items() if not isinstance(addresses, str)}
     results = {name: reason for name, reason in chosen.items() if isinstance(reason, str)}
     if ours and not names:
-        if len(ours) > 1 and action in ("confirm_reset", "success", "failure"):  # hands may be on another robot
+        if len(ours) > 1 and action in _FOR_ONE_ROBOT:
             raise SettingsError(f"say which robot: one of {', '.join(ours)}")
         for name in list(results):
             log.warning(f"{name} was left alone: {results.pop(name)}")

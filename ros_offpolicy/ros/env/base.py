@@ -16,7 +16,7 @@ from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.connection import Connection, Silence
 from ros_offpolicy.ros.env.sensors import LiveSensor
 from ros_offpolicy.ros.guard.commander import Expired
-from ros_offpolicy.task.act.limits import limit
+from ros_offpolicy.task.act.limits import limit, require_near_bounds
 from ros_offpolicy.task.calls import timed
 from ros_offpolicy.task.options import RosOptions
 
@@ -46,12 +46,13 @@ class _SubclassMotion:
         env, space = self._env, self._env.action_space
         if not isinstance(space, gymnasium.spaces.Box):
             return action
-        change, previous, joints = self._ros.options.max_action_change, self._ros.previous_action, None
+        change, previous = self._ros.options.max_action_change, self._ros.previous_action
         if change and previous is None:
             previous = env.resting_action()
             if type(env).resting_action is not RosEnv.resting_action:  # so it says where the robot is
-                joints = [f"entry {i} of the action" for i in range(math.prod(space.shape))]
-        return limit(action, space, previous, change and np.array(change), joints)
+                names = [f"entry {i} of the action" for i in range(math.prod(space.shape))]
+                require_near_bounds(previous, space, np.array(change), names, "max_action_change")
+        return limit(action, space, previous, change and np.array(change))
 
     def send(self, executed: Any) -> None:
         with self._ros.unguarded():
@@ -260,9 +261,9 @@ class RosEnv(gymnasium.Env):
         self._motion.ready()
         if (human := self.human_action()) is not None:
             action, info["override"] = human, True
-            if self._ros.teleop and self._ros.teleop.person.streams_zeros():
+            if self._ros.teleop and self._ros.teleop.person.idle():
                 info["interrupted"] = "idle teleoperation"
-        self._safety.control = "policy" if human is None else "person"
+        self._safety.give_control("policy" if human is None else "person")
         with self._safety.latching():
             executed = self._motion.limit(action, by_person=human is not None)
         if not np.array_equal(executed, action) or human is not None:

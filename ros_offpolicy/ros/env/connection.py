@@ -34,12 +34,20 @@ _MATCH_SECONDS = 4.0
 """By default, Fast DDS announces a node every 3 s."""
 _SERVER_SECONDS = 30.0
 _GUARD_SECONDS = 120.0
+_MENDING_SECONDS = 3.0
+"""Once a part of a real robot has been missing for so long, someone may be mending it, so its return starts nothing."""
+_STARTING_SECONDS = 10.0
+"""The same before the first episode, while DDS may still be discovering it."""
 _IMPORT = uuid.uuid4().hex
 """Process ids and host names repeat among containers."""
 
 
 class Silence(Interrupted):
     """A sensor or the clock has fallen silent."""
+
+
+class NoAnswer(Failure):
+    """A service did not appear, or did not answer."""
 
 
 class Connection:
@@ -66,7 +74,8 @@ class Connection:
         """What must hear the commands and is not there."""
         self.task: Any = None
         self.teleop: Any = None
-        """These two are a topic environment's."""
+        self.controllers: Any = None
+        """These three are a topic environment's."""
         self.watching = False
         """Whether a silent sensor interrupts a wait."""
         self.holds = safety.holds
@@ -74,8 +83,9 @@ class Connection:
         self.previous_action: Any = None
         """None after a stop."""
         self._stop, self._sensor_timeout = stop, options.sensor_timeout
+        self._checking = place.checking
         self._clients: dict[str, Any] = {}
-        self._acting = self._closed = False
+        self._acting = self._closed = self._was_ready = False
         self._matched_guard: Any = None
         self._simulator: Simulator | None = None
         self._throttle = Throttle()
@@ -206,17 +216,24 @@ class Connection:
             wiring = self.wiring
             self.wait(lambda: self.dry_run or all(map(wiring.subscriber_types, wiring.commanded)), _MATCH_SECONDS)
             self._matched_guard = self.commander.pulse.shared
+        self._wait_for_part(self._without_receiver)
         self.wait_naming(self._unmatched)
+        if self.controllers:
+            self._wait_for_part(self.controllers.ask)
         self.safety.wait_for("")
+        self._was_ready = True
 
     def wait_for_sensors(self) -> None:
         counts = self.counts()
-        self.wait_naming(lambda: (unheard := self.unheard(counts)) and f"a message on {unheard[0].describe()}")
+        self._wait_for_part(lambda: (unheard := self.unheard(counts)) and f"a message on {unheard[0].describe()}")
 
-    def wait_naming(self, missing: Callable[[], Any]) -> None:
-        """Wait for as long as it takes, but not in silence."""
+    def wait_naming(self, missing: Callable[[], Any], stop_after: float = math.inf) -> None:
+        """Wait for as long as it takes, but not in silence. After `stop_after` seconds, a stop is latched."""
+        end = time.monotonic() + stop_after
         while not self.wait(lambda: not missing(), 1.0):
-            self.safety.wait_for(missing() or "")
+            self.safety.wait_for(what := missing() or "")
+            if what and time.monotonic() >= end:
+                self.safety.stop(f"a long wait for {what}")
 
     def counts(self) -> list[int]:
         return [0 if sensor.latched else sensor.mark() for sensor in self.sensors]
@@ -226,10 +243,13 @@ class Connection:
         pairs = zip(self.sensors, counts, strict=True)
         return [sensor for sensor, count in pairs if sensor.count <= (0 if sensor.latched else count)]
 
-    def require_receivers(self) -> None:
-        """One part of a robot must not move while another has gone, and an action that nobody hears is no data."""
+    def require_robot(self) -> None:
+        """One part of a robot must not move while another has gone, and an action that nobody obeys is no data."""
         if absent := self.absent():
             raise Silence(f"the absence of {absent}")
+        if not self.dry_run:
+            with self.safety.latching():
+                self.task.actuator.require_response(self._sensor_timeout)
 
     def check_listeners(self) -> None:
         self.wiring.check_listeners(awaited=bool(self.task))  # a topic environment waits for them
@@ -241,7 +261,7 @@ class Connection:
             raise error
         if self._simulator:
             self._simulator.check()
-        if self.safety.obstacle() or self.safety.holds != self.holds:
+        if (self.safety.obstacle() or self.safety.holds != self.holds) and not self._checking:
             raise Interrupted(self.safety.stop_reason or "being held")
         if self._acting:
             self.commander.check()
@@ -276,18 +296,20 @@ class Connection:
         self.time.alarm = math.inf
 
     def call(self, service: str, kind: Any, request: Any, timeout: float) -> Any:
-        if self.dry_run:
-            return kind.Response()
+        return kind.Response() if self.dry_run else self.request(service, kind, request, timeout)
+
+    def request(self, service: str, kind: Any, request: Any, timeout: float) -> Any:
+        """Also in a dry run."""
         if service not in self._clients:
             self._clients[service] = self.node.create_client(kind, service)
         client, name, started = self._clients[service], self.node.resolve_service_name(service), time.monotonic()
         if not self.wait(client.service_is_ready, timeout):
-            raise Failure(f"the service {name} ({fields.type_name(kind)}) did not appear within {timeout:g} s")
+            raise NoAnswer(f"the service {name} ({fields.type_name(kind)}) did not appear within {timeout:g} s")
         future = client.call_async(request)
         future.add_done_callback(self._notify)
         if not self.wait(future.done, timeout - (time.monotonic() - started)):
             client.remove_pending_request(future)
-            raise Failure(f"the service {name} did not answer within {timeout:g} s")
+            raise NoAnswer(f"the service {name} did not answer within {timeout:g} s")
         return future.result()
 
     def action_server(self, server: str, kind: Any, kept: bool = False) -> str:
@@ -319,6 +341,15 @@ class Connection:
         self._let_goals_end()
         return "timeout", goal.result
 
+    def _wait_for_part(self, missing: Callable[[], Any]) -> None:
+        simulated = self.options.use_sim_time or self.options.simulator or self.dry_run
+        if simulated or (self.autostart and not self._was_ready):  # which asks to start as soon as the robot is there
+            self.wait_naming(missing)
+        else:
+            self.wait_naming(
+                missing, max(_MENDING_SECONDS if self._was_ready else _STARTING_SECONDS, self._sensor_timeout)
+            )
+
     def _close_at_exit(self, owner: int) -> None:
         """For a program that never calls `close()`. Its forked workers must leave the robot alone."""
         if os.getpid() == owner and self.node.context.ok():
@@ -342,10 +373,13 @@ class Connection:
             self.wait_naming(self._unmatched)
             self.safety.wait_for("")
 
+    def _without_receiver(self) -> str:
+        self.check_listeners()
+        return self.absent()
+
     def _unmatched(self) -> str:
         """The first commands of a guard that the robot has not yet discovered would be lost."""
-        self.check_listeners()
-        if absent := self.absent():
+        if absent := self._without_receiver():
             return absent
         topics = ", ".join(self.wiring.commanded)
         return "" if self.dry_run or self.commander.matched() else f"its guard to find {topics}"

@@ -43,13 +43,13 @@ class Reset:
         ros = self._ros
         ros.wait_for_robot()
         if (stops := ros.safety.stops) != self._stops:  # hands may be in the cell
-            env.wait_for_manual_reset("leave to move home")
+            env.wait_for_manual_reset("confirmation before moving home")
             ros.wait_for_robot()
         self._stops, ros.watching = -1, True  # so that a reset which is interrupted asks too
         moves = homing.moves(self._driver, ros.time.now)
         while True:
             ros.wait(homing.fresh)
-            ros.require_receivers()
+            ros.require_robot()
             with ros.safety.latching():
                 if (commands := next(moves, None)) is None:
                     break

@@ -7,30 +7,31 @@ from typing import Any
 from rclpy.qos import qos_profile_sensor_data
 
 from ros_offpolicy.core.log import log
+from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.task import fields
 from ros_offpolicy.task.act.actuator import Actuator
+from ros_offpolicy.task.act.leader import Leader, make_person
 from ros_offpolicy.task.act.options import TeleopSpec
-from ros_offpolicy.task.act.teleop import Gamepad, Leader
+from ros_offpolicy.task.act.teleop import CommandStream, Gamepad
 
 _TWISTS = ("geometry_msgs/msg/Twist", "geometry_msgs/msg/TwistStamped")
 _LOOK_SECONDS = 0.1
 
 
 class Teleop:
-    def __init__(self, ros: Connection, spec: TeleopSpec, actuator: Actuator, checking: bool) -> None:
+    def __init__(self, ros: Connection, spec: TeleopSpec, actuator: Actuator, place: Placement) -> None:
         self._ros, self.spec, self.topic = ros, spec, ros.node.resolve_topic_name(spec.topic)
         kind = fields.interface_type(spec.type or actuator.entries[0].spec.type)
-        self.person = (
-            Gamepad(spec, actuator, time.monotonic) if spec.joy else Leader(spec, actuator, kind, time.monotonic)
-        )
+        self.person = make_person(spec, actuator, kind, time.monotonic, place.demonstrating)
+        self.leader = self.person if isinstance(self.person, Leader) else None
         self._type = fields.type_name(kind)
         self.types = _TWISTS if self._type in _TWISTS else (self._type,)
         self._subscription: Any = None
         self._published: set[str] = set()
-        if spec.joy and not checking:  # `check` names a gamepad's faults itself
+        if spec.joy and not place.checking:  # `check` names a gamepad's faults itself
             ros.listen(self.topic, kind, self._on_joy)
-        elif not checking and (len(self.types) == 1 or os.environ.get("ROS_DISCOVERY_SERVER")):
+        elif not place.checking and (len(self.types) == 1 or os.environ.get("ROS_DISCOVERY_SERVER")):
             self._subscribe(self._type)
         if spec.stop_button is not None:
             ros.commander.add_stop_button(self.topic, spec.stop_button)
@@ -63,7 +64,7 @@ class Teleop:
         self._subscription = node.create_subscription(kind, self.topic, self._on_command, qos_profile_sensor_data)
 
     def _on_command(self, message: Any) -> None:
-        assert isinstance(self.person, Leader)
+        assert isinstance(self.person, CommandStream)
         self.person.hear(message, self._ros.time.now(), self._ros.time.seconds())
 
     def _on_joy(self, joy: Any) -> None:

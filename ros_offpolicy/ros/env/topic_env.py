@@ -1,6 +1,7 @@
 """`ros_offpolicy/Topics-v0`: a task on a live robot."""
 
 import dataclasses
+import math
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ros_offpolicy.core.model import validate
 from ros_offpolicy.robot.placement import placement
 from ros_offpolicy.ros.env.base import RosEnv
 from ros_offpolicy.ros.env.connection import Connection
+from ros_offpolicy.ros.env.controllers import Controllers
 from ros_offpolicy.ros.env.driver import GuardDriver
 from ros_offpolicy.ros.env.resetting import Reset
 from ros_offpolicy.ros.env.teleop import Teleop
@@ -28,25 +30,45 @@ class _TaskMotion:
 
     def ready(self) -> None:
         self._ros.wait(self._actuator.fresh)
-        self._ros.require_receivers()
+        self._ros.require_robot()
 
     def limit(self, action: Any, by_person: bool) -> Any:
-        self._commands, self.executed = self._actuator.plan(action, self._ros.previous_action, by_person)
+        plan = self._actuator.plan(action, self._ros.previous_action, by_person, self._driver.busy())
+        self._commands, self.executed = plan
         return self.executed
 
     def send(self, executed: Any) -> None:
         self._actuator.send(self._commands, self._driver)
+
+    def move_to(self, action: Any) -> None:
+        """One action outside an episode. Positions that have the default speed limit are ramped all the way."""
+        ros, actuator, channels = self._ros, self._actuator, self._actuator.channels
+        ramped = channels.ramped & np.isinf(channels.max_change)
+        with ros.safety.latching():
+            self.send(self.limit(action, by_person=False))
+        if not ramped.any():
+            return
+        ros.previous_action = self.executed
+        left = np.abs(np.clip(action, actuator.space.low, actuator.space.high) - self.executed)
+        for _ in range(math.ceil((left / channels.usual_change)[ramped].max())):
+            ros.wait_until(ros.time.now() + 1 / ros.options.rate)
+            with ros.safety.latching():
+                ros.previous_action = self.limit(action, by_person=False)
+            actuator.send([command for command in self._commands if command.entry.channels.ramped.any()], self._driver)
 
 
 class TopicEnv(RosEnv):
     def __init__(self, **options: Any) -> None:
         place = placement.get()
         self._task = task = Task(validate(TaskOptions, options, "env_kwargs"), checking=bool(place and place.checking))
+        task.actuator.require_ramps()
         self.observation_space, self.action_space = task.observation_space, task.action_space
         super().__init__(**{key: value for key, value in options.items() if key in RosOptions.model_fields})
         self.offpolicy_angles = task.observer.angles
         """Of each lidar's bins. Whoever runs the environment puts those of training here."""
         self.offpolicy_interface, self.offpolicy_encoders = task.interface, task.observer.encoders()
+        self.offpolicy_actuator = task.actuator
+        """Whoever runs a policy gives it that policy's speed, and explores by its channels."""
         self._seen: tuple[Any, dict[str, Any]] = (None, {})
         self._before = self._seen
         self._scored: tuple[Step, float] | None = None
@@ -63,13 +85,13 @@ class TopicEnv(RosEnv):
 
     def act(self, action: np.ndarray) -> None:
         """For a reset function. A step sends its action by itself."""
-        with self._safety.latching():
-            executed = self._motion.limit(action, by_person=False)
-        self._motion.send(executed)
+        self._motion.move_to(action)
 
     def stop(self) -> None:
         self._driver.halt()
         self._task.actuator.note_stop()
+        if self._teleop and self._teleop.leader:
+            self._teleop.leader.note_stop()
 
     def resting_action(self) -> Any:
         return self._task.actuator.rest()
@@ -129,9 +151,11 @@ class TopicEnv(RosEnv):
         for entry in task.actuator.entries:
             self._driver.claim(entry)
         ros.absent, ros.task = self._driver.absent, task
+        ros.controllers = Controllers(ros, task, self._driver)
         ros.wiring.advisers.append(lambda: [] if ros.dry_run else task.actuator.advice())
         if spec.teleop:
-            self._teleop = ros.teleop = Teleop(ros, spec.teleop, task.actuator, self._place.checking)
+            self._teleop = ros.teleop = Teleop(ros, spec.teleop, task.actuator, self._place)
+            self._safety.leader = self._teleop.leader
         elif self._place.demonstrating:
             raise SettingsError("a demonstrator needs `teleop` in its env_kwargs")
         if not self._place.scored:

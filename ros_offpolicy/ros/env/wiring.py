@@ -1,5 +1,6 @@
 """What an environment expects of the ROS graph, and the mistakes in it that ROS itself does not report."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,17 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.ros.env.sensors import LiveSensor
 from ros_offpolicy.task import fields, stamps
+
+_OURS = re.compile(r"(env|_guard)_[0-9a-f]{8}|_NODE_NAME_UNKNOWN_")
+"""The last is how ROS lists a publisher whose node it has not heard of yet."""
+
+
+def node_of(endpoint: Any) -> str:
+    return f"{endpoint.node_namespace.rstrip('/')}/{endpoint.node_name}"
+
+
+def nodes_of(endpoints: list[Any]) -> str:
+    return ", ".join(sorted(set(map(node_of, endpoints))))
 
 
 class Wiring:
@@ -20,6 +32,11 @@ class Wiring:
 
     def subscriber_types(self, topic: str) -> set[str]:
         return {info.topic_type for info in self._node.get_subscriptions_info_by_topic(topic)}
+
+    def rivals(self, topic: str) -> list[Any]:
+        """Its publishers, but for environments and guards, among which claims decide."""
+        publishers = self._node.get_publishers_info_by_topic(topic)
+        return [info for info in publishers if not _OURS.fullmatch(info.node_name)]
 
     def service_types(self, service: str) -> list[str]:
         """Empty while nobody serves it."""
@@ -62,5 +79,8 @@ class Wiring:
                 self._throttle.warn(topic, f"{topic}, commanded as {ours}, also has subscribers of {others.pop()}")
             elif not (theirs or awaited):
                 self._throttle.warn(topic, f"{topic}, commanded as {ours}, has no subscriber yet")
+            if rivals := self.rivals(topic):
+                text = f"{topic} is also published by {nodes_of(rivals)}, which no limit or stop here holds"
+                self._throttle.warn(f"rivals on {topic}", text)
         for warning in self.warnings():
             self._throttle.warn(warning[:40], warning)

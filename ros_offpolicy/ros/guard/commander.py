@@ -91,6 +91,12 @@ class Commander:
                 self._send("topic", name, fields.type_name(kind), hold)
             self._topics[name].stop = stop or self._topics[name].stop
 
+    def change_hold(self, name: str, hold: Hold) -> None:
+        """While the robot stands."""
+        with self._safety.lock:
+            self._topics[name].hold = hold
+            self._send("hold", name, hold)
+
     def add_server(self, name: str, kind: Any, kept: bool) -> None:
         with self._safety.lock:
             if name not in self.servers:

@@ -19,7 +19,10 @@ _DISCOVERY_SECONDS = 1.2
 
 
 class Hold(NamedTuple):
-    """A stop that sends the measured joints: where they are published, and the field that each one fills."""
+    """A stop that sends the measured joints: where they are published, and the field that each one fills.
+
+    Other fields, such as a gripper's, keep their last command.
+    """
 
     topics: list[str]
     paths: dict[str, str]
@@ -65,7 +68,8 @@ class Outlet:
         self._listeners, self._heard_from = 0, -math.inf
         self.standing = False
         """A command has been sent, and no stop since."""
-        self._node, self._topic, self._kind, self._clock, self._hold = node, topic, kind, clock, hold
+        self.hold = hold
+        self._node, self._topic, self._kind, self._clock = node, topic, kind, clock
         self._stop: bytes | None = None
         self._sent_stop: tuple[bytes, float, int] = (b"", 0.0, 0)
         self._states = [Polled(node, name, "sensor_msgs/JointState", 16) for name in (hold.topics if hold else ())]
@@ -75,7 +79,7 @@ class Outlet:
 
     def command(self, message: bytes, stop: bytes | None) -> None:
         self.publisher.publish(message)
-        self.standing, self._stop, self._sent_stop = True, message if self._hold else stop, (b"", 0.0, 0)
+        self.standing, self._stop, self._sent_stop = True, message if self.hold else stop, (b"", 0.0, 0)
 
     def stop(self, message: bytes | None = None) -> None:
         """Send the given stop, or else the one that came with the standing command."""
@@ -100,7 +104,7 @@ class Outlet:
         return count
 
     def informed(self) -> bool:
-        knows_joints = not self._hold or self._hold.paths.keys() <= self._joints.keys()
+        knows_joints = not self.hold or self.hold.paths.keys() <= self._joints.keys()
         return knows_joints and self._clock.heard() and time.monotonic() >= self._heard_from
 
     def repeating(self) -> bool:
@@ -117,13 +121,13 @@ class Outlet:
 
     def _measured(self) -> dict[str, float]:
         """Nothing unless all joints are fresh: going back to where they once were would be a motion."""
-        if not self._hold:
+        if not self.hold:
             return {}
         self.poll()
         now, ros_now, positions = time.monotonic(), stamps.seconds(self._clock.stamp()), {}
-        for joint, path in self._hold.paths.items():
+        for joint, path in self.hold.paths.items():
             position, at, ros_at = self._joints.get(joint, (math.nan, 0.0, 0.0))
-            if not math.isfinite(position) or min(now - at, abs(ros_now - ros_at)) > self._hold.max_age:
+            if not math.isfinite(position) or min(now - at, abs(ros_now - ros_at)) > self.hold.max_age:
                 return {}
             positions[path] = position
         return positions

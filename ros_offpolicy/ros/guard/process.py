@@ -90,6 +90,9 @@ class Guard:
             self._node, name, fields.interface_type(kind), self._clock, Hold(*hold) if hold else None
         )
 
+    def on_hold(self, name: str, hold: list[Any]) -> None:
+        self._outlets[name].hold = Hold(*hold)
+
     def on_server(self, name: str, kind: str, kept: bool) -> None:
         self._servers[name] = Server(self._node, name, fields.interface_type(kind, "action"), kept, self._wake)
 

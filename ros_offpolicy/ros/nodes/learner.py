@@ -216,7 +216,7 @@ class LearnerNode:
         parts = {"learner": (level, message, status.model_dump(exclude={"robots", "warnings"}))}
         for name, robot in status.robots.items():
             level = services.WARN if robot.dropped or robot.rejected else services.OK
-            message = f"waiting for {robot.waiting_for}" if robot.waiting_for else "acting"
+            message = wire.doing(robot.waiting_for, robot.control)
             parts[name] = (level if robot.connected else services.ERROR, message, robot.model_dump())
         self._diagnostics.publish(parts)
 

@@ -219,8 +219,8 @@ class PolicyNode(LifecycleNode):
     def _report(self) -> None:
         safety, deployment = self._safety, self._deployment
         level = services.ERROR if safety.stop_reason else services.WARN if safety.waiting_for else services.OK
-        doing = "dry run" if self._settings.dry_run else "acting"
-        message = f"waiting for {safety.waiting_for}" if safety.waiting_for else doing
+        dry_run = self._settings.dry_run and not safety.waiting_for
+        message = "dry run" if dry_run else wire.doing(safety.waiting_for, safety.in_control())
         values = {"policy": self._source, "version": deployment.policy and deployment.policy.version}
         self._diagnostics.publish(
             {"policy": (level, message, values | {"steps": deployment.steps, "action": deployment.action})}

@@ -27,7 +27,9 @@ class Homing:
         self._homes = dict(zip(entries, actuator.split(self._home), strict=True))
         for entry, home in self._homes.items():
             limits = entry.steps.limits if entry.steps else entry.space
-            if not entry.positional or isinstance(entry.stop, list) or not (entry.placed or len(home) == 1):
+            channels = entry.channels
+            known = channels.measured.all() or len(channels) == 1
+            if not (channels.positions.all() and known) or entry.stop_values() is not None:
                 raise SettingsError(f"reset.home: {entry.name} must be a position that is observed, with `stop: hold`")
             if not limits.contains(home.astype(np.float32)):
                 raise SettingsError(
@@ -35,11 +37,8 @@ class Homing:
                 )
         named = [observer.named(name) for name in spec.measured_by]
         self._steps = {entry: _measured_steps(entry, named, observer) for entry in entries if entry.steps}
-        fastest = [
-            np.full(entry.space.shape, np.inf) if entry.steps or change is None else change / period
-            for entry, change in zip(entries, actuator.changes, strict=True)
-        ]
-        self._speed = np.minimum(spec.speed, np.concatenate(fastest))
+        channels = actuator.channels
+        self._speed = np.minimum(spec.speed, np.where(channels.absolute, channels.max_change / period, np.inf))
         self._labels = [f"{label} of {entry.name}" for entry in entries for label in entry.labels]
 
     def fresh(self) -> bool:

@@ -40,8 +40,15 @@ class ActionSpec(Model):
     joints: list[str] | None = Field(
         None, description="The joint of each number. JointTrajectory, JointState and JointJog need them."
     )
+    grippers: list[str] | None = Field(
+        None,
+        description="The `joints` that keep their last command on a stop. "
+        "By default, each whose name says gripper, finger or jaw.",
+    )
     low: float | list[float] = Field(description="The bounds of actions.")
-    high: float | list[float] = Field(description="Nothing outside them is sent, except the stop command.")
+    high: float | list[float] = Field(
+        description="Nothing outside them is sent, except a stop, and the ramp of a joint that rests just outside."
+    )
     constants: dict[str, Any] = Field(
         default_factory=dict, description="Other fields, by path, such as `header.frame_id`."
     )
@@ -56,6 +63,11 @@ class ActionSpec(Model):
         None,
         description="How far a position command may be from the measurement, which bounds the push on an obstacle. "
         "With `relative_to`, steps then count from the last command, so an arm with latency keeps its speed.",
+    )
+    rate_limit: bool = Field(
+        True,
+        description="False turns off the default speed limit, ramps and smooth exploration of absolute positions. "
+        "Only for a controller that limits the speed itself.",
     )
     name: str | None = Field(None, description="In a list: what a policy knows it by. By default, its topic or server.")
     without_positions: bool = Field(
@@ -118,7 +130,7 @@ def _button(does: str) -> Any:
 
 
 class TeleopSpec(Model):
-    topic: str = Field(description="While this is published, it replaces the policy's action.")
+    topic: str = Field(description="A gamepad, a leader arm, or commands that replace the policy's while they come.")
     type: str | None = Field(
         None,
         description="By default, the first action's; "
@@ -136,7 +148,7 @@ class TeleopSpec(Model):
     approach_speed: PositiveFloat | Literal["unlimited"] | None = Field(
         None,
         description="How fast absolute positions move to a person's until they have caught up. "
-        "By default a tenth of their range a second, unless `max_action_change` or `max_lead` limits them.",
+        "By default, a tenth of their range a second.",
     )
     axes: list[NonNegativeInt] = Field(
         default_factory=list, description="For Joy: the axis of each number of the action."

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -11,22 +11,40 @@ from ros_offpolicy.task.act.actuator import Actuator
 from ros_offpolicy.task.act.entry import Command, Entry
 from ros_offpolicy.task.act.options import TeleopSpec
 
-_IDLE_SECONDS, _STUCK_SECONDS = 2.0, 5.0
+IDLE_SECONDS = 2.0
+"""After so long with no sign of a person, the steps of a takeover are no demonstration."""
+_STUCK_SECONDS = 5.0
 _MOVED = 0.1
 """How far an axis must go to count as moved. A trigger at rest may jitter."""
 
 
-class Leader:
-    """Messages that are commands: for the first entry, or as a leader arm's JointState for each that has joints.
+class Person(Protocol):
+    def action(self, now: float, period: float) -> Any:
+        """For the tick that begins now. None while nobody steers."""
 
-    `clock` gives wall time, on which time-outs count.
-    """
+    def idle(self) -> bool:
+        """Whether the robot obeys, since a person may mean it, but nothing shows that a person chose this."""
+
+    def forget(self) -> None:
+        """An episode begins, or the publisher has gone."""
+
+    def advice(self) -> list[str]: ...
+
+
+def steered_entries(actuator: Actuator, kind: Any) -> list[Entry]:
+    """A JointState commands each entry that has joint positions, and any other message the first entry."""
+    first = actuator.entries[0]
+    if kind.__name__ == "JointState" and first.joints and (first.kind is not kind or first.channels.positions.all()):
+        return [entry for entry in actuator.entries if entry.joints and entry.channels.positions.all()]
+    return [first]
+
+
+class CommandStream:
+    """Messages that are commands. `clock` gives wall time, on which time-outs count."""
 
     def __init__(self, spec: TeleopSpec, actuator: Actuator, kind: Any, clock: Callable[[], float]) -> None:
         self._spec, self._actuator, self._clock = spec, actuator, clock
-        first, self._entries = actuator.entries[0], actuator.entries[:1]
-        if kind.__name__ == "JointState" and first.joints and (first.kind is not kind or first.positional):
-            self._entries = [entry for entry in actuator.entries if entry.joints and entry.positional]
+        first, self._entries = actuator.entries[0], steered_entries(actuator, kind)
         try:
             if not [entry.reader(kind) for entry in self._entries]:
                 raise SettingsError("it commands no positions")
@@ -46,7 +64,7 @@ class Leader:
             raise SettingsError(f"a message on {self._spec.topic} has none of {self._actuator.labels}")
         wall, (first, last) = self._clock(), self._zeros
         self._commands = commands
-        if any(entry.positional or command.values.any() for entry, command in commands.items()):
+        if any(entry.channels.positions.all() or command.values.any() for entry, command in commands.items()):
             self._heard_at, self._zeros = wall, (0.0, -math.inf)
             return
         self._zeros = (first if wall - last < 1 else wall, wall)
@@ -56,7 +74,6 @@ class Leader:
             self._heard_at = -math.inf
 
     def action(self, now: float, period: float) -> Any:
-        """For the tick that begins now. None while nobody steers."""
         commands = list(self._commands.values())
         under_way = any(command.trajectory and command.trajectory.ends_at > now for command in commands)
         if not under_way and self._clock() - self._heard_at >= (self._spec.timeout or math.inf):
@@ -68,14 +85,14 @@ class Leader:
         if self._spec.timeout is None or any(command.trajectory for command in self._commands.values()):
             self._heard_at, self._commands = -math.inf, {}
 
-    def streams_zeros(self) -> bool:
-        """As a joystick's node may at rest. The robot obeys, since a person may mean it, but that shows it nothing."""
+    def idle(self) -> bool:
+        """A joystick's node may stream zeros at rest."""
         first, last = self._zeros
-        return last - first > _IDLE_SECONDS > self._clock() - last and not self._spec.ignore_zero
+        return last - first > IDLE_SECONDS > self._clock() - last and not self._spec.ignore_zero
 
     def advice(self) -> list[str]:
         text = "streams zeros, which hold the robot still; if nobody is steering, set teleop.ignore_zero: true"
-        return [f"{self._spec.topic} {text}"] if self.streams_zeros() else []
+        return [f"{self._spec.topic} {text}"] if self.idle() else []
 
 
 class Gamepad:
@@ -88,7 +105,7 @@ class Gamepad:
                 f"teleop: `axes` needs {size} numbers, one for each of the action's; `scale` too, or one"
             )
         self._spec, self._space, self._clock = spec, actuator.space, clock
-        self.absolute = np.concatenate([[e.positional and not e.steps] * len(e.labels) for e in actuator.entries])
+        self.absolute = actuator.channels.absolute
         self._held: set[str] | None = None
         self._action: Any = None
         self._heard_at = self._changed_at = -math.inf
@@ -123,7 +140,7 @@ class Gamepad:
     def forget(self) -> None:
         """A gamepad repeats its state, so nothing is held."""
 
-    def streams_zeros(self) -> bool:
+    def idle(self) -> bool:
         return False  # centred sticks are a takeover only while a person holds the enable button
 
     def advice(self) -> list[str]:

@@ -58,9 +58,13 @@ class Writer:
         changes: dict[str, Any] = {"fields": None, "constants": {}} if other_joints else {}
         return Writer(self._spec.model_copy(update=changes), self._period, kind)
 
-    def joint_paths(self) -> dict[str, str]:
-        """The field that each joint fills, if joints are named."""
-        return dict(zip(self._spec.joints or (), self.paths, strict=False))
+    def is_plain_array(self) -> bool:
+        """Whether only its place in `data` says which joint a number is for."""
+        return all(fields.parts(path)[:-1] == ["data"] for path in self.paths)
+
+    def reorder(self, joints: list[str]) -> None:
+        """Fill a plain array in this order, which has the same joints."""
+        self.paths = [f"data.{joints.index(joint)}" for joint in self._spec.joints or ()]
 
     def write(self, values: np.ndarray, zero_constants: bool = False) -> Any:
         """The message, not yet stamped. A stop zeroes the constants that are real numbers, since one may be a speed."""
@@ -68,7 +72,8 @@ class Writer:
         for path, value in zip(self.paths, values.tolist(), strict=True):
             fields.write(message, path, value)
         if self._names:
-            names = {int(fields.parts(path)[-1]): joint for joint, path in self.joint_paths().items()}
+            places = (int(fields.parts(path)[-1]) for path in self.paths)
+            names = dict(zip(places, self._spec.joints or (), strict=True))
             fields.write(message, self._names, [names.get(i, "") for i in range(max(names) + 1)])
         if self.trajectory:
             duration = message.points[0].time_from_start

@@ -1,0 +1,125 @@
+"""The simulated arm with absolute joints, over DDS, with default settings. `python -m benchmarks.joint_arm`
+
+Ten lifts are recorded through its leader. It trains for MINUTES (10) of robot time, and the result is evaluated and
+deployed. A plain clone of the demonstrations is evaluated too. Then it trains on top of a base policy, which is a
+script that aims 1 cm off. All figures are of the commands that the simulator got.
+"""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import ROOT, SEEDS, evaluate, namespace, save, start, stop, train, words
+from benchmarks.motion import motion
+from ros_offpolicy import read_transitions
+from ros_offpolicy.envs.joint_arm_world import joints_for
+
+TRANSITIONS = round(float(os.environ.get("MINUTES", 10)) * 60 * 30)
+SPEED = os.environ.get("SPEED", "3")
+EPISODES = 30
+
+
+class Misaimed:
+    """It gives far targets at once, so only the speed limit keeps it from throwing the arm."""
+
+    def reset(self):
+        self._goal, self._stage, self._error = None, 0, np.random.default_rng().normal([0.006, 0, 0], [0.008, 0.008, 0])
+
+    def __call__(self, observation):
+        cube = self._goal = observation[6:] if self._goal is None else self._goal
+        height, grip = [(0.05, 1.2), (0.003, 1.2), (0.003, 0.1), (0.1, 0.1)][self._stage]
+        target = np.append(joints_for(cube[:3] + self._error + (0, 0, height), cube[3]), grip)
+        if np.abs(target - observation[:6])[:5].max() < 0.03 and (grip > 1 or observation[5] < 0.45):
+            self._stage = min(3, self._stage + 1)
+        return target
+
+
+class Clone:
+    """Three layers of 256, fitted to the demonstrations in SHOWN by squared error in 6,000 updates."""
+
+    def __init__(self):
+        import torch
+        from torch import nn
+
+        torch.set_num_threads(1)
+        data = read_transitions(os.environ["SHOWN"])
+        seen, done = (torch.tensor(data[key]) for key in ("observation", "action"))
+        self._mean, self._spread = seen.mean(0), seen.std(0).clamp(min=0.01)
+        hidden = [layer for size in (seen.shape[1], 256, 256) for layer in (nn.Linear(size, 256), nn.ReLU())]
+        self._network = nn.Sequential(*hidden, nn.Linear(256, done.shape[1]))
+        optimizer = torch.optim.Adam(self._network.parameters(), 3e-4)
+        for rows in torch.randint(len(seen), (6000, 128)):
+            optimizer.zero_grad()
+            (self._network((seen[rows] - self._mean) / self._spread) - done[rows]).square().mean().backward()
+            optimizer.step()
+
+    def __call__(self, observation):
+        return self._network((self._mean.new_tensor(observation) - self._mean) / self._spread).detach().numpy()
+
+
+def watched(log, seed, *variables):
+    simulator = [sys.executable, "-m", "benchmarks.watched_joint_arm", "--speed", SPEED, "--seed", str(seed)]
+    return {"config": "joint_arm_lift", "env_kwargs.simulator": ["env", f"EPISODES={log}", *variables, *simulator]}
+
+
+def episodes(log):
+    return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
+
+
+def figures(log):
+    played = episodes(log)
+    lifted, steps = np.array([(episode["lifted"], len(episode["commands"]) - 1) for episode in played]).T
+    nine_of_ten = np.flatnonzero(np.convolve(lifted, np.ones(10), "valid") >= 9)
+    return {
+        "lifted": f"{lifted.sum()}/{len(lifted)}",
+        "by_fifth": [round(float(part.mean()), 2) for part in np.array_split(lifted, 5)],
+        "minutes_to_9_of_10": round(steps[: nine_of_ten[0] + 10].sum() / 1800, 1) if len(nine_of_ten) else None,
+        "median_steps": float(np.median(steps)),
+        "median_largest_reversals": np.round(motion([episode["commands"] for episode in played]), 3).tolist(),
+    }
+
+
+def deploy(run, log, seed):
+    from std_srvs.srv import Trigger
+
+    from ros_offpolicy.ros.control.remote import Remote
+
+    space = namespace()
+    node = start("deploy", watched(log, seed) | {"policy": run, "namespace": space, "topic_namespace": f"/{space}"})
+    remote = Remote(space)
+    try:
+        remote.wait(bool, 10)
+        for count in range(EPISODES):
+            for service in ("policy/stop", "put_back", "policy/release"):
+                assert remote.wait(remote.call(f"/{space}/{service}", Trigger, Trigger.Request()).done, 60)
+                remote.wait(bool, 0.3)
+            assert remote.wait(lambda count=count: len(episodes(log)) > count, 60)
+    finally:
+        stop(node)
+        remote.close()
+
+
+def lift(folder, seed):
+    logs = {name: folder / f"{name}.jsonl" for name in ("shown", "train", "evaluate", "deploy", "clone", "base")}
+    shown = os.environ["SHOWN"] = str(folder / "shown")
+    recording = {"role": "demonstrator", "total_episodes": 10, "updates_per_transition": 0}
+    train(shown, watched(logs["shown"], seed, "DEMONSTRATE=1") | recording)
+    taught = {"seed": seed, "demonstrations.runs": shown, "total_transitions": TRANSITIONS}
+    train(folder / "run", watched(logs["train"], 100 + seed) | taught)
+    evaluate(folder / "run", EPISODES, *words(watched(logs["evaluate"], 200 + seed)))
+    deploy(folder / "run", logs["deploy"], 300 + seed)
+    evaluate("benchmarks.joint_arm:Clone", 10, *words(watched(logs["clone"], 200 + seed)))
+    based = {"base_policy": "benchmarks.joint_arm:Misaimed", "total_transitions": TRANSITIONS // 2}
+    train(folder / "based", watched(logs["base"], 400 + seed) | taught | based)
+    return {name: figures(log) for name, log in logs.items()}
+
+
+if __name__ == "__main__":
+    os.chdir(ROOT)
+    for number in SEEDS:
+        with tempfile.TemporaryDirectory() as scratch:
+            save(f"joint_arm_{number}", lift(Path(scratch), number))

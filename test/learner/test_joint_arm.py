@@ -1,0 +1,63 @@
+"""Learning absolute joint positions from a leader arm, on the simulated arm without DDS."""
+
+import numpy as np
+import pytest
+
+from benchmarks.motion import motion
+from ros_offpolicy import write_transitions
+from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.wire import Exploration
+from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.data.speeds import Speeds
+
+from support.bases import LockStep
+from support.data import record, settings, unpack
+
+ARM = {"env": "support.joint_arm:JointArm"}
+
+
+def demonstrate(folder):
+    from support.joint_arm import JointArm
+
+    arm, steps = JointArm(taught=True), []
+    for _ in range(10):
+        before, over = arm.reset()[0], False
+        while not over:
+            after, reward, lifted, truncated, info = arm.step(None)
+            steps.append((before, info["executed_action"], reward, after, lifted, truncated, lifted))
+            before, over = after, lifted or truncated
+    keys = ("observation", "action", "reward", "next_observation", "terminated", "truncated", "success")
+    write_transitions(folder, dict(zip(keys, map(np.array, zip(*steps, strict=True)), strict=True)), ARM)
+    return arm.episodes
+
+
+def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_path):
+    pytest.importorskip("mujoco")
+    shown = motion(demonstrate(tmp_path / "shown"))
+    given = {"env_kwargs.seed": 1, "algorithm": "apprentice", "demonstrations.runs": str(tmp_path / "shown")}
+    run = LockStep(settings(**ARM, **given))
+    while run.training.pretrain():
+        pass
+    lifts = [run.play(Exploration(noise_type="normal", noise_std=0.1))["reward"][-1] for _ in range(10)]
+    median, largest, reversals = motion(run.agents.env.unwrapped.episodes)
+    assert sum(lifts) >= 6 and median <= 2 * shown[0] and largest <= shown[1] and reversals < 1 / 5
+
+
+def speed(episodes, without=(), **how):
+    speeds = Speeds((0,))
+    for episode, jumps in enumerate(episodes):
+        steps = unpack([record(step=step, episode=episode, **how) for step in range(len(jumps))])
+        steps.rows = steps.rows.copy()
+        steps.rows["action"][:, 0] = np.cumsum(jumps)
+        speeds.add(Arrival("a", 1, steps, np.arange(len(jumps)), None))
+    found = speeds.full_speed({(1, 0, episode) for episode in without})
+    return found if found is None else round(float(found[0]), 4)
+
+
+def test_the_demonstrated_speed_is_a_persons_usual_one():
+    steady, by_person = [0.02] * 9, {"flags": t.OVERRIDE}
+    assert speed([steady] * 4 + [[*steady, 0.9]], **by_person) == speed([steady], policy=0) == 0.02
+    assert speed([[*steady, 0.06]], **by_person) == 0.036
+    assert speed([[0] * 9 + [0.06]], **by_person) == 0.02
+    assert speed([steady, [0.5] * 9, [0.5] * 9], without=(1, 2), **by_person) == 0.02
+    assert speed([steady]) is None and speed([[0] * 9], **by_person) is None

@@ -1,0 +1,60 @@
+"""The simulated arm with absolute joints behind its real task, with no DDS and no clock."""
+
+import gymnasium
+from geometry_msgs.msg import PoseStamped
+from sensor_msgs.msg import JointState
+
+from ros_offpolicy.core.loading import load_settings
+from ros_offpolicy.envs.hand import Hand
+from ros_offpolicy.envs.joint_arm_world import HOME, JOINTS, JointArmWorld
+from ros_offpolicy.task.act.leader import make_person
+
+from support.offline import Offline
+
+
+class JointArm(gymnasium.Env):
+    """With `taught`, the scripted hand lifts the cube by the leader."""
+
+    def __init__(self, taught=False, seed=0):
+        self.arm = arm = Offline(**load_settings({"config": "joint_arm_lift"}).env_kwargs)
+        self.observation_space, self.action_space = arm.task.observation_space, arm.task.action_space
+        self.offpolicy_interface, self.offpolicy_actuator = arm.task.interface, arm.actuator
+        self.world, self.taught = JointArmWorld(seed), taught
+        self.hand = Hand(self.world, 1 / 60, seed)
+        self.person = make_person(arm.task.spec.teleop, arm.actuator, JointState, lambda: arm.now, taught)
+        self.episodes = []
+        """The commands of each."""
+
+    def reset(self, *, seed=None, options=None):
+        self.arm.halt()
+        self.arm.clear()
+        self.world.move_joints(HOME)
+        self.world.advance(1.5)
+        self.world.reset()
+        self.hand.put_back()
+        self.person.forget()
+        self.episodes.append([])
+        return self._observe(), {}
+
+    def step(self, action):
+        human = self.person.action(self.arm.now, 1 / 30)
+        executed = self.arm.step(action if human is None else human, by_person=human is not None)
+        self.episodes[-1].append(command := list(self.arm[-1][1].data))
+        self.world.move_joints(command)
+        for _ in range(2):
+            if self.taught:
+                self.hand.move()
+            self.world.advance(1 / 60)
+        observation, (reward, terminated, success) = self._observe(), self.arm.score()
+        info = {"executed_action": executed, "override": human is not None, "is_success": success}
+        info |= {"interrupted": "idle"} if self.person.idle() else {}
+        return observation, reward, terminated, len(self.episodes[-1]) == 240, info
+
+    def _observe(self):
+        cube = PoseStamped()
+        place, turn = cube.pose.position, cube.pose.orientation
+        place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w = self.world.pose("cube")
+        self.arm.hear("object_pose", cube)
+        self.arm.hear("joint_states", JointState(name=JOINTS, position=self.world.joints().tolist()))
+        self.person.hear(JointState(name=JOINTS, position=self.hand.leader().tolist()), self.arm.now)
+        return self.arm.task.observe(self.arm.previous)[0]
