@@ -1,8 +1,8 @@
 """The simulated arm with absolute joints, over DDS, with default settings. `python -m benchmarks.joint_arm`
 
-Ten lifts are recorded through its leader. It trains for MINUTES (10) of robot time, and the result is evaluated and
-deployed. A plain clone of the demonstrations is evaluated too. Then it trains on top of a base policy, which is a
-script that aims 1 cm off. All figures are of the commands that the simulator got.
+Ten lifts are recorded through its leader. It trains for MINUTES (5) of robot time, and the result is evaluated and
+deployed. A plain clone of the demonstrations is evaluated too. Then it trains again, with a base policy that is a
+script whose aim varies by about 1 cm. All figures are of the commands that the simulator got.
 """
 
 import json
@@ -18,7 +18,7 @@ from benchmarks.motion import motion
 from ros_offpolicy import read_transitions
 from ros_offpolicy.envs.joint_arm_world import joints_for
 
-TRANSITIONS = round(float(os.environ.get("MINUTES", 10)) * 60 * 30)
+TRANSITIONS = round(float(os.environ.get("MINUTES", 5)) * 60 * 30)
 SPEED = os.environ.get("SPEED", "3")
 EPISODES = 30
 
@@ -113,7 +113,7 @@ def lift(folder, seed):
     evaluate(folder / "run", EPISODES, *words(watched(logs["evaluate"], 200 + seed)))
     deploy(folder / "run", logs["deploy"], 300 + seed)
     evaluate("benchmarks.joint_arm:Clone", 10, *words(watched(logs["clone"], 200 + seed)))
-    based = {"base_policy": "benchmarks.joint_arm:Misaimed", "total_transitions": TRANSITIONS // 2}
+    based = {"base_policy": "benchmarks.joint_arm:Misaimed"}
     train(folder / "based", watched(logs["base"], 400 + seed) | taught | based)
     return {name: figures(log) for name, log in logs.items()}
 

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 _ROOM = 1.25
 """An offset may be so many times the largest that was demonstrated."""
 _LEAST_SCALE = 0.01
-_STRAY = 1.0
-"""How far from an example the robot is imagined, in usual offsets."""
-_BRISK = 0.3
-_PAUSE_WEIGHT = 0.02
-_RETURN = 0.6
+_STRAY = 2.4
+"""The robot is imagined away from an example with a spread of up to so many usual offsets."""
+_RETURN = 0.4
 """The share of that distance by which the example's action then leads back."""
+_PAUSE_WEIGHT = 0.02
 _FARTHEST = 0.5
 """An observed number that is further than this from a position's commands, on average, does not measure it."""
 
@@ -29,6 +28,7 @@ class Anchors(nn.Module):
     bias: Tensor
     scale: Tensor
     usual: Tensor
+    """The root mean square of the demonstrated offsets."""
 
     def __init__(self, numbers: int, action_space: Any, positions: tuple[int, ...]) -> None:
         """An observation has so many `numbers`. `action_space` is in the robot's units."""
@@ -56,14 +56,14 @@ class Anchors(nn.Module):
 
         Offsets add up, so a robot that leaves the examples' path would otherwise go on straight for ever.
         """
-        away = torch.randn_like(offsets) * torch.rand_like(offsets[:, :1]) * (1.7 * _STRAY * self.usual)
+        away = torch.randn_like(offsets) * torch.rand_like(offsets[:, :1]) * (_STRAY * self.usual)
         back = (offsets - _RETURN * away / self.scale).clamp(-1, 1)
         return away @ torch.where(self.weights != 0, 1 / self.weights, 0).T, back
 
     def briskness(self, before: Tensor, after: Tensor) -> Tensor:
         """A weight for each step, which is small in a pause. Nothing in a state tells a policy when a pause ends."""
         moved = ((after - before) @ self.weights / self.usual.clamp(min=_LEAST_SCALE)).abs().amax(1, keepdim=True)
-        weights = (moved / _BRISK).clamp(_PAUSE_WEIGHT, 1)
+        weights = moved.clamp(_PAUSE_WEIGHT, 1)
         return weights / weights.mean()
 
     def to_offsets(self, observations: Tensor, actions: Tensor) -> Tensor:

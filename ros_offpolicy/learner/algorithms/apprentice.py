@@ -38,6 +38,8 @@ _TARGET_NOISE = 0.1
 _GAIN, _OF_MODEL = 3.0, 0.5
 _REACH, _TRIED = 0.1, 0.2
 """The critics may move an action by the first, and only while it is within the second of one that was tried."""
+_REACH_WITH_ANCHORS = 0.01
+"""A steady shift of an offset is a speed, which adds up over the ticks."""
 _FAILING = 0.3
 _BOLDER = 1.5
 """While a base policy's pupil fails, its reach grows by so many times itself. It has much further to go."""
@@ -189,7 +191,8 @@ class Apprentice:
         (slopes,) = torch.autograd.grad(values.sum(), actions)
         agreed = slopes.amin(0).clamp(min=0) + slopes.amax(0).clamp(max=0)
         shifts = _GAIN * agreed / values.detach().abs().mean().clamp(min=_LEAST_VALUE)
-        return shifts.renorm(2, 0, _REACH * math.sqrt(actions.shape[-1]))
+        reach = _REACH_WITH_ANCHORS if self.features.anchors else _REACH
+        return shifts.renorm(2, 0, reach * math.sqrt(actions.shape[-1]))
 
     @torch.no_grad()
     def _weights_of_examples(self, batch: Batch, before: Tensor, shown: int) -> Tensor:

@@ -17,8 +17,11 @@ _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
 _CLOSED, _MOST_CLOSED = 0.5, 10
 _LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
-_ALASSO = 0.0
 _LASSO, _MODEL_WIDTH = 0.003, 128
+_LEAST_SPREAD_WITH_ANCHORS = 0.01
+"""Beside joints in radians, an object's place in metres varies little, and still decides the grasp."""
+_LASSO_WITH_ANCHORS = 6e-5
+"""No difference between a joint and an object's place is a feature, so the actor needs nearly all of its inputs."""
 
 
 class Features(nn.Module):
@@ -86,7 +89,8 @@ class Features(nn.Module):
         """Each episode is a batch of its observations, in order. `everywhere` is a batch that also has failures."""
         vectors = list(map(self.numbers, episodes))
         spread, self.mean[:] = torch.std_mean(rows := torch.cat(vectors), 0, correction=0)
-        self.spread[:] = spread.clamp(min=min(_LEAST_SPREAD, float(spread.max()) / 4) or 1.0)
+        least = _LEAST_SPREAD_WITH_ANCHORS if self.anchors else _LEAST_SPREAD
+        self.spread[:] = spread.clamp(min=min(least, float(spread.max()) / 4) or 1.0)
         moments = torch.stack([v[torch.linspace(0, len(v) - 1, _MOMENTS).round().long()] for v in vectors], 1)
         pairs = _pairs(moments, spread)[: len(self.steady)]
         for column, (i, j, moment) in enumerate(pairs):
@@ -162,7 +166,7 @@ class Actor(nn.Module):
         return actions + (actions.clamp(-1, 1) - actions).detach()  # one that is at a bound can still be drawn back
 
     def lasso(self) -> Tensor:
-        return (_ALASSO if self.features.anchors else 1) * _LASSO * self.layers[0].weight.norm(dim=0).sum()
+        return (_LASSO_WITH_ANCHORS if self.features.anchors else _LASSO) * self.layers[0].weight.norm(dim=0).sum()
 
 
 class Model(nn.Module):
