@@ -16,7 +16,7 @@ setup(
     python_requires=">=3.10",
     packages=find_packages(include=[NAME, f"{NAME}.*"]),
     py_modules=[f"{NAME}_launch"],
-    package_data={NAME: ["py.typed", "ui/page.*"]},
+    package_data={NAME: ["py.typed", "ui/*.css", "ui/*.js"]},
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
@@ -66,7 +66,7 @@ setup(
             "types-PyYAML",
             "wandb",
         ],
-        "ui": ["nicegui>=3.0", "pillow"],
+        "ui": ["nicegui>=3.4", "pillow"],
     },
     entry_points={
         "console_scripts": [

@@ -33,7 +33,7 @@ _KEYS = {
     "t": ("toggle_takeover",),
     "y": ("success",),
     "n": ("failure",),
-    "d": ("discard", "discard_last"),
+    "d": ("discard",),
 }
 _OVERTAKEN = ("release", "stop")
 """A release that is still on its way may undo a later stop, which is therefore sent again."""
@@ -66,6 +66,8 @@ class Desk:
             self._key = key, self._clock()
 
     def poll(self) -> None:
+        from ros_offpolicy.ros.services import outcome
+
         if self._key and self._clock() - self._key[1] >= _ALONE_SECONDS:
             (key, _), self._key = self._key, None
             self._obey(key)
@@ -78,28 +80,30 @@ class Desk:
             if actions == _OVERTAKEN:
                 self._stop()
                 continue
-            # Arming follows a release that worked; the last episode is discarded if none is under way.
-            if answer and actions[1:] and answer.success == (actions[0] == "release"):
+            if answer and actions[1:] and answer.success:  # arming follows a release that worked
                 self._ask(name, actions[1:])
             else:
-                outcome = "no answer" if answer is None else "done" if answer.success else answer.message
-                self._say(f"{name.partition('/')[0]}: {actions[0]}: {outcome}", fine=outcome == "done")
+                self._say(
+                    f"{name.partition('/')[0]}: {actions[0]}: {outcome(answer)}", outcome(answer).startswith("done")
+                )
 
     def busy(self) -> bool:
         return bool(self._calls or self._key)
 
     def view(self) -> Group:
-        rows: dict[str, tuple[str, ...]] = dict.fromkeys(self._operator.robots(), ("", "", "", "", ""))
+        rows: dict[str, tuple[str, ...]] = dict.fromkeys(self._operator.robots(), ("",) * 6)
         warnings = []
         for status in self._operator.statuses():
             warnings += status.warnings
             if isinstance(status, wire.PolicyNodeStatus):
-                rows["policy"] = (status.control, "", "", "", status.waiting_for)
+                rows["policy"] = (status.control, "", "", "", "", status.waiting_for)
                 continue
             for name, robot in status.robots.items():
                 rates = robot.success_rate, robot.assisted_success_rate, robot.intervention_rate
-                rows[name] = (robot.control, *map(percent, rates), robot.waiting_for)
-        table = Table("", "robot", "in control", "success", "assisted", "intervention", "waiting for", box=None)
+                rows[name] = (robot.control, str(robot.episode or "-"), *map(percent, rates), robot.waiting_for)
+        table = Table(
+            "", "robot", "in control", "episode", "success", "assisted", "intervention", "waiting for", box=None
+        )
         chosen, elsewhere = self._chosen(), self._operator.elsewhere()
         for name, cells in rows.items():
             label = f"{name} (on another host)" if name in elsewhere else name

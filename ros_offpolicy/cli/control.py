@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ros_offpolicy.cli.display import print_status
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError, suggest
+from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.model import validate
@@ -33,10 +34,12 @@ _SERVICES = (
     "success",
     "failure",
 )
+_MARKS = ("success", "failure", "discard")
 ACTIONS = (*_SERVICES, "pin", "unpin", "set", "load")
 
 
 def main(arguments: argparse.Namespace) -> None:
+    given_at = arguments.started
     changes = dict(arguments.overrides)
     where = {key: changes.pop(key) for key in ("config", "namespace", "robot") if key in changes}
     settings = load_settings(where)
@@ -47,6 +50,10 @@ def main(arguments: argparse.Namespace) -> None:
         raise SettingsError(
             f"{arguments.command} takes only config, namespace and robot; `control set` needs KEY:=VALUE"
         )
+    if (episode := getattr(arguments, "episode", None)) is not None and (
+        action not in _MARKS or not 0 < episode < 2**48
+    ):
+        raise SettingsError(f"--episode takes an id from 1 on, and is for {', '.join(_MARKS)}")
     require("ros")
     from ros_offpolicy.ros.control.remote import Remote
     from ros_offpolicy.ros.control.switching import require_one_host
@@ -56,16 +63,17 @@ def main(arguments: argparse.Namespace) -> None:
             _show(*remote.status(), arguments.json)
             return
         if action in _SERVICES:
-            refusals = _trigger(remote, action, names + ([settings.robot] if settings.robot else []))
+            answers = _trigger(remote, action, names + ([settings.robot] if settings.robot else []), episode, given_at)
         else:
             node, values = _parameters(action, names, changes)
             if action == "load":
                 require_one_host(remote, node, names[1:])
-            refusals = {key: remote.set(node, key, value) for key, value in values.items()}
-    for name in (name for name, reason in refusals.items() if not reason):
-        print(f"{name}: done" if action in (*_SERVICES, "unpin") else f"{name} is now {values[name]}")
-    if any(refusals.values()):
-        raise Failure("; ".join(f"{name}: {reason}" for name, reason in refusals.items() if reason))
+            answers = {key: remote.set(node, key, value) or "done" for key, value in values.items()}
+    for name, answer in answers.items():
+        if answer.startswith("done"):
+            print(f"{name}: {answer}" if action in (*_SERVICES, "unpin") else f"{name} is now {values[name]}")
+    if refusals := [f"{name}: {answer}" for name, answer in answers.items() if not answer.startswith("done")]:
+        raise Failure("; ".join(refusals))
 
 
 def _show(learner: wire.Status | None, nodes: list[wire.PolicyNodeStatus], as_json: bool) -> None:
@@ -81,14 +89,31 @@ def _show(learner: wire.Status | None, nodes: list[wire.PolicyNodeStatus], as_js
         print(*(f"  {warning}\n" for warning in node.warnings), sep="", end="")
 
 
-def _trigger(remote: "Remote", action: str, names: list[str]) -> dict[str, str]:
+def _trigger(remote: "Remote", action: str, names: list[str], episode: int | None, given_at: float) -> dict[str, str]:
     from ros_offpolicy.ros.control.switching import switch
 
     for name in set(names) - {"learner", "policy"}:
         validate(Settings, {"robot": name})
-    if action.startswith("discard") and not names:
+    if action.startswith("discard") and not (names or episode):
         raise SettingsError(f"say whose episode: ros-offpolicy control {action} NAME")
-    return switch(remote, action.replace("-", "_"), names)
+    answers = switch(remote, action.replace("-", "_"), names, episode or 0, given_at)
+    if not episode:
+        return answers
+    return {name: answer for name, answer in answers.items() if answer.startswith("done")} or _edit(
+        remote, action, episode
+    )
+
+
+def _edit(remote: "Remote", word: str, episode: int) -> dict[str, str]:
+    """For an episode that its robot no longer holds."""
+    from ros_offpolicy.data.catalog import Episodes
+
+    learner = remote.status()[0]
+    if not (learner and learner.host_id == host_id()):
+        raise Failure(f"no robot holds episode {episode}; give this command on the learner's host, which does")
+    episodes = Episodes(learner.run_dir)
+    notes = episodes.edit(**{word: [episode]})
+    return {episodes.entries([episode])[0]["robot"]: "; ".join([f"done, episode {episode}", *notes])}
 
 
 def _parameters(action: str, words: list[str], changes: dict[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -52,7 +52,7 @@ def _cells(robot: RobotStatus) -> dict[str, str]:
 
 def _headline(status: Status) -> str:
     parts = [
-        f"{status.state}: {status.transitions}/{status.total_transitions} transitions",
+        f"{status.state}: {status.progress()[0]}",
         f"{status.updates} updates ({status.update_rate:.0f}/s, {status.updates_owed} owed)",
         f"policy {status.policy}" if status.policy else "no policy yet",
     ]
@@ -60,8 +60,8 @@ def _headline(status: Status) -> str:
         parts.append(f"pinned to {status.pinned_policy}")
     if status.best_policy:
         parts.append(f"best {status.best_policy} ({status.best_return:.4g})")
-    if status.base_policy:
-        parts.append(status.base_policy)
+    if status.seconds_left is not None:
+        parts.append(status.time_left())
     if status.malformed:
         parts.append(f"{status.malformed} malformed messages")
     return ", ".join(parts)
@@ -75,7 +75,12 @@ def _plain(status: Status) -> str:
         facts += [f"{key} {value}" for key, value in cells.items() if value not in ("-", "0")]
         state = doing(robot.waiting_for, robot.control)
         lines.append(f"  {name}: {', '.join(facts)}{'' if state == 'acting' else f'; {state}'}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_recommended(status)])
+
+
+def _recommended(status: Status) -> list[str]:
+    """A run that has ended says so itself, in its last line."""
+    return [str(status.recommended)] if status.recommended and status.state not in ("finished", "stopped") else []
 
 
 def _table(status: Status, every_column: bool = False) -> RenderableType:
@@ -94,10 +99,11 @@ def _table(status: Status, every_column: bool = False) -> RenderableType:
         )
         cells = (name, *(rows[name][column] for column in columns), awaited)
         robots.add_row(*map(Text, cells), style=None if robot.connected else "dim")
-    progress = ProgressBar(status.total_transitions, status.transitions, width=72)
-    return Group(
-        Text(_headline(status)), progress, Text(), robots, *(Text(warning, "yellow") for warning in status.warnings)
+    progress, warnings = (
+        ProgressBar(*status.progress()[1:], width=72),
+        (Text(text, "yellow") for text in status.warnings),
     )
+    return Group(Text(_headline(status)), progress, Text(), robots, *map(Text, _recommended(status)), *warnings)
 
 
 class Display:

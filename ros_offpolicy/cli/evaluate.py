@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import copy
 import json
 import os
 import sys
@@ -99,17 +100,21 @@ class Progress:
         last, by_hand = done == self._total, self._resets_by_hand
         if safety.attached and ((self._marked_by_hand and (last or not by_hand)) or (last and by_hand)):
             seconds, before = (
-                _LAST_MARK_SECONDS if last and not result.terminated else _MARK_SECONDS,
-                vars(result).copy(),
+                _LAST_MARK_SECONDS if last and result.cut else _MARK_SECONDS,
+                copy.copy(result),
             )
             print(f"waiting {seconds:g} s for a mark", flush=True)
             end = time.monotonic() + seconds
-            while vars(result) == before and not safety.closing and time.monotonic() < end:
+            while result == before and not safety.closing and time.monotonic() < end:
                 time.sleep(0.05)
         if safety.attached or time.monotonic() - self._said_at > _QUIET_SECONDS:
             self._said_at, outcome = (
                 time.monotonic(),
-                {True: "success", False: "failure", None: "ended"}[result.success],
+                "success"
+                if result.outcome()
+                else "ended"
+                if result.success is None and not result.stopped
+                else "failure",
             )
             print(
                 f"episode {done} of {self._total}, {self._paths[which]}: {outcome}, return {result.total_reward:.4g}",

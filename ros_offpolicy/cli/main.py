@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import logging
 import sys
+import time
 from collections.abc import Callable
 
 from ros_offpolicy import __version__
@@ -15,6 +16,7 @@ from ros_offpolicy.core.log import log
 
 _CONTROLS = """\
   arm | disarm | stop | release | confirm-reset [NAME...]
+  take-over | hand-back [NAME]    give control to a leader arm, or back to the policy
   pause | resume [NAME...]        robots, or `learner`
   discard | discard-last NAME     a robot's current episode, or its last finished one
   success | failure [NAME]        end a robot's episode with that mark, or amend the one that just ended
@@ -87,6 +89,8 @@ def parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
     commands.choices["evaluate"].add_argument("--episodes", type=int, default=20, help="how many to play (default: 20)")
+    marked = "the episode that success, failure or discard is for (default: the one when the command was given)"
+    commands.choices["control"].add_argument("--episode", type=int, metavar="ID", help=marked)
     commands.choices["status"].add_argument("--json", action="store_true", help="print JSON")
     commands.choices["report"].add_argument("--output", default="report.png", help="the picture (default: report.png)")
     exporting = commands.choices["export"].add_argument
@@ -131,6 +135,7 @@ def _dispatch(arguments: argparse.Namespace, words: list[str]) -> int:
 def main() -> int:
     top = parser()
     arguments, words = top.parse_known_args()
+    arguments.started = time.monotonic()
     del sys.argv[1:]  # an environment may parse them as its own
     if unknown := [word for word in words if word.startswith("--")]:
         top.error(f"unknown option {unknown[0]}; settings are given as key:=value")
@@ -143,5 +148,17 @@ def main() -> int:
     except Failure as error:
         print(f"error: {error}", file=sys.stderr)
         return error.status
-    except (KeyboardInterrupt, BrokenPipeError):  # the second is `| head`
+    except KeyboardInterrupt:
+        if unfinished := arguments.command in (
+            "export",
+            "classifier",
+            "encoder",
+            "report",
+            "episodes",
+            "control",
+            "check",
+        ):
+            print(f"error: {arguments.command} was interrupted before it had finished", file=sys.stderr)
+        return int(unfinished)
+    except BrokenPipeError:  # `| head`
         return 0

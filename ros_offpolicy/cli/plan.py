@@ -48,7 +48,8 @@ def training_settings(overrides: dict[str, Any], default_config: str | None = No
     settings = load_settings(overrides, default_config)
     if not (learns and installed("learner")):
         return settings
-    given = config_values(overrides, default_config) | overrides
+    given = flatten(config_values(overrides, default_config) | overrides)
+    given |= dict.fromkeys(key.partition(".")[0] for key in given)
     if defaults := {key: value for key, value in chosen_by_data(settings).items() if key not in given}:
         settings = load_settings(overrides | defaults, default_config)
     taught = settings.demonstrations.runs or settings.base_policy

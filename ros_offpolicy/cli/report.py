@@ -11,12 +11,12 @@ import numpy as np
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import load_settings, to_yaml
-from ros_offpolicy.core.transition import BASE, EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.core.outcomes import RECENT, Outcomes, Player
+from ros_offpolicy.core.transition import EVALUATION, HEADER, HEADER_TYPE
+from ros_offpolicy.core.wire import Recommendation
 from ros_offpolicy.data import latency
 from ros_offpolicy.data.edits import edited_episodes
-from ros_offpolicy.data.episodes import RECENT, finished, rates
 from ros_offpolicy.data.journal import Journal
-from ros_offpolicy.learner.run.trials import Trials
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
 _SAMPLES, _LANES, _ACTIONS_SHOWN = 20_000, 16, 12
@@ -42,28 +42,31 @@ class Actions:
     headers: np.ndarray
 
 
-class Run:
+class ReportedRun:
     def __init__(self, folder: str) -> None:
         self.name, self.experiment = folder, _experiment(Path(folder).expanduser()) or folder
         with Journal.of_run(folder) as journal:
             if not (last := journal.last_id()):
                 raise SettingsError(f"{folder} holds no transitions yet")
             self.robots = sorted({session.robot for session in journal.sessions()}, key=_in_order)
-            episodes = [episode for episode in finished(edited_episodes(journal)) if not episode.evaluation]
+            self.outcomes = outcomes = Outcomes(edited_episodes(journal))
+            self.own, self.of_base = outcomes.own(), outcomes.score(outcomes.of(Player.BASE))
             self.notes = latency.describe(journal)
-            self.of_base = [episode for episode in episodes if episode.trial == BASE]
-            if self.of_base:  # the curves are the learned policy's
-                self.notes.append(Trials(episodes).describe())
-                episodes = [episode for episode in episodes if not episode.trial]
-            self.episode_robots = np.array([episode.robot for episode in episodes])
-            self.episodes = np.array([(e.transitions, e.time, e.total_reward) for e in episodes]).reshape(-1, 3)
-            self.rated = episodes if any(e.success is not None or e.overridden for e in episodes) else []
+            self.notes += [f"its latest episodes had {outcomes.recent()}"] * bool(len(self.own))
+            if (recommended := journal.get("recommended")) and outcomes.of(Player.POLICY, Player.BASE).size:
+                self.notes.append(str(Recommendation(**recommended)))
+            self.episodes = _points(self.own)
+            self.rated = outcomes.judged or bool(self.own["overridden"].any())
             self.evaluations = _columns(journal, "evaluations", "transitions", "time", "mean_return", "policy")
             self.policies = _columns(journal, "policies", "version", "time", "transitions", "updates")
             self.sampled = _actions(journal, "t.id % ? = 0", last // _SAMPLES + 1)
             self.middle = _actions(
                 journal, "t.id BETWEEN ? AND ?", last // 2 - _SAMPLES // 4, last // 2 + _SAMPLES // 4
             )
+
+
+def _points(rows: np.ndarray) -> np.ndarray:
+    return np.stack([rows["transitions"], rows["time"], rows["return"]], 1)
 
 
 def _experiment(folder: Path) -> str | None:
@@ -74,11 +77,11 @@ def _experiment(folder: Path) -> str | None:
     return None
 
 
-def _experiments(runs: list[Run]) -> list[list[Run]]:
+def _experiments(runs: list[ReportedRun]) -> list[list[ReportedRun]]:
     return [[run for run in runs if run.experiment == key] for key in dict.fromkeys(run.experiment for run in runs)]
 
 
-def _colour(run: Run, runs: list[Run]) -> str:
+def _colour(run: ReportedRun, runs: list[ReportedRun]) -> str:
     return _COLOURS[[group[0].experiment for group in _experiments(runs)].index(run.experiment) % len(_COLOURS)]
 
 
@@ -104,7 +107,7 @@ def _smooth(x: np.ndarray, y: np.ndarray, points: int = 25) -> tuple[list[float]
     return [x[part].mean() for part in parts], [y[part].mean() for part in parts]
 
 
-def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
+def _series(runs: list[ReportedRun]) -> list[tuple[ReportedRun, str | None, str, str | None]]:
     """What to draw: each robot of a single run, or else each run. With its colour and its label."""
     if len(runs) > 1:
         return [(run, None, _colour(run, runs), run.name) for run in runs]
@@ -115,7 +118,7 @@ def _series(runs: list[Run]) -> list[tuple[Run, str | None, str, str | None]]:
     ]
 
 
-def _band(axes: Any, seeds: list[Run], column: int, colour: str) -> None:
+def _band(axes: Any, seeds: list[ReportedRun], column: int, colour: str) -> None:
     """The mean of the seeds' curves, and their range, as far as all of them go. Longer ones go on alone."""
     curves = [_smooth(run.episodes[:, column], run.episodes[:, 2]) for run in seeds]
     x = np.linspace(min(xs[0] for xs, _ in curves), min(xs[-1] for xs, _ in curves), 100)
@@ -127,12 +130,12 @@ def _band(axes: Any, seeds: list[Run], column: int, colour: str) -> None:
         axes.plot(rest, np.interp(rest, *curve), color=colour, lw=0.6)
 
 
-def _returns(axes: Any, runs: list[Run], column: int) -> None:
+def _returns(axes: Any, runs: list[ReportedRun], column: int) -> None:
     bands = [seeds for seeds in _experiments([run for run in runs if len(run.episodes)]) if len(seeds) > 1]
     for seeds in bands:
         _band(axes, seeds, column, _colour(seeds[0], runs))
     for run, robot, colour, label in _series(runs):
-        episodes = run.episodes[run.episode_robots == robot] if robot and len(run.episodes) else run.episodes
+        episodes = _points(run.outcomes.of(*set(run.own["player"]), robot=robot))
         if len(episodes) and not any(run in seeds for seeds in bands):
             # The few worst episodes would set the scale.
             dots = episodes[episodes[:, 2] >= np.percentile(run.episodes[:, 2], 2, method="lower")]
@@ -155,31 +158,28 @@ def _returns(axes: Any, runs: list[Run], column: int) -> None:
             axes.plot(
                 best[column], best[2], "*", color="#222222", mfc="gold", ms=13, label=f"best: policy {best[3]:.0f}"
             )
-    for run in (run for run in runs if run.of_base):
-        _base_line(axes, run, runs, float(np.mean([episode.total_reward for episode in run.of_base])))
+    for run in (run for run in runs if run.of_base.episodes):
+        _base_line(axes, run, runs, run.of_base.mean_return or 0)
     axes.set(title=f"Return against {('transitions', 'time')[column]}", xlabel=("transitions", "seconds")[column])
 
 
-def _base_line(axes: Any, run: Run, runs: list[Run], value: float) -> None:
-    label = f"{f'{run.name}: ' * (len(runs) > 1)}base policy alone ({len(run.of_base)} episodes)"
+def _base_line(axes: Any, run: ReportedRun, runs: list[ReportedRun], value: float) -> None:
+    label = f"{f'{run.name}: ' * (len(runs) > 1)}base policy alone ({run.of_base.episodes} episodes)"
     axes.axhline(value, color=_colour(run, runs) if len(runs) > 1 else "#777777", ls="-.", lw=1.2, label=label)
 
 
-def _rates(axes: Any, runs: list[Run]) -> None:
+def _rates(axes: Any, runs: list[ReportedRun]) -> None:
     styles = {
         "success_rate": ("success without help", "-", 2),
         "assisted_success_rate": ("success with help", ":", 4),
         "intervention_rate": ("intervention rate", "--", 1),
     }
     for run in runs:
-        if (of_base := rates(run.of_base)["success_rate"]) is not None:
+        if (of_base := run.of_base.success_rate) is not None:
             _base_line(axes, run, runs, 100 * of_base)
-        window = max(RECENT, len(run.rated) // 25)
-        few = len(run.rated) < 2 * RECENT  # then each is shown, with the rate of those so far
-        ends = sorted(set(np.linspace(1 if few else window, len(run.rated), 100).astype(int))) if run.rated else []
-        points = {run.rated[end - 1].transitions: rates(run.rated[max(0, end - window) : end]) for end in ends}
+        few, points = len(run.own) < 2 * RECENT, run.outcomes.curve(run.own)
         for name, (words, line, colour) in styles.items():
-            values = np.array([point[name] for point in points.values()], float)
+            values = np.array([getattr(point, name) for point in points.values()], float)
             if np.nansum(values) or (name == "success_rate" and np.isfinite(values).any()):
                 label = f"{run.name}: {words}" if len(runs) > 1 else words
                 axes.plot(
@@ -190,12 +190,13 @@ def _rates(axes: Any, runs: list[Run]) -> None:
                     label=label,
                     marker="." if few else "",
                 )
-    axes.set(title="Success, and the share of steps that a person chose, in %", xlabel="transitions", ylim=(-3, 103))
+    title = f"Success, and the share of steps that a person chose, in % of the last {RECENT} episodes"
+    axes.set(title=title, xlabel="transitions", ylim=(-3, 103))
     if axes.get_legend_handles_labels()[0]:
         axes.legend(ncols=3)
 
 
-def _timeline(axes: Any, run: Run) -> None:
+def _timeline(axes: Any, run: ReportedRun) -> None:
     from matplotlib.colors import to_rgba
 
     actions, robots = run.middle, run.robots[:_LANES]
@@ -216,7 +217,7 @@ def _timeline(axes: Any, run: Run) -> None:
     axes.grid(False)
 
 
-def _ratio(axes: Any, runs: list[Run]) -> None:
+def _ratio(axes: Any, runs: list[ReportedRun]) -> None:
     for run in runs:
         _, _, transitions, updates = run.policies[run.policies[:, 2] > 0].T
         axes.plot(transitions, updates / transitions, color=_colour(run, runs) if len(runs) > 1 else "#222222")
@@ -224,7 +225,7 @@ def _ratio(axes: Any, runs: list[Run]) -> None:
     axes.set_ylim(bottom=0)
 
 
-def _policy_age(axes: Any, runs: list[Run]) -> None:
+def _policy_age(axes: Any, runs: list[ReportedRun]) -> None:
     for run, robot, colour, _ in _series(runs):
         actions = run.sampled
         shown = (actions.headers["flags"] & EVALUATION == 0) & np.isin(actions.headers["policy"], run.policies[:, 0])
@@ -243,9 +244,9 @@ def main(arguments: argparse.Namespace) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    runs, output = [Run(folder) for folder in arguments.words], Path(arguments.output).expanduser()
+    runs, output = [ReportedRun(folder) for folder in arguments.words], Path(arguments.output).expanduser()
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        rated = any(run.rated or rates(run.of_base)["success_rate"] is not None for run in runs)
+        rated = any(run.rated for run in runs)
         figure = Figure((12, 9 + 2.5 * rated), dpi=110, layout="constrained")
         figure.get_layout_engine().set(h_pad=0.1, w_pad=0.1)  # type: ignore[union-attr, call-arg]
         heights = [3, *[2] * rated, 0.6 + 0.25 * min(len(runs[0].robots), _LANES), 1.7]

@@ -79,7 +79,8 @@ def parse_arguments(arguments: Iterable[str]) -> dict[str, Any]:
         key, separator, text = argument.partition(":=")
         if not separator or not key:
             raise SettingsError(f"cannot read '{argument}': settings are given as key:=value")
-        values[key] = (text or None) if key in _TEXT else parse_yaml(text, f"the value of {key}")
+        as_typed = key in _TEXT or (key == "demonstrations.runs" and not text.startswith("["))
+        values[key] = (text or None) if as_typed else parse_yaml(text, f"the value of {key}")
     return values
 
 
@@ -175,7 +176,7 @@ def pinned_policy(run: Path) -> int:
 
 
 def policy_file(target: str, pinned: int | None = None) -> str:
-    """A run's folder stands for its pinned policy, or else its newest."""
+    """A run's folder stands for its pinned policy, or else the one that it recommends."""
     path = Path(target).expanduser()
     if path.is_dir():
         pinned = pinned_policy(path) if pinned is None else pinned

@@ -119,7 +119,8 @@ class Demonstrations(Model):
     @field_validator("runs", mode="before")
     @classmethod
     def _listed(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
+        runs = value if isinstance(value, list) else [] if value is None else [value]
+        return [str(run) if type(run) is int else run for run in runs]  # a folder may be named after its day
 
 
 class Evaluation(Model):

@@ -87,6 +87,8 @@ class Exploration(Message):
     """These two are the chances that an episode is the base policy's own, and that it probes."""
     overdue: Number = 0
     """After so many steps, an episode of the learned policy has probably failed, and searches widely. 0 is never."""
+    greedy_every: Number = 0
+    """Of so many of the policy's episodes, the last is played without exploring. 0 is none."""
 
 
 class Reply(Message):
@@ -101,6 +103,8 @@ class Reply(Message):
     finished: bool = False
     exploration: Exploration = Exploration()
     angles: Angles = Field(default_factory=dict)
+    episode_ids: dict[Id, Number] = Field(default_factory=dict)
+    """By their numbers, those of the session's latest episodes. Of a vector environment, only its first agent's."""
     checks_task: bool = True
 
     def is_outdated(self) -> bool:
@@ -121,6 +125,8 @@ class RobotStatus(Message):
     waiting_for: str = "its first start"
     transitions: int = 0
     episodes: int = 0
+    episode: int = 0
+    """The id of its latest episode."""
     demonstrations: int = 0
     """A demonstrator's episodes that have ended and were not discarded."""
     dropped: int = 0
@@ -142,6 +148,26 @@ class RobotStatus(Message):
     def may_be_moving(self) -> bool:
         """Whether a stop must reach it. One that is frozen or cut off cannot be discovered, but is known here."""
         return self.real_time and (self.connected or "silent for" in self.waiting_for)
+
+
+class Recommendation(Message):
+    """Which policy `policy.onnx` is, and the figures that this rests on."""
+
+    policy: int
+    """0 is the base policy."""
+    kind: str
+    """`newest`, `earlier` or `base`."""
+    reason: str
+    episodes: int
+    success_rate: float | None
+    success_interval: list[float] | None
+    mean_return: float | None
+    trend: str
+    """`improving`, `level`, `getting worse`, or empty while there are too few episodes."""
+    close_to_base: bool
+
+    def __str__(self) -> str:
+        return f"policy.onnx is {self.reason}." + f" Training is {self.trend}." * bool(self.trend)
 
 
 class Status(Message):
@@ -166,8 +192,25 @@ class Status(Message):
     malformed: int
     base_policy: str = ""
     """How it and the learned policy have done, in words."""
+    recommended: Recommendation | None = None
+    episodes: int = 0
+    """Those that count towards `total_episodes`."""
+    total_episodes: int | None = None
+    seconds_left: float | None = None
     warnings: list[str]
     robots: dict[str, RobotStatus]
+
+    def progress(self) -> tuple[str, int, int]:
+        """In words, and as the total and the count of the limit that applies."""
+        if total := self.total_episodes:
+            return f"{self.episodes}/{total} episodes, {self.transitions} transitions", total, self.episodes
+        return f"{self.transitions}/{self.total_transitions} transitions", self.total_transitions, self.transitions
+
+    def time_left(self) -> str:
+        if (left := self.seconds_left) is None:
+            return ""
+        unit, seconds = ("s", 1) if left < 100 else ("min", 60) if left < 10_000 else ("h", 3600)
+        return f"about {left / seconds:.0f} {unit} left"
 
 
 class PolicyNodeStatus(Message):

@@ -11,9 +11,10 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.outcomes import Episode
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.edits import Edit, Edits, End
-from ros_offpolicy.data.episodes import Episode, recorded
+from ros_offpolicy.data.episodes import recorded
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.data.reading import as_arrays, with_amendments
 from ros_offpolicy.data.suspects import suspects
@@ -31,6 +32,7 @@ FILTERS: dict[str, Any] = {
     "helped": lambda entry: entry["overridden"] and entry["control"] != "person",
 }
 """The kinds of episodes that a list can be narrowed to."""
+_TIME = "SELECT time FROM transitions WHERE id = ?"
 
 
 class Episodes:
@@ -40,6 +42,7 @@ class Episodes:
         self.folder = Path(run_dir).expanduser()
         self._recorded: tuple[int, dict[int, Episode]] = (0, {})
         """The id of the last record that they are known up to, and the episodes before any edit."""
+        self._last_time: builtins.list[Any] = []
         with Journal.of_run(self.folder):
             self._edits = Edits(self.folder)
 
@@ -106,11 +109,13 @@ class Episodes:
         success: Places = (),
         failure: Places = (),
         cut: Places = (),
+        keep: Iterable[int] = (),
     ) -> builtins.list[str]:
-        """Several edits as one. Returns what the caller should know about them."""
+        """Several edits as one. Returns what the caller should know about them. `keep` takes back only a discard."""
         from ros_offpolicy.data.marking import Marking
 
-        discard, restore, undo = list(discard), list(restore), list(undo)
+        discard, keep, undo = list(discard), list(keep), list(undo)
+        restore = [*restore, *keep]
         ends = [
             (number, places[number] if isinstance(places, Mapping) else None, mark)
             for places, mark in ((success, True), (failure, False), (cut, None))
@@ -126,8 +131,10 @@ class Episodes:
         with self._edits.appending() as changes:
             now = {number: self._edits.of(key) for number, key in keys.items()}
             for number in restore:
-                discarded = self._edits.view(episodes[number]).discarded
-                now[number] = now[number]._replace(discarded=False) if discarded else now[number]._replace(end=None)
+                if self._edits.view(episodes[number]).discarded:
+                    now[number] = now[number]._replace(discarded=False)
+                elif number not in keep:
+                    now[number] = now[number]._replace(end=None)
             for number in discard:
                 now[number] = now[number]._replace(discarded=True)
             for number, step, mark in ends:
@@ -153,9 +160,12 @@ class Episodes:
     def _load(self) -> dict[int, Episode]:
         self._edits.refresh()
         with Journal.of_run(self.folder) as journal:
+            if journal.query(_TIME, self._recorded[0]) != self._last_time:  # it was put back from a backup
+                self._recorded = 0, {}
             if (last := journal.last_id()) != self._recorded[0]:
                 news = recorded(journal, after=self._recorded[0])
                 self._recorded = last, self._recorded[1] | {episode.id: episode for episode in news}
+            self._last_time = journal.query(_TIME, last)
         return self._recorded[1]
 
     def _find(self, number: Any, episodes: dict[int, Episode] | None = None) -> Episode:
@@ -196,7 +206,6 @@ class Episodes:
 
 def _entry(episode: Episode, edit: Edit, suspect: str) -> dict[str, Any]:
     ending = "stopped" if episode.stopped else "truncated" if episode.cut else "terminated"
-    control = "evaluation" if episode.evaluation else {0: "policy", t.BASE: "base", t.PROBE: "probe"}[episode.trial]
     return {
         "id": episode.id,
         "robot": episode.robot,
@@ -205,10 +214,10 @@ def _entry(episode: Episode, edit: Edit, suspect: str) -> dict[str, Any]:
         "success": episode.success,
         "discarded": episode.discarded,
         "ending": ending if episode.ended else "unfinished",
-        "control": "person" if episode.is_demonstrated() else control if episode.policy else "imported",
+        "control": episode.player().name.lower(),
         "overridden": episode.overridden,
         "policy": episode.policy,
-        "by_classifier": episode.guessed,
+        "by_classifier": episode.by_classifier,
         "edited": edit != Edit(),
         "suspect": suspect,
     }

@@ -19,11 +19,12 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.files import refuse_newer
-from ros_offpolicy.data.episodes import Episode, Key, recorded
+from ros_offpolicy.core.outcomes import Episode, Key
+from ros_offpolicy.data.episodes import recorded
 from ros_offpolicy.data.journal import Arrival, Journal
 
 FORMAT = 1
-_VERDICT = t.ENDED | t.JUDGED | t.SUCCESS | t.GUESSED
+_VERDICT = t.ENDED | t.JUDGED | t.SUCCESS | t.BY_CLASSIFIER | t.TRIVIAL
 
 
 class End(NamedTuple):
@@ -49,22 +50,25 @@ class Edits:
 
     def __init__(self, run_dir: Path) -> None:
         self.path, self._size = run_dir / "edits.jsonl", 0
+        self._stamp: tuple[int, int] | None = None
         self.history: dict[Key, list[Edit]] = {}
         self.refresh()
 
-    def refresh(self) -> bool:
-        """Returns whether there are new edits."""
-        if not self.path.exists() or self.path.stat().st_size == self._size:
-            return False
-        whole, newline, _ = self.path.read_bytes().rpartition(b"\n")
+    def refresh(self) -> list[Key]:
+        """Returns the episodes whose edit has changed."""
+        stamp = ((found := self.path.stat()).st_size, found.st_mtime_ns) if self.path.exists() else None
+        if stamp == self._stamp:
+            return []
+        whole, newline, _ = (self.path.read_bytes() if stamp else b"").rpartition(b"\n")
         history: dict[Key, list[Edit]] = {}
         for number, line in enumerate(whole.splitlines(), 1):
             try:
                 self._take(json.loads(line), history) if line.strip() else None
             except (ValueError, LookupError, TypeError) as error:
                 raise Failure(f"cannot read {self.path}: line {number} is damaged; mend or remove it") from error
-        before, self._size, self.history = self._size, len(whole + newline), history
-        return before != self._size
+        before = {key: self.of(key) for key in self.history | history}
+        self._stamp, self._size, self.history = stamp, len(whole + newline), history
+        return [key for key, edit in before.items() if edit != self.of(key)]
 
     def of(self, key: Key) -> Edit:
         return next(reversed(self.history.get(key, ())), Edit())
@@ -93,7 +97,9 @@ class Edits:
         if end:
             now: dict[str, Any] = {"last_step": end.step, "cut": not end.marked, "ended": True, "stopped": False}
             now |= {name: getattr(end, name) for name in ("success", "total_reward", "steps", "overridden")}
-            episode = dataclasses.replace(episode, guessed=episode.guessed and not end.marked, **now)
+            episode = dataclasses.replace(episode, **now)
+            if end.marked:
+                episode.mark(end.success, end.total_reward)
         return episode if discarded is None else dataclasses.replace(episode, discarded=discarded)
 
     def apply(self, arrival: Arrival) -> Arrival:
@@ -113,7 +119,7 @@ class Edits:
             added: list[tuple[int, End | None]] = [(flags, None)]
             if end and step == end.step:
                 verdict = t.JUDGED | bool(end.success) * t.SUCCESS
-                marked = [(flags & ~_VERDICT | verdict | t.TERMINATED, end), (t.AMENDMENT | verdict, end)]
+                marked = [(flags & ~_VERDICT | verdict | t.TERMINATED | t.BY_PERSON, end), (t.AMENDMENT | verdict, end)]
                 added = [*marked] if end.marked else [(flags | t.TRUNCATED, end)]
             if discarded and (agent, number) not in asked:
                 asked.add((agent, number))

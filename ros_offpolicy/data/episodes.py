@@ -5,7 +5,7 @@ person changes afterwards is in `edits.py`, and reaches a `Ledger` as such recor
 """
 
 import dataclasses
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,57 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.outcomes import Episode, Key
 from ros_offpolicy.data.journal import Arrival, Journal
-
-RECENT = 20
-"""So many episodes make a rate."""
-Key = tuple[Hashable, int, int]
-"""An episode's session, agent and number."""
-
-
-@dataclass(slots=True)
-class Episode:
-    """The journal's table `listing` has a column for each field after `key`, so their names are part of its format."""
-
-    robot: str
-    key: Key
-    steps: int = 0
-    overridden: int = 0
-    """The steps that a person chose."""
-    total_reward: float = 0.0
-    success: bool | None = None
-    policy: int = 0
-    evaluation: bool = False
-    disturbed: bool = False
-    """It is not the policy's own: a step was interrupted, overridden or lost."""
-    ended: bool = False
-    cut: bool = False
-    """It has ended without terminating, so it might have gone on."""
-    stopped: bool = False
-    """It was cut by an interruption."""
-    discarded: bool = False
-    guessed: bool = False
-    """A classifier said whether it succeeded, and no person has."""
-    trial: int = 0
-    """The flag BASE or PROBE, in a run with a base policy."""
-    last_step: int = -1
-    time: float = 0.0
-    transitions: int = 0
-    """The run's count at its last step."""
-    id: int = 0
-    """From 1, in the order of the first steps."""
-    first_row: int = 0
-    last_row: int = 0
-    """Its records, and the requests about it, lie between these two ids."""
-
-    def is_kept(self) -> bool:
-        """Whether it counts towards `total_episodes`."""
-        return self.ended and not (self.discarded or self.evaluation or self.stopped)
-
-    def is_demonstrated(self) -> bool:
-        """Whether a person did all of it. They may have let go before its last step."""
-        return self.overridden >= max(1, self.steps - 1)
-
 
 _FIELDS = dataclasses.fields(Episode)[2:]
 _COLUMNS = ", ".join(column.name for column in _FIELDS)
@@ -89,6 +40,10 @@ class Changes:
     discarded: list[Episode] = field(default_factory=list)
     amended: list[Amendment] = field(default_factory=list)
 
+    def decided(self) -> list[Episode]:
+        """Those whose outcome may be another now."""
+        return [*self.ended, *self.discarded, *(amendment.episode for amendment in self.amended)]
+
     def episodes(self) -> list[Episode]:
         return [*self.stepped.values(), *self.discarded, *(amendment.episode for amendment in self.amended)]
 
@@ -102,19 +57,21 @@ class Ledger:
     def __init__(self, limit: int | None = None, recall: Callable[[Key], Episode | None] = lambda _: None) -> None:
         self.transitions = self.last_id = 0
         """The steps that count towards the run, which an evaluator's do not; and the episodes."""
-        self.kept: Counter[str] = Counter()
-        """Each robot's count of the episodes that are kept."""
         self.discarded: set[Key] = set()
         self._limit, self._recall = limit, recall
         self._running: dict[tuple[Hashable, int], Episode] = {}
         self._past: dict[str, dict[Key, Episode]] = defaultdict(dict)
 
-    def past(self, robot: str | None = None) -> list[Episode]:
-        pasts = self._past.values() if robot is None else [self._past[robot]]
-        return sorted((episode for past in pasts for episode in past.values()), key=lambda episode: episode.transitions)
+    def finished(self) -> list[Episode]:
+        return finished(episode for past in self._past.values() for episode in past.values())
 
-    def finished(self, robot: str | None = None) -> list[Episode]:
-        return finished(self.past(robot))
+    def replace(self, episode: Episode) -> None:
+        """Take this for what is known of the episode with its key."""
+        (self.discarded.add if episode.discarded else self.discarded.discard)(episode.key)
+        if (running := self._running.get(episode.key[:2])) and running.key == episode.key:
+            self._running[episode.key[:2]] = episode
+        elif episode.key in self._past[episode.robot]:
+            self._past[episode.robot][episode.key] = episode
 
     def follow(self, arrival: Arrival) -> Changes:
         return self._follow(arrival.robot, arrival.session, arrival.transitions.rows, arrival.ids, arrival.times)
@@ -128,35 +85,23 @@ class Ledger:
             if flags & t.NO_STEP:
                 if not (episode and episode.key == key):
                     episode = self._past[robot].get(key) or self._recall(key) or Episode(robot, key)
-                self.kept[robot] -= episode.is_kept()
                 if flags & t.DISCARD:
                     episode.discarded = True
                     self.discarded.add(key)
                     changes.discarded.append(episode)
                 else:
-                    episode.total_reward, episode.success = total, t.success(flags)
-                    episode.cut = episode.stopped = episode.guessed = False
+                    episode.mark(t.success(flags), total)
                     changes.amended.append(Amendment(episode, step, row))
-                self.kept[robot] += episode.is_kept()
                 episode.last_row = rows[row]
                 continue
             if not (episode and episode.key == key):
                 self._retire(key[:2])
                 episode = self._running[key[:2]] = self._recall(key) or self._begin(robot, key, rows[row])
-            episode.evaluation = bool(flags & t.EVALUATION)
-            episode.trial = t.BASE if flags & t.BASE else flags & t.PROBE
+            episode.add_step(step, flags, policy, total)
             self.transitions += not episode.evaluation
-            episode.disturbed |= step != episode.last_step + 1 or bool(flags & (t.OVERRIDE | t.INTERRUPTED))
-            episode.steps += 1
-            episode.overridden += bool(flags & t.OVERRIDE)
-            episode.last_step, episode.total_reward, episode.policy = step, total, policy
             episode.transitions, episode.last_row, changes.stepped[key] = self.transitions, rows[row], episode
             if flags & t.ENDED:
-                episode.ended, episode.success, episode.guessed = True, t.success(flags), bool(flags & t.GUESSED)
                 episode.time = 0.0 if times is None else float(times[row])
-                episode.cut = not flags & t.TERMINATED
-                episode.stopped = episode.cut and bool(flags & t.INTERRUPTED)
-                self.kept[robot] += episode.is_kept()
                 changes.ended.append(episode)
                 self._retire(key[:2])
         if self.discarded:
@@ -183,9 +128,9 @@ def finished(episodes: Iterable[Episode]) -> list[Episode]:
 def recorded(journal: Journal, after: int = 0) -> list[Episode]:
     """As the robots reported them, by id. Those with no record after that id may be left out.
 
-    A journal of before format 3 has no listing, so all its records are read.
+    A journal of an older format has no such listing, so all its records are read.
     """
-    if journal.has_table("listing"):
+    if has_listing(journal):
         return listed(journal, "last_row > ?", after)
     ledger, found, (ids, sessions, times, headers) = Ledger(), dict[Key, Episode](), journal.headers()
     robots = {session.id: session.robot for session in journal.sessions()}
@@ -194,6 +139,29 @@ def recorded(journal: Journal, after: int = 0) -> list[Episode]:
         session = int(sessions[part.start])
         found |= ledger._follow(robots[session], session, headers[part], ids[part], times[part]).stepped
     return list(found.values())
+
+
+def has_listing(journal: Journal) -> bool:
+    return [row[1] for row in journal.query("PRAGMA table_info(listing)")][3:] == _COLUMNS.split(", ")
+
+
+def listed_by_key(journal: Journal, key: Key) -> Episode | None:
+    return next(iter(listed(journal, "session = ? AND agent = ? AND episode = ?", *key)), None)
+
+
+def make_listing(journal: Journal) -> list[Episode]:
+    """The one migration of older journals: their episodes are listed anew from the records. Returns them all."""
+    episodes = recorded(journal)
+    if not has_listing(journal):
+        with journal.transaction():
+            journal.query("SAVEPOINT listing")  # Python's sqlite3 would commit the empty table by itself
+            journal.query("DROP TABLE IF EXISTS listing")
+            columns = _COLUMNS.replace(" id,", " id INTEGER PRIMARY KEY,")
+            journal.query(
+                f"CREATE TABLE listing (session, agent, episode, {columns}, UNIQUE (session, agent, episode))"
+            )
+            save_listing(journal, episodes)
+    return episodes
 
 
 def listed(journal: Journal, where: str, *values: Any) -> list[Episode]:
@@ -207,28 +175,7 @@ def listed(journal: Journal, where: str, *values: Any) -> list[Episode]:
     return episodes
 
 
-def save_listing(journal: Journal, episodes: Iterable[Episode], create: bool = False) -> None:
+def save_listing(journal: Journal, episodes: Iterable[Episode]) -> None:
     """Inside a transaction."""
-    if create:
-        journal.query("SAVEPOINT listing")  # Python's sqlite3 would commit the empty table by itself
-        columns = _COLUMNS.replace(" id,", " id INTEGER PRIMARY KEY,")
-        journal.query(f"CREATE TABLE listing (session, agent, episode, {columns}, UNIQUE (session, agent, episode))")
     rows = [(*e.key, *(getattr(e, column.name) for column in _FIELDS)) for e in episodes if e.id]
     journal.insert("listing", rows, replace=True)
-
-
-def rates(episodes: Iterable[Episode]) -> dict[str, float | None]:
-    """The shares of all episodes that succeeded without help and with it, and of steps that a person chose.
-
-    Among only the episodes without help, success would look perfect: a person helps as soon as one goes wrong.
-    """
-    episodes = list(episodes)
-    judged = [episode for episode in episodes if episode.success is not None]
-    alone = [bool(episode.success) for episode in judged if not episode.overridden]
-    helped = [bool(episode.success) for episode in judged if episode.overridden]
-    steps = sum(episode.steps for episode in episodes)
-    return {
-        "success_rate": sum(alone) / len(judged) if judged else None,
-        "assisted_success_rate": sum(helped) / len(judged) if helped else None,
-        "intervention_rate": sum(episode.overridden for episode in episodes) / steps if steps else None,
-    }

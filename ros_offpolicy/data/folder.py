@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Collection
@@ -81,6 +82,8 @@ class RunFolder:
             self.provenance.record(journal)
         if not self.stored_run:  # a stored one keeps its settings until the new ones have proved to work
             (self.path / "edits.jsonl").unlink(missing_ok=True)
+            for origin in self.path.glob("demonstrations/*/origin"):  # of a start that came to nothing
+                shutil.rmtree(origin.parent)
             self.write_config()
         classifier = Path(self._settings.classifier(next(iter(self._settings.groups()))) or "").expanduser()
         if classifier.is_file():  # the page shows its probabilities, whatever becomes of the original
@@ -105,6 +108,7 @@ class RunFolder:
             "transitions": journal.get("transitions", 0),
             "updates": updates,
             "wall_seconds": round(seconds, 2),
+            "recommended": journal.get("recommended"),
             "robots": totals(journal.sessions(), self._settings.local_robots() if expected is None else expected),
         }
         write_atomically(self.path / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")

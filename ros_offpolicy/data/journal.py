@@ -21,7 +21,7 @@ from ros_offpolicy.core.transition import HEADER_TYPE, Transitions, record_type
 from ros_offpolicy.data.pictures import Pictures
 from ros_offpolicy.data.stacked import Stacked
 
-FORMAT = 3
+FORMAT = 4
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
@@ -128,9 +128,6 @@ class Journal:
                 f"{'REPLACE' if replace else 'INSERT'} INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows
             )
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
-
     def get(self, key: str, default: Any = None) -> Any:
         rows = self.query("SELECT value FROM meta WHERE key = ?", key)
         return json.loads(rows[0][0]) if rows else default
@@ -155,6 +152,13 @@ class Journal:
             self.set("stacked", self._stacked())
             self.set("spaces", spaces.describe())
         self.query(f"PRAGMA user_version = {FORMAT}")
+
+    def copy(self, folder: Path) -> "Journal":
+        """As it is at this moment, even while it is being written. The copy is open for writing."""
+        copy = Journal(folder / self.path.name, writable=True)
+        with copy._errors():
+            self._db.backup(copy._db)
+        return copy
 
     def sessions(self) -> list[Session]:
         return [Session(*row) for row in self.query("SELECT * FROM sessions ORDER BY id")]

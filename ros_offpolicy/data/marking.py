@@ -11,9 +11,9 @@ from ros_offpolicy.core.errors import Failure, SettingsError, blame
 from ros_offpolicy.core.fingerprint import fingerprint
 from ros_offpolicy.core.identity import CLASSIFIED, CODE, Identity
 from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.outcomes import Episode
 from ros_offpolicy.core.settings import TOPICS
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.data.episodes import Episode
 from ros_offpolicy.data.importing.scoring import computable, step_of
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.data.provenance import stored_tasks

@@ -22,6 +22,7 @@ from ros_offpolicy.core.identity import (
 )
 from ros_offpolicy.core.loading import read_config
 from ros_offpolicy.core.settings import TOPICS, Settings, flatten, merge
+from ros_offpolicy.data.demonstrations import located
 from ros_offpolicy.data.journal import Journal
 
 _UNLISTED = ""
@@ -73,8 +74,8 @@ class Provenance:
                 )
 
     def check_demonstrations(self) -> None:
-        for run in self._settings.demonstrations.runs:
-            with Journal.of_run(run) as journal:
+        for run, folder in self._located().items():
+            with Journal.of_run(folder) as journal:
                 if found := self.other_rules(journal):
                     raise SettingsError(
                         f"demonstrations.runs: {run} is of another task: {_explain(found)}. To use it, "
@@ -92,10 +93,17 @@ class Provenance:
         ours = {id(own): own for robot, own in self._tasks.items() if robot != _UNLISTED}.values()
         return min((differences(task, other, self._settings.same_task_despite) for other in ours), key=len)
 
+    def _located(self) -> dict[str, str]:
+        return (
+            located(self._settings)
+            if self._settings.resume
+            else {run: run for run in self._settings.demonstrations.runs}
+        )
+
     def _demonstration_ids(self) -> dict[str, str]:
         ids = {}
-        for run in self._settings.demonstrations.runs:
-            with contextlib.suppress(SettingsError), Journal.of_run(run) as journal:  # an import does not need them
+        for run, folder in self._located().items():
+            with contextlib.suppress(SettingsError), Journal.of_run(folder) as journal:  # an import does not need them
                 ids[os.path.normpath(run)] = journal.get("run")
         return ids
 

@@ -22,7 +22,10 @@ FLAGS = {
     "success": t.SUCCESS,
     "base": t.BASE,
     "probe": t.PROBE,
-    "by_classifier": t.GUESSED,
+    "greedy": t.GREEDY,
+    "by_classifier": t.BY_CLASSIFIER,
+    "by_person": t.BY_PERSON,
+    "trivial": t.TRIVIAL,
 }
 _SIDES = {"observation": "frames", "next_observation": "next_frames"}
 
@@ -94,8 +97,8 @@ def with_amendments(episode: t.Transitions) -> t.Transitions:
     steps = ~episode.flagged(t.NO_STEP)
     for i in np.flatnonzero(episode.flagged(t.AMENDMENT)).tolist():
         for place in np.flatnonzero(steps & (rows["step"] == rows["step"][i])).tolist():
-            kept = int(rows["flags"][place]) & ~(t.TRUNCATED | t.SUCCESS | t.GUESSED)
-            rows["flags"][place] = kept | t.TERMINATED | rows["flags"][i] & (t.JUDGED | t.SUCCESS)
+            kept = int(rows["flags"][place]) & ~(t.TRUNCATED | t.SUCCESS | t.BY_CLASSIFIER | t.TRIVIAL)
+            rows["flags"][place] = kept | t.TERMINATED | t.BY_PERSON | rows["flags"][i] & (t.JUDGED | t.SUCCESS)
             rows["episode_return"][place:] += rows["reward"][i] - rows["reward"][place]
             rows["reward"][place] = rows["reward"][i]
             ticks |= {place: ticks[i]} if i in ticks else {}

@@ -9,15 +9,15 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import policy_file
+from ros_offpolicy.core.outcomes import Key
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.data.episodes import Key
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.robot.base import is_code
 
 _QUANTILE = 0.75
 """Of the episodes' peaks. A glitch in a few of them sets no limit, and a joint that only some need is not left out."""
-_BRISKEST = 1.8
+_BRISKEST = 1.6
 """Times the median jump. A hand is at its peak for a moment, but a policy that is paid for haste would stay there."""
 _LEAST_OF_PEAK = 1 / 3
 """The median jump of someone who mostly waits is only a tremor."""

@@ -1,16 +1,19 @@
 """Storing each transition exactly once, and counting those that cannot be stored."""
 
-from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
+from ros_offpolicy.core.outcomes import Episode, Outcomes
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.edits import Edits
-from ros_offpolicy.data.episodes import RECENT, Changes, Episode, Key, Ledger, listed, recorded, save_listing
+from ros_offpolicy.data.episodes import Changes, Ledger, listed_by_key, make_listing, save_listing
 from ros_offpolicy.data.journal import Arrival, Journal, Session
+
+_LATEST = 8
 
 
 class Store:
@@ -18,14 +21,13 @@ class Store:
 
     def __init__(self, journal: Journal) -> None:
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
-        self.episodes, self.edits = Ledger(2 * RECENT, self._recall), Edits(journal.path.parent)
-        earlier = recorded(journal)
-        if not journal.has_table("listing"):
-            with journal.transaction():
-                save_listing(journal, earlier, create=True)
+        self._recall = partial(listed_by_key, journal)
+        self.episodes, self.edits = Ledger(_LATEST, self._recall), Edits(journal.path.parent)
+        earlier = make_listing(journal)
         self.episodes.transitions, self.episodes.last_id = journal.get("transitions", 0), len(earlier)
-        self.episodes.kept.update(episode.robot for episode in earlier if episode.is_kept())
-        self._kept: Counter[str] | None = None
+        self.outcomes = Outcomes(map(self.edits.view, earlier))
+        self.latest_ids: dict[int, dict[str, int]] = {}
+        """Of each session's latest episodes, by their numbers."""
         self.last_id = journal.last_id()
         self._journal, self._stacked = journal, journal.stacked()
         self._changed: dict[int, Session] = {}
@@ -36,19 +38,11 @@ class Store:
     def transitions(self) -> int:
         return self.episodes.transitions
 
-    def kept(self) -> Counter[str]:
-        """Each robot's count of the episodes that are kept, with the edits."""
-        if self._kept is None:
-            self._kept = self.episodes.kept.copy()
-            for episode in filter(None, map(self._recall, self.edits.history)):
-                self._kept[episode.robot] += self.edits.view(episode).is_kept() - episode.is_kept()
-        return self._kept
-
-    def take_edits(self) -> bool:
-        """Returns whether there are new ones."""
-        if news := self.edits.refresh():
-            self._kept = None
-        return news
+    def take_edits(self) -> list[Episode]:
+        """Returns the episodes that they have changed."""
+        episodes = [self.edits.view(episode) for episode in map(self._recall, self.edits.refresh()) if episode]
+        self.outcomes.note(episodes)
+        return episodes
 
     def session(self, robot: str, key: str) -> Session:
         if (robot, key) not in self.sessions:
@@ -93,8 +87,15 @@ class Store:
         self._waiting, self._changed = [], {}
         return stored
 
-    def _recall(self, key: Key) -> Episode | None:
-        return next(iter(listed(self._journal, "session = ? AND agent = ? AND episode = ?", *key)), None)
+    def _lift_edits(self, changes: Changes) -> None:
+        """The latest word counts, so an edit must not hide what a person has said at the robot since."""
+        ended = [*(e for e in changes.ended if e.by_person and not e.cut), *(a.episode for a in changes.amended)]
+        marked = [episode.key for episode in ended if self.edits.of(episode.key).end]
+        discarded = [episode.key for episode in changes.discarded if self.edits.of(episode.key).discarded is False]
+        if marked or discarded:
+            with Edits(self._journal.path.parent).appending() as lifted:
+                lifted |= {key: self.edits.of(key)._replace(end=None) for key in marked}
+                lifted |= {key: (lifted.get(key) or self.edits.of(key))._replace(discarded=None) for key in discarded}
 
     def _store_batch(
         self, spaces: Spaces, dtype: np.dtype, session: Session, first: int, records: list[bytes]
@@ -122,7 +123,12 @@ class Store:
     def _count(self, session: Session, arrival: Arrival) -> Changes:
         changes = self.episodes.follow(arrival)
         save_listing(self._journal, changes.episodes())
-        self._kept = None if changes.ended or changes.discarded or changes.amended else self._kept
+        self._lift_edits(changes)
+        self.outcomes.note(self.edits.view(episode) for episode in changes.decided() if episode.id)
+        ids = self.latest_ids.get(session.id, {}) | {
+            str(e.key[2]): e.id for e in changes.stepped.values() if not e.key[1]
+        }
+        self.latest_ids[session.id] = dict(list(ids.items())[-_LATEST:])
         session.transitions += int((~arrival.transitions.flagged(t.NO_STEP)).sum())
         session.episodes += len(changes.ended)
         rows = [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ros_offpolicy.data.episodes import Episode
+from ros_offpolicy.core.outcomes import Episode
 
 _LEAST, _MOST, _MOST_STEPS = 4, 300, 100_000
 """Fewer are no evidence. More are not compared step by step, since that would slow the list."""

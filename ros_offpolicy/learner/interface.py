@@ -1,6 +1,6 @@
 """What the learner asks of an algorithm, and what it gives one. docs/extending.md has an example."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import torch
 
@@ -51,3 +51,14 @@ class Algorithm(Protocol):
         """All that must survive a restart, as tensors and plain values."""
 
     def load_state_dict(self, state: dict[str, Any], /) -> Any: ...
+
+
+@runtime_checkable
+class Imitating(Protocol):
+    """An algorithm that learns from examples by itself. Any other gets imitation added to its actor's gradient."""
+
+    def prepare(self, batches: Any, examples: Any, start: Literal["new", "taken over", "resumed"]) -> None:
+        """Before any update, once the demonstrations or a base policy's first episodes are in replay."""
+
+    def pretrain(self, remaining: float) -> dict[str, float]:
+        """One of `pretrain_updates`, with that share of them still to come."""

@@ -52,12 +52,10 @@ class LearningLoop:
                 steering.state = "paused" if steering.paused else "finishing" if ending.reason else "training"
                 inbox.news.clear()
                 collected, owed = ending.collected, pacing.owed()  # read first, so that their transitions are absorbed
-                if not self._follow_edits():
-                    break
+                self._follow_edits()
                 for arrival in inbox.take():
                     training.absorb(arrival)
-                    curves.episodes(arrival, pacing.transitions)
-                if not ending.reason and training.study_base(pacing.learning_starts) and self._pretrain():
+                if not ending.reason and training.prepare_with_base(pacing.learning_starts) and self._pretrain():
                     self._publisher.publish()
                 if steering.shares_changed:
                     steering.shares_changed = False
@@ -85,23 +83,17 @@ class LearningLoop:
         training.load_demonstrations()
         for arrival in self._inbox.earlier():
             training.absorb(arrival)
-            training.study_base(self._pacing.learning_starts)
+            training.prepare_with_base(self._pacing.learning_starts)
             if self._steering.stopping:
                 return False
         return True
 
-    def _follow_edits(self) -> bool:
-        """An edit may bring back steps that replay has let go, so it is built anew. False if stopped meanwhile."""
-        if time.monotonic() - self._looked_at < _EDITS_SECONDS:
-            return True
-        if self._inbox.has_new_edits():
-            self._training.forget()
-            if not self._rebuild_replay():
-                return False
-            self._training.observe_anew()
-            log.info(f"took up the edits of episodes; replay holds {len(self._training.replay)} transitions")
-        self._looked_at = time.monotonic()
-        return True
+    def _follow_edits(self) -> None:
+        if time.monotonic() - self._looked_at >= _EDITS_SECONDS:
+            if episodes := self._inbox.corrected():
+                self._training.correct(episodes)
+                log.info(f"took up the edits of episodes; replay holds {len(self._training.replay)} transitions")
+            self._looked_at = time.monotonic()
 
     def _pretrain(self) -> bool:
         """No robot has a learned policy yet, so a stop loses nothing but this."""
@@ -116,11 +108,13 @@ class LearningLoop:
 
     def _report(self, curves: Curves) -> None:
         self._reported_at, pacing = time.monotonic(), self._pacing
+        while self._inbox.points:
+            curves.add(*self._inbox.points.popleft())
         if self._reported_updates != pacing.updates:
             self._reported_updates = pacing.updates
             metrics = {name: float(value) for name, value in self._training.metrics.items()}
             metrics |= {"n_updates": pacing.updates, "updates_owed": pacing.owed()}
-            curves.training(metrics, pacing.transitions)
+            curves.add(metrics, pacing.transitions)
             self._observers.tell("on_update", metrics | {"transitions": pacing.transitions})
 
     def _checkpoint(self) -> None:

@@ -17,6 +17,7 @@ from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.algorithms.sb3_models import SpacesOnly, build_model
 from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.policies.export import load_policy_file
+from ros_offpolicy.learner.policies.initial import recommended_earlier
 from ros_offpolicy.learner.replay.normalizer import Moments
 from ros_offpolicy.learner.training import Training
 
@@ -26,12 +27,13 @@ _NOT_IN_SB3 = ("policy_delay", "v_min", "v_max")
 def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     with contextlib.closing(Journal(run_dir / "journal.db")) as journal:
         spaces, transitions, checkpoint = journal.spaces(), journal.get("transitions", 0), load_checkpoint(run_dir)
+        earlier = settings.pinned_policy or recommended_earlier(journal)
         if checkpoint is None and transitions and not journal.last_policy():
             raise SettingsError(f"{run_dir} holds only data; train a policy on it with demonstrations.runs:={run_dir}")
     if spaces is None or checkpoint is None:
         raise SettingsError(f"{run_dir} has no checkpoint yet; ask for one with: ros-offpolicy control checkpoint")
     given, algorithm = settings.hyperparameters, kind_of(settings.algorithm).in_a_zip or settings.algorithm
-    policy = f"policies/{settings.pinned_policy}.onnx" if settings.pinned_policy else "policy.onnx"
+    policy = f"policies/{earlier}.onnx" if earlier else "policy.onnx"
     output.parent.mkdir(parents=True, exist_ok=True)
     trained = given.model_copy(update={"buffer_size": 1, "prioritized_replay": False, "replay_buffer_kwargs": None})
     settings = settings.model_copy(update={"hyperparameters": trained, "device": "cpu", "tuned_update": False})
@@ -44,9 +46,10 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
         log.info(f"{why}, so there is no zip; wrote its policy file to {output}")
         return
     model = learned = training.sb3.model
-    if settings.pinned_policy:
+    if earlier:
+        which = "pinned" if settings.pinned_policy else "recommended"
         load_policy_file(training.acting(), run_dir / policy)
-        log.info(f"the zip acts as the pinned policy {settings.pinned_policy}; its other networks are the newest")
+        log.info(f"the zip acts as the {which} policy {earlier}; its other networks are the newest")
     if algorithm != settings.algorithm:
         network = given.policy_kwargs or {}
         network = {key: value for key, value in network.items() if key not in ("dropout_rate", "n_atoms")}

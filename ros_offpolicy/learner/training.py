@@ -17,26 +17,25 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.transition import OVERRIDE
 from ros_offpolicy.core.view import View
-from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, read_demonstrations
-from ros_offpolicy.data.episodes import Ledger
+from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, located, read_demonstrations
+from ros_offpolicy.data.episodes import Changes, Ledger
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.data.speeds import Speeds, inherited_speed
 from ros_offpolicy.learner.acting import Acting
 from ros_offpolicy.learner.algorithms import BuiltIn
-from ros_offpolicy.learner.algorithms.apprentice import Apprentice
 from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
 from ros_offpolicy.learner.algorithms.imitation import Imitation
 from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
 from ros_offpolicy.learner.algorithms.xqc import XQC
-from ros_offpolicy.learner.interface import Algorithm, Progress
+from ros_offpolicy.learner.interface import Algorithm, Imitating, Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
 from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
+from ros_offpolicy.learner.replay.inputs import ReplayInputs
 from ros_offpolicy.learner.replay.normalizer import Normalizer
-from ros_offpolicy.learner.replay.seeing import Seeing
 from ros_offpolicy.robot.base import load_base
 
 MOST_THREADS = 4
@@ -65,8 +64,8 @@ class Training:
         self.algorithm, self.device = _on_best_device(settings, spaces, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
         self._kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
-        self._apprentice = self.algorithm if isinstance(self.algorithm, Apprentice) else None
-        normalize = None if self._apprentice else given.normalize  # its features are scaled already, and must stay so
+        self._imitates = self.algorithm if isinstance(self.algorithm, Imitating) else None
+        normalize = None if self._imitates else given.normalize  # `prepare` fits its own scales, which must stay so
         self.normalizer = Normalizer(spaces, normalize, given.gamma, self._kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
         self.demonstrated_change: np.ndarray | None = None
@@ -79,11 +78,26 @@ class Training:
         self._begin_replay()
         torch.manual_seed(settings.seed + self.updates)
 
-    def forget(self) -> None:
-        """All transitions, which are then given again. The networks stay."""
-        self._fresh = False
-        self.normalizer.forget_all_returns()
-        self._begin_replay()
+    def correct(self, episodes: list[Arrival]) -> None:
+        """Each holds all the records of one episode, which replace what was absorbed of it. Nothing else changes."""
+        keys: list[Any] = [
+            (arrival.session, *arrival.transitions.rows[["agent", "episode"]][0].tolist()) for arrival in episodes
+        ]
+        self.replay.remove(keys)
+        self.normalizer.forget_returns(keys)
+        for arrival, key in zip(episodes, keys, strict=True):
+            shown, ledger = arrival.robot == DEMONSTRATIONS, Ledger()
+            with self.replay.out_of_turn(), self.normalizer.by_episode.out_of_turn():
+                for part in ReplayInputs(self.view, self._bases.get(key[0][0]) if shown else None)(arrival):
+                    changes = self._add(ledger, part, np.zeros(len(part.ids), bool))
+            (self._shown if shown else self._episodes).replace(episode := changes.episodes()[0])
+            if self.examples:
+                self.examples.replace(episode, shown)
+        self.observe_anew()
+        self.apply_shares()
+        self._follow_speed()
+        if self.settings.demonstrations.runs and not self._shown.finished():
+            log.warning("all demonstrations are discarded, so the run goes on without them")
 
     def observe_anew(self) -> None:
         self.normalizer.observe_anew(self._observations())
@@ -116,34 +130,32 @@ class Training:
         shares.share(self._share_of)
 
     def load_demonstrations(self) -> None:
-        stale, robot = False, self.view.spaces
-        speeds = Speeds(robot.positions) if robot.positions else None
-        for run in self.settings.demonstrations.runs:
-            lacks_base = robot.base and demonstrated_spaces(run, robot).base != robot.base
-            seeing = Seeing(self.view, self.load_base() if lacks_base else None)
-            for arrival in (part for stored in read_demonstrations(run, robot) for part in seeing(stored)):
-                stale |= self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
-                if speeds:
-                    speeds.add(arrival)
+        robot = self.view.spaces
+        for run, folder in located(self.settings).items():
+            if demonstrated_spaces(run, folder, robot).base != robot.base and robot.base:
+                self._bases[run] = self.load_base()
+            inputs = ReplayInputs(self.view, self._bases.get(run))
+            for arrival in (part for stored in read_demonstrations(run, folder) for part in inputs(stored)):
+                self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
+                if robot.positions:
+                    self._speeds.add(arrival)
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
-        if speeds:
-            change = speeds.full_speed(without=self._shown.discarded)
-            self.demonstrated_change = inherited_speed(self.settings) if change is None else change
-        if stale:
+        self._follow_speed()
+        if self._fresh and self._shown.discarded:
             self.observe_anew()
-        if (self.settings.pretrain_updates or self._apprentice) and not self.settings.base_policy:
-            if not len(self.replay):
+        if (self.settings.pretrain_updates or self._imitates) and not self.settings.base_policy:
+            if self._fresh and not len(self.replay):
                 raise SettingsError("demonstrations.runs hold no transition to learn from, or all are discarded")
             if self._fresh and self.settings.pretrain_updates and not self.batches.ready():
                 raise SettingsError("pretrain_updates needs a demonstrations.replay_share above 0")
-            self._study()
+            self._prepare()
 
-    def study_base(self, warm_up: int) -> bool:
+    def prepare_with_base(self, warm_up: int) -> bool:
         """Once the base policy's first `warm_up` transitions are in, they are examples. Returns true at that moment."""
         waiting = self.settings.base_policy and not self.examples
         if due := bool(waiting and self._episodes.transitions >= warm_up and self.batches.ready()):
-            self._study()
+            self._prepare()
         return due
 
     def is_pretrained(self) -> bool:
@@ -155,8 +167,8 @@ class Training:
             return False
         remaining = 1 - self.pretrained / self.settings.pretrain_updates
         cloning = not self.settings.initial_run()  # or it would undo what that run has learned
-        if self._apprentice and cloning:
-            self.metrics |= self._apprentice.pretrain(remaining)
+        if self._imitates and cloning:
+            self.metrics |= self._imitates.pretrain(remaining)
         else:
             # Its own clock, since DQN copies its targets by transitions.
             self._step(1, Progress(self.pretrained, self.pretrained / (self.settings.updates_per_transition or 1), 1.0))
@@ -166,9 +178,12 @@ class Training:
         return True
 
     def absorb(self, arrival: Arrival) -> None:
-        for part in self._seeing(arrival):
-            if self._add(self._episodes, part, part.ids > self._normalized_until):
+        for part in self._inputs(arrival):
+            changes = self._add(self._episodes, part, unseen := part.ids > self._normalized_until)
+            if changes.discarded and unseen.any():
                 self.observe_anew()
+            if self.examples:
+                self.examples.follow(changes)
         self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
         if arrival.transitions.flagged(OVERRIDE).any() or self.settings.hyperparameters.replay_buffer_class:
             self.apply_shares()
@@ -228,22 +243,23 @@ class Training:
         size = self.sb3.model.batch_size if self.sb3 else given.batch_size or self._kind.batch_size
         relabeller = Relabeller(hindsight, self._goal_reward, self.replay) if hindsight and self._goal_reward else None
         self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
-        self._seeing, self._shown = Seeing(self.view), Ledger()
+        self._inputs, self._shown = ReplayInputs(self.view), Ledger()
+        self._speeds = Speeds(self.view.spaces.positions)
+        self._bases: dict[str, Any] = {}
+        """For each run of demonstrations that lacks the base policy's actions."""
         self._episodes = Ledger(limit=1000 if self.settings.base_policy else 1)
         self.examples: Examples | None = None
         self._imitation: Imitation | None = None
         self.apply_shares()
 
-    def _study(self) -> None:
+    def _prepare(self) -> None:
         self.examples = Examples(self.replay, self._shown.finished(), self._episodes.finished())
-        if not self._apprentice:
+        if not self._imitates:
             self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
             return
-        # Or a robot that is paid for each step near the goal would learn to put its success off.
-        self.batches.after_success = 2 * self.replay.best_wage()
         start: Any = "taken over" if self.settings.initial_policy else "new"
         resumed = self.updates or self.pretrained or not (self._fresh or self.settings.base_policy)
-        self._apprentice.study(self.batches, self.examples, "resumed" if resumed else start)
+        self._imitates.prepare(self.batches, self.examples, "resumed" if resumed else start)
 
     def _step(self, count: int, progress: Progress) -> None:
         with self._imitation.joining(self.tuned) if self._imitation else contextlib.nullcontext():
@@ -253,12 +269,16 @@ class Training:
         if self.examples:
             self.metrics["imitation_need"] = self.examples.need
 
-    def _add(self, episodes: Ledger, arrival: Arrival, unseen: np.ndarray) -> bool:
-        """Returns whether observations that the normaliser has seen were discarded."""
-        changes, stale = episodes.follow(arrival), False
-        for episode in changes.discarded:
-            stale |= self.replay.remove(episode.key) and bool(unseen.any())
-            self.normalizer.forget_returns(episode.key)
+    def _follow_speed(self) -> None:
+        if self.view.spaces.positions:
+            change = self._speeds.full_speed(without=self._shown.discarded)
+            self.demonstrated_change = inherited_speed(self.settings) if change is None else change
+
+    def _add(self, episodes: Ledger, arrival: Arrival, unseen: np.ndarray) -> Changes:
+        changes = episodes.follow(arrival)
+        if discarded := [episode.key for episode in changes.discarded]:
+            self.replay.remove(discarded)
+            self.normalizer.forget_returns(discarded)
         steps = arrival.transitions.select(changes.counted)
         self.replay.add(arrival.robot, arrival.session, steps)
         if self._share_of(arrival.robot)[1] != 0:
@@ -266,9 +286,7 @@ class Training:
         for episode, step, row in changes.amended:
             reward = arrival.transitions.discounted_rewards(self.replay.gamma)[row]
             self.replay.terminate(episode.key, step, reward, bool(episode.success))
-        if self.examples:
-            self.examples.follow(changes)
-        return stale
+        return changes
 
     def _observations(self) -> Iterator[Arrays]:
         """Those in replay that batches may hold."""
@@ -290,7 +308,7 @@ def _on_best_device(settings: Settings, spaces: Spaces, fresh: bool) -> tuple[Al
     auto = settings.device == "auto"
     device = choose_device("cpu" if auto else settings.device)
     algorithm = build_algorithm(settings, spaces, device, fresh)
-    small = getattr(algorithm, "tuned", None) or isinstance(algorithm, Apprentice)
+    small = getattr(algorithm, "tuned", None) or getattr(algorithm, "faster_on_cpu", False)
     if not auto or small or not torch.cuda.is_available():
         return algorithm, device
     try:
@@ -308,7 +326,7 @@ def _parameters(state: dict[str, Any]) -> dict[str, Any]:
 
 def _capacity(settings: Settings, spaces: Spaces) -> int:
     """Enough for the demonstrations to stay, in at most half of it."""
-    given, wanted = settings.hyperparameters, 2 * count_demonstrations(settings.demonstrations.runs)
+    given, wanted = settings.hyperparameters, 2 * count_demonstrations(settings)
     if wanted <= given.buffer_size:
         return given.buffer_size
     try:

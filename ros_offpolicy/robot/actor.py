@@ -12,8 +12,8 @@ from ros_offpolicy.core.spaces import Arrays
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.exploration import Explorer
+from ros_offpolicy.robot.live_inputs import LiveInputs
 from ros_offpolicy.robot.safety import Safety
-from ros_offpolicy.robot.sight import Sight
 
 if TYPE_CHECKING:
     from ros_offpolicy.robot.base import Base
@@ -38,24 +38,24 @@ class Actor:
         self.agents, self._safety, self._real_time, self._on_action = agents, safety, real_time, on_action
         self._explorer, self._base = Explorer(agents.spaces, agents.count, seed, agents.actuator), base
         self._demonstrated_change: np.ndarray | None = None
-        self._sight: Sight | None = None
+        self._live: LiveInputs | None = None
 
     def reset(self) -> None:
         """Give up the episodes that are under way. The next action begins new ones."""
         self.agents.between_episodes = True
         self._explorer.forget()
-        if self._sight:
-            self._sight.forget()
+        if self._live:
+            self._live.forget()
 
     def act(self, policy: Policy, exploration: Exploration | None = None) -> list[Step]:
         """One action of each agent, and the steps that it finished. Raises Interrupted or Unusable if it took none."""
         if self.agents.actuator and policy.demonstrated_change is not self._demonstrated_change:
             self._demonstrated_change = policy.demonstrated_change
             self.agents.actuator.set_speed(policy.demonstrated_change)
-        sight, inputs = self._sight_for(policy), self.agents.observe()
+        live, inputs = self._inputs_for(policy), self.agents.observe()
         _require_numbers(inputs)
         try:
-            inputs = sight.look(inputs) if sight else inputs
+            inputs = live.look(inputs) if live else inputs
         except Failure:
             self._safety.halt()
             raise
@@ -75,19 +75,19 @@ class Actor:
         if self.agents.between_episodes:  # a wrapper may have ended the episode, unknown to a ROS environment
             self._safety.halt()
         steps = self._explorer.follow(steps, exploration) if exploration else steps
-        return sight.follow(steps) if sight else steps
+        return live.follow(steps) if live else steps
 
-    def _sight_for(self, policy: Policy) -> Sight | None:
+    def _inputs_for(self, policy: Policy) -> LiveInputs | None:
         """It lasts through a change of policy, unless the new one sees something else."""
-        sight, view, base = self._sight, policy.view, self._base or policy.base
-        if sight and sight.failure:
+        live, view, base = self._live, policy.view, self._base or policy.base
+        if live and live.failure:
             self._safety.halt()
-            raise sight.failure
+            raise live.failure
         if view.plain and not base:
-            self._sight = None
-        elif not (sight and sight.base is base and (sight.view is view or sight.view == view)):
-            self._sight = Sight(self.agents, view, base)
-        return self._sight
+            self._live = None
+        elif not (live and live.base is base and (live.view is view or live.view == view)):
+            self._live = LiveInputs(self.agents, view, base)
+        return self._live
 
 
 def _require_numbers(observations: Arrays) -> None:

@@ -27,7 +27,7 @@ class Step(NamedTuple):
     truncated: bool
     info: dict[str, Any]
     trial: int = 0
-    """The flag BASE or PROBE, in a run with a base policy."""
+    """The flag BASE, PROBE or GREEDY."""
 
 
 class Agents(Protocol):
@@ -95,11 +95,13 @@ class OneAgent:
         self.between_episodes = True
         self._now: Arrays = {}
         self._packed = b""
+        self._held_at_reset: bool | None = None
 
     def observe(self) -> Arrays:
         if self.between_episodes:
             seed_globals(self.seed)
-            self._now = self.spaces.copy_observation(self.env.reset(seed=self.seed)[0])
+            observation, info = self.env.reset(seed=self.seed)
+            self._now, self._held_at_reset = self.spaces.copy_observation(observation), _judged(info).get("is_success")
             self.seed, self.between_episodes, self._packed = None, False, self._pack()
         return self._now
 
@@ -108,7 +110,10 @@ class OneAgent:
         self._now = self.spaces.copy_observation(observation)
         ends, before, self._packed = _ends(terminated, truncated), self._packed, self._pack()
         self.between_episodes = any(ends)
-        return [Step(0, before, actions[0], self._packed, _number(reward), *ends, _judged(info))]
+        info, held, self._held_at_reset = _judged(info), self._held_at_reset, None
+        if held and ends[0] and info.get("is_success"):
+            info = info | {"trivial": True}
+        return [Step(0, before, actions[0], self._packed, _number(reward), *ends, info)]
 
     def _pack(self) -> bytes:
         return b"".join([_pack(self._now, 0), *(encoder.frame for encoder in self._kept.values())])

@@ -18,6 +18,10 @@ class Classified(gymnasium.Wrapper):
         super().__init__(env)
         self._classifier = Classifier(file, OneAgent(env, encoders).spaces)
 
+    def reset(self, **options: Any) -> Any:
+        observation, info = self.env.reset(**options)
+        return observation, info | {"is_success": self._classifier(observation)}
+
     def step(self, action: Any) -> Any:
         observation, _, terminated, truncated, info = self.env.step(action)
         success = not info.get("interrupted") and self._classifier(observation)

@@ -1,37 +1,31 @@
 """What an evaluation's episodes say: each policy's figures, and whether two differ by more than chance."""
 
 import itertools
-import math
 import statistics
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ros_offpolicy.core.outcomes import Outcomes
 from ros_offpolicy.robot.evaluation import Result
 
-_LEVEL, _Z, _FLIPS = 0.05, 1.959964, 20_000
+_LEVEL = 0.05
+_FLIPS = 20_000
+_FIGURES = ("episodes", "mean_return", "mean_steps", "success_rate", "success_interval")
 
 
 def summary(results: Sequence[Result]) -> dict[str, Any]:
-    returns, judged = [result.total_reward for result in results], any(r.success is not None for r in results)
-    wins = sum(bool(result.success) for result in results)
-    return {
-        "episodes": len(results),
-        "mean_return": statistics.fmean(returns),
-        "std_return": statistics.pstdev(returns),
-        "mean_steps": statistics.fmean(result.steps for result in results),
+    outcomes = Outcomes(results)
+    score = outcomes.score(outcomes.own())
+    return {name: getattr(score, name) for name in _FIGURES} | {
+        "std_return": statistics.pstdev(result.total_reward for result in results),
         "mean_ticks": statistics.fmean(result.ticks for result in results),
-        "success_rate": wins / len(results) if judged else None,
-        "success_interval": wilson_interval(wins, len(results)) if judged else None,
-        "results": [{"return": r.total_reward, "steps": r.steps, "success": r.success} for r in results],
+        "results": [
+            {"return": r.total_reward, "steps": r.steps, "success": r.outcome() if outcomes.judged else None}
+            for r in results
+        ],
     }
-
-
-def wilson_interval(wins: int, count: int) -> list[float]:
-    """It holds the true rate in 95% of evaluations, also near 0 and 1."""
-    middle, half = wins + _Z**2 / 2, _Z * math.sqrt(wins * (count - wins) / count + _Z**2 / 4)
-    return [max(0.0, (middle - half) / (count + _Z**2)), min(1.0, (middle + half) / (count + _Z**2))]
 
 
 def p_value(differences: Sequence[float]) -> float:
@@ -47,8 +41,8 @@ def p_value(differences: Sequence[float]) -> float:
 
 def compare(names: Sequence[str], results: Sequence[Sequence[Result]]) -> list[dict[str, Any]]:
     """Each pair, by success if any episode had one, else by return. Holm's method allows for the number of pairs."""
-    by_success = any(result.success for own in results for result in own)
-    scores = [[float(bool(r.success)) if by_success else r.total_reward for r in own] for own in results]
+    by_success = any(result.outcome() for own in results for result in own)
+    scores = [[float(bool(r.outcome())) if by_success else r.total_reward for r in own] for own in results]
     pairs: list[dict[str, Any]] = []
     for (first, ours), (second, theirs) in itertools.combinations(zip(names, scores, strict=True), 2):
         differences = [a - b for a, b in zip(ours, theirs, strict=False)]

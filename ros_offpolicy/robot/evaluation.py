@@ -5,24 +5,21 @@ import math
 from collections.abc import Callable, Sequence
 
 from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.outcomes import Episode
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.robot.actor import Actor, Unusable
 from ros_offpolicy.robot.marks import Amend
-from ros_offpolicy.robot.recorder import horizon
+from ros_offpolicy.robot.recorder import flags_of, horizon
+
+_MOST_TRIVIAL = 20
 
 
-@dataclasses.dataclass
-class Result:
-    """Of one episode."""
-
-    total_reward: float = 0.0
-    steps: int = 0
+@dataclasses.dataclass(slots=True)
+class Result(Episode):
     ticks: float = 0.0
-    success: bool | None = None
-    terminated: bool = False
 
     def amend(self, success: bool, more: float) -> None:
-        self.success, self.total_reward, self.terminated = success, self.total_reward + more, True
+        self.mark(success, self.total_reward + more)
 
 
 class Evaluation:
@@ -37,7 +34,7 @@ class Evaluation:
     ) -> None:
         self.results: list[list[Result]] = [[] for _ in policies]
         self.repeated = [0] * len(policies)
-        """The episodes that were stopped or steered. They are played again."""
+        """The episodes that had no outcome, and were played again."""
         self._policies, self._actor, self._seed_of, self._offer = policies, actor, seed_of, offer
 
     def run(self, episodes: int, after: Callable[[int, Result], None] = lambda *_: None) -> None:
@@ -47,37 +44,31 @@ class Evaluation:
             for which in ((number + i) % count for i in range(count)):
                 for result in self._round(which, self._seed_of(number))[: episodes - len(self.results[which])]:
                     self.results[which].append(result)
+                    result.id = len(self.results[which])
                     after(which, result)
 
     def _round(self, which: int, seed: int) -> list[Result]:
         """One episode of each agent. Taking the first to end would favour the short ones."""
-        actor, policy, agents = self._actor, self._policies[which], range(self._actor.agents.count)
+        actor, policy, trivial = self._actor, self._policies[which], 0
         actor.reset()
         actor.agents.spaces.angles.update(policy.spaces.angles)
-        actor.agents.seed, running, done = seed, [Result() for _ in agents], dict[int, Result]()
-        disturbed: set[int] = set()
-        while len(done) < len(agents):
+        actor.agents.seed, results = seed, [Result("", (0, agent, 0)) for agent in range(actor.agents.count)]
+        while not all(result.ended for result in results):
             try:
                 steps = actor.act(policy)
             except Unusable as fault:
                 raise Failure(f"the evaluation was ended by {fault}; is the observation finite?") from fault
-            for step in (step for step in steps if step.agent not in done):
-                result, (reward, duration, _) = running[step.agent], horizon(step)
-                result.total_reward, result.steps, result.ticks = (
-                    result.total_reward + reward,
-                    result.steps + 1,
-                    result.ticks + duration,
-                )
-                if step.info.get("interrupted") or step.info.get("override"):
-                    disturbed.add(step.agent)
-                if (step.terminated or step.truncated) and step.agent in disturbed:
-                    running[step.agent], self.repeated[which] = Result(), self.repeated[which] + 1
-                    disturbed.discard(step.agent)
-                elif step.terminated or step.truncated:
-                    result.success, result.terminated, done[step.agent] = (
-                        step.info.get("is_success"),
-                        step.terminated,
-                        result,
-                    )
+            for step in (step for step in steps if not results[step.agent].ended):
+                result, (reward, duration, _) = results[step.agent], horizon(step)
+                result.add_step(result.steps, flags_of(step), 1, result.total_reward + reward)
+                result.ticks += duration
+                if result.ended and (result.outcome() is None or result.is_demonstrated()):
+                    results[step.agent] = Result("", result.key)
+                    self.repeated[which] += 1
+                    if (trivial := trivial + result.trivial) >= _MOST_TRIVIAL:
+                        raise Failure(
+                            "episodes succeed before anything was done; see that the reset undoes the success"
+                        )
+                elif result.ended:
                     self._offer(result.amend)
-        return [done[agent] for agent in agents]
+        return results

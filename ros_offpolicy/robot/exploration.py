@@ -7,7 +7,7 @@ import numpy as np
 
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
-from ros_offpolicy.core.transition import BASE, PROBE
+from ros_offpolicy.core.transition import BASE, GREEDY, PROBE
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.robot.agents import Step
 
@@ -54,7 +54,9 @@ class Explorer:
         self._based, self._held = bool(spaces.base), np.zeros(self._shape)
         self._lengths, self._starts = np.zeros((2, agents))
         self._trials: dict[int, int] = {}
-        """The kind of each agent's episode, with a base policy."""
+        """The kind of each agent's episode."""
+        self._played = self._longest = 0
+        """How many episodes the policy has begun that were no probes, and the steps of the longest that ended."""
         if not self._discrete:
             self._half = (self._space.high - self._space.low) / 2
             self._middle = self._space.low + self._half
@@ -65,15 +67,32 @@ class Explorer:
 
     def act(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
         """One action for each agent, in the environment's units."""
-        if not self._based:
-            return self._smoothed(self._explore(policy, observations, how), policy, observations, how, how.noise_std)
         for agent in range(self._shape[0]):
             if agent not in self._trials:
-                chance = self._random.random()
-                self._trials[agent] = BASE if chance < how.base_share else PROBE * (chance > 1 - how.probe_share)
-                self._held[agent], self._lengths[agent] = self._random.standard_normal(self._shape[1:]), 0
-                self._starts[agent] = max(0, self._random.uniform(-0.2, 0.8)) * how.overdue
+                self._begin_episode(agent, how)
         self._lengths += 1
+        actions = self._explored(policy, observations, how)
+        # Without exploration a policy may be stuck for ever, where there is no time limit.
+        if greedy := [
+            i for i, trial in self._trials.items() if trial == GREEDY and self._lengths[i] <= 2 * self._longest
+        ]:
+            actions[greedy] = policy.run(["action"], observations)[0][greedy]
+        return actions
+
+    def _begin_episode(self, agent: int, how: Exploration) -> None:
+        self._trials[agent] = self._lengths[agent] = 0
+        if self._based:
+            chance = self._random.random()
+            self._trials[agent] = BASE if chance < how.base_share else PROBE * (chance > 1 - how.probe_share)
+            self._held[agent] = self._random.standard_normal(self._shape[1:])
+            self._starts[agent] = max(0, self._random.uniform(-0.2, 0.8)) * how.overdue
+        if how.greedy_every and self._longest and not self._trials[agent]:
+            self._played += 1
+            self._trials[agent] = GREEDY * (self._played % how.greedy_every == 0)
+
+    def _explored(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
+        if not self._based:
+            return self._smoothed(self._explore(policy, observations, how), policy, observations, how, how.noise_std)
         trials = np.reshape([self._trials[agent] for agent in range(self._shape[0])], (-1, *[1] * len(self._shape[1:])))
         base, actions = observations[BASE_ACTION], self._explore(policy, observations, how)
         if not self._discrete:
@@ -92,7 +111,7 @@ class Explorer:
 
     def follow(self, steps: list[Step], how: Exploration) -> list[Step]:
         """Returns the steps with the kind of their episode."""
-        steps = [step._replace(trial=self._trials[step.agent]) for step in steps] if self._based else steps
+        steps = [step._replace(trial=trial) if (trial := self._trials.get(step.agent)) else step for step in steps]
         for step in steps:
             if step.terminated or step.truncated:
                 self._end_episode(step.agent, how)
@@ -140,6 +159,7 @@ class Explorer:
 
     def _end_episode(self, agent: int, how: Exploration) -> None:
         self._trials.pop(agent, None)
+        self._longest = max(self._longest, int(self._lengths[agent]))
         self._drift[agent] = 0
         if how.sde_steps == 0 and self._sde_weights is not None:
             self._sde_weights[agent] = self._random.standard_normal(self._sde_weights.shape[1:])

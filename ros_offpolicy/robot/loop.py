@@ -33,4 +33,4 @@ def collect(
                 if link.hello.real_time:
                     safety.stop(str(cause))
             actor.reset()
-            reporter.abandon_episodes()
+            reporter.abandon_episodes(by_person=isinstance(cause, Stale) and safety.held_by_person)

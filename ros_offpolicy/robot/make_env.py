@@ -13,7 +13,7 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.view import View
 from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent, seed_globals
 from ros_offpolicy.robot.base import Base, load_base
-from ros_offpolicy.robot.older_api import with_todays_api
+from ros_offpolicy.robot.gym_adapter import with_todays_api
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Safety
 

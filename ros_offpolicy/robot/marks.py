@@ -1,51 +1,89 @@
-"""A person's word on an episode: success or failure."""
+"""A person's word on an episode, success or failure, and which episode it is about."""
 
+import itertools
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 Amend = Callable[[bool, float], None]
 """Given the mark, and what it adds to the reward of the episode's last step."""
+REACTION_SECONDS = 1.0
+"""Nobody judges an episode so soon after its start, so a word in that time is about the one before."""
+_LATEST = 8
+
+
+@dataclass
+class _Markable:
+    number: int
+    rescore: Callable[[bool], float]
+    noticed_at: float
+    amend: Amend | None = None
+    over: bool = False
 
 
 class Marks:
-    """One that comes during an episode waits for its step. One that comes after it amends it, until the next begins."""
+    """One for the episode under way waits for its step. One for an episode that has ended amends that."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.pending: bool | None = None
-        self._lock = threading.Lock()
-        self._rescore: Callable[[bool], float] | None = None
-        self._amend: Amend | None = None
-        self._over = False
+        self.numbering: Callable[[], int] = itertools.count().__next__
+        """Gives the number of the episode that begins."""
+        self._clock, self._lock = clock, threading.RLock()
+        self._episodes: deque[_Markable] = deque(maxlen=_LATEST)
 
-    def give(self, success: bool) -> None:
-        """On any thread. Raises ValueError if it would be lost."""
+    def meant(self, age: float = 0.0) -> int | None:
+        """The number of the episode that a person meant `age` seconds ago. None if none has begun."""
         with self._lock:
-            if self._rescore is None:
+            episodes = [episode for episode in self._episodes if episode.amend or not episode.over] or self._episodes
+            noticed = [episode for episode in episodes if episode.noticed_at <= self._clock() - age]
+            return noticed[-1].number if noticed else episodes[0].number if episodes else None
+
+    def give(self, success: bool, number: int | None = None) -> int:
+        """On any thread. Returns the episode's number, or raises ValueError if the mark would be lost."""
+        with self._lock:
+            if not self._episodes:
                 raise ValueError("no episode of a topic environment has begun")
-            if self._over and not self._amend:
+            number = self.meant() if number is None else number
+            episode = next((episode for episode in self._episodes if episode.number == number), None)
+            if episode and episode.amend:
+                episode.amend(success, episode.rescore(success))
+            elif episode and not episode.over:
+                self.pending = success
+            else:
                 raise ValueError("the episode is over, and has no stored step to put that on")
-            self.pending = success
-            self._flush()
+            return episode.number
 
-    def take(self) -> bool | None:
+    def take(self, seconds: float = 0.0) -> bool | None:
+        """For the step that ends so many seconds into the episode, on the robot's clock, which may run fast."""
         with self._lock:
+            if seconds >= REACTION_SECONDS:
+                self._notice()
             mark, self.pending = self.pending, None
             return mark
 
     def begin_episode(self, rescore: Callable[[bool], float]) -> None:
         with self._lock:
-            self._rescore, self._amend, self.pending, self._over = rescore, None, None, False
+            number, self.pending = self.numbering(), None
+            if self._episodes and self._episodes[-1].number == number:  # it ended before its first step
+                self._episodes.pop()
+            self._episodes.append(_Markable(number, rescore, self._clock() + REACTION_SECONDS))
 
     def end_episode(self) -> None:
-        self._over = True
+        with self._lock:
+            if self._episodes:
+                self._episodes[-1].over = True
 
     def offer(self, amend: Amend) -> None:
         """Once the episode's last step has been handed over."""
         with self._lock:
-            self._amend = amend
-            self._flush()
+            if self._episodes:
+                self._notice()
+                self._episodes[-1].amend = amend
+                if (mark := self.take()) is not None:
+                    self.give(mark, self._episodes[-1].number)
 
-    def _flush(self) -> None:
-        if self.pending is not None and self._amend and self._rescore:
-            mark, self.pending = self.pending, None
-            self._amend(mark, self._rescore(mark))
+    def _notice(self) -> None:
+        if self._episodes:
+            self._episodes[-1].noticed_at = min(self._episodes[-1].noticed_at, self._clock())

@@ -11,6 +11,8 @@ from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.robot.agents import Step
 from ros_offpolicy.robot.marks import Amend
 
+_FLAGS = {"override": t.OVERRIDE, "interrupted": t.INTERRUPTED, "by_person": t.BY_PERSON, "trivial": t.TRIVIAL}
+
 
 class Recorder:
     def __init__(self, spaces: Spaces, agents: int, evaluating: bool = False) -> None:
@@ -23,12 +25,8 @@ class Recorder:
 
     def record(self, step: Step, policy: int, ended_at: float, seconds: float) -> bytes:
         agent, info = step.agent, step.info
-        flags = self._flags | step.trial | step.terminated * t.TERMINATED | step.truncated * t.TRUNCATED
-        action, reward, duration, ticks = step.action, step.reward, 1.0, b""
+        flags, action, reward, duration, ticks = self._flags | flags_of(step), step.action, step.reward, 1.0, b""
         if info:
-            flags |= bool(info.get("override")) * t.OVERRIDE | bool(info.get("interrupted")) * t.INTERRUPTED
-            if info.get("is_success") is not None:
-                flags |= t.JUDGED | bool(info["is_success"]) * t.SUCCESS | bool(info.get("by_classifier")) * t.GUESSED
             if info.get("executed_action") is not None:
                 action = self._executed(info["executed_action"])
             reward, duration, ticks = horizon(step)
@@ -60,16 +58,13 @@ class Recorder:
             self._episodes[agent] += 1
             self._steps[agent], self._returns[agent] = 0, 0.0
 
-    def discards(self, last: bool) -> list[bytes]:
-        """Records that ask the learner to discard each agent's current episode, or its last finished one."""
-        chosen = [
-            (agent, episode - last)
-            for agent, episode in enumerate(self._episodes)
-            if (episode > 0 if last else self._steps[agent] > 0)
-        ]
-        if not chosen:
-            raise ValueError("no episode has finished since it started" if last else "no episode is under way")
-        return [t.HEADER.pack(*place, 0, 0, t.DISCARD, 0, 0, 1, 0, 0).ljust(self._size, b"\0") for place in chosen]
+    def episode(self, agent: int = 0) -> tuple[int, bool]:
+        """The number of the one that is under way or begins next, and whether it is under way."""
+        return self._episodes[agent], self._steps[agent] > 0
+
+    def discard(self, agent: int, episode: int) -> bytes:
+        """The record that asks the learner for that."""
+        return t.HEADER.pack(agent, episode, 0, 0, t.DISCARD, 0, 0, 1, 0, 0).ljust(self._size, b"\0")
 
     def _executed(self, action: object) -> np.ndarray:
         executed = np.asarray(action, self._action.dtype)
@@ -78,6 +73,15 @@ class Recorder:
                 f"info['executed_action'] has the shape {executed.shape}, but actions have {self._action.shape}"
             )
         return executed
+
+
+def flags_of(step: Step) -> int:
+    flags, info = step.trial | step.terminated * t.TERMINATED | step.truncated * t.TRUNCATED, step.info
+    for key, flag in _FLAGS.items() if info else ():
+        flags |= bool(info.get(key)) * flag
+    if info.get("is_success") is not None:
+        flags |= t.JUDGED | bool(info["is_success"]) * t.SUCCESS | bool(info.get("by_classifier")) * t.BY_CLASSIFIER
+    return flags
 
 
 def horizon(step: Step) -> tuple[float, float, bytes]:

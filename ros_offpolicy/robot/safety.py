@@ -3,18 +3,20 @@
 import contextlib
 import threading
 import time
-import uuid
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ros_offpolicy.core.errors import Interrupted
-from ros_offpolicy.core.hosts import host_id
+from ros_offpolicy.core.hosts import living_id
 from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.marks import Marks
 
 if TYPE_CHECKING:
     from ros_offpolicy.task.act.leader import Leader
 
+EMERGENCY_STOP = "an emergency stop"
+STOP_BUTTON = "the stop button"
 _BUTTON_SECONDS = 1.0
 
 
@@ -45,7 +47,8 @@ class Safety:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.lock = threading.Condition()
-        self.id = host_id() + uuid.uuid4().hex[:8]
+        self.id, sign_of_life = living_id()
+        weakref.finalize(self, sign_of_life.close)
         self.attached: list[Attached] = []
         self.armed = True
         self.paused = False
@@ -53,6 +56,8 @@ class Safety:
         self.closing = False
         self.holds = 0
         """Counts the times that the robot was held, so that an action notices a stop that is already released."""
+        self.held_by_person = False
+        """Whether the last of those was a person's stop or disarming, and no pause, fault or end of the run."""
         self.stops = 0
         """Counts the stops after which someone may be near the robot."""
         self.waiting_for, self.control = "", "policy"
@@ -60,6 +65,8 @@ class Safety:
         self.leader: Leader | None = None
         self.commands: dict[str, Callable[[], None]] = {"arm": self.arm}
         """Those that a node carries out in its own way."""
+        self.correct: Callable[[str, int, float], str] = self._mark
+        """As `Reporter.correct`, which replaces it in training."""
         self.reset_confirmed: bool | None = None
         self._clock = clock
         self._pressed: dict[tuple[str, Hashable], tuple[float, Callable[[], bool]]] = {}
@@ -96,17 +103,17 @@ class Safety:
         """What a button does. Raises ValueError if that cannot be done now."""
         if name == "arm":
             self.release()
-        own = {"stop": lambda: self.stop("the stop button"), "confirm": self.confirm_reset}
-        own |= {"success": self.success, "failure": self.failure} | self.commands
-        if name not in own:
-            raise ValueError("that is only for training")
-        own[name]()
+        own = {"stop": lambda: self.stop(STOP_BUTTON), "confirm": self.confirm_reset} | self.commands
+        if name in own:
+            own[name]()
+        else:
+            log.info(f"{name}: {self.correct(name, 0, 0.0)}")
 
-    def success(self) -> None:
-        self.marks.give(True)
+    def success(self) -> str:
+        return self.correct("success", 0, 0.0)
 
-    def failure(self) -> None:
-        self.marks.give(False)
+    def failure(self) -> str:
+        return self.correct("failure", 0, 0.0)
 
     def wait_for(self, what: str) -> None:
         """Say what the robot waits for, once."""
@@ -149,7 +156,7 @@ class Safety:
     def close(self) -> None:
         self._turn(closing=True)
 
-    def stop(self, reason: str = "an emergency stop") -> None:
+    def stop(self, reason: str = EMERGENCY_STOP) -> None:
         """Stop now, and stay stopped until `release`."""
         first = not self.stop_reason
         self._turn(stop_reason=self.stop_reason or reason, stops=self.stops + 1)
@@ -187,6 +194,11 @@ class Safety:
             raise ValueError("no manual reset is being waited for")
         self._turn(reset_confirmed=True)
 
+    def _mark(self, word: str, episode_id: int, age: float) -> str:
+        if episode_id or word not in ("success", "failure"):
+            raise ValueError("that is only for training")
+        return f"episode {self.marks.give(word == 'success', self.marks.meant(age)) + 1}"
+
     def _require_leader(self) -> "Leader":
         if self.leader is None:
             raise ValueError("its `teleop` is no leader arm")
@@ -204,4 +216,5 @@ class Safety:
             self.lock.notify_all()
             if was_free and self.obstacle():
                 self.holds += 1
+                self.held_by_person = self.stop_reason in (EMERGENCY_STOP, STOP_BUTTON) or not self.armed
                 self.halt()

@@ -6,7 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import ParameterValue
+from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.node import Node
+from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile, qos_profile_sensor_data
 from std_msgs.msg import Bool
 from std_srvs.srv import Trigger
@@ -18,25 +21,65 @@ from ros_offpolicy.ros.qos import LATCHED
 if TYPE_CHECKING:
     from ros_offpolicy.robot.safety import Safety
 
-Actions = dict[str, Callable[[], None]]
+Actions = dict[str, Callable[[], str | None]]
+WORDS = ("success", "failure", "discard")
 OK, WARN, ERROR = DiagnosticStatus.OK, DiagnosticStatus.WARN, DiagnosticStatus.ERROR
 
 
 def offer(node: Node, prefix: str, actions: Actions) -> None:
-    """A std_srvs/Trigger service for each action. An action refuses by raising ValueError."""
+    """A std_srvs/Trigger service for each action. An action may return words, and refuses by raising ValueError."""
 
     def serve(name: str, request: Any, response: Any) -> Any:
         try:
-            actions[name]()
+            response.message = actions[name]() or ""
         except ValueError as error:
             response.message = str(error)
         else:
             response.success = True
-            log.info(f"{name}: done")
+            log.info(f"{name}: {outcome(response)}")
         return response
 
     for name in actions:
         node.create_service(Trigger, f"{prefix}/{name}", partial(serve, name))
+
+
+def offer_corrections(node: Node, prefix: str, safety: "Safety") -> None:
+    """A mark or a discard that names its episode. A Trigger takes no arguments, and we can define no type."""
+
+    def serve(request: Any, response: Any) -> Any:
+        given = {parameter.name: parameter.value for parameter in request.parameters}
+        word, episode, age = (given.get(name, ParameterValue()) for name in ("word", "episode", "age"))
+        try:
+            if word.string_value not in WORDS:
+                raise ValueError(f"`word` must be one of {', '.join(WORDS)}")
+            response.result.reason = safety.correct(word.string_value, episode.integer_value, age.double_value)
+            response.result.successful = True
+            log.info(f"{word.string_value}: {outcome(response)}")
+        except ValueError as error:
+            response.result.reason = str(error)
+        return response
+
+    node.create_service(SetParametersAtomically, f"{prefix}/correct", serve)
+
+
+def correction(word: str, episode: int, age: float = 0.0) -> Any:
+    """A request for that service."""
+    values = {"word": word, "episode": episode, "age": age}
+    return SetParametersAtomically.Request(
+        parameters=[Parameter(k, value=v).to_parameter_msg() for k, v in values.items()]
+    )
+
+
+def outcome(answer: Any) -> str:
+    """Of either kind of service: words that begin with `done`, or why it was not. None is no answer."""
+    if answer is None:
+        return "no answer"
+    fine, words = (
+        (answer.result.successful, answer.result.reason)
+        if hasattr(answer, "result")
+        else (answer.success, answer.message)
+    )
+    return ", ".join(filter(None, ["done" * fine, words]))
 
 
 def hidden_prefix(prefix: str, safety: "Safety") -> str:
@@ -47,7 +90,7 @@ def hidden_prefix(prefix: str, safety: "Safety") -> str:
 def offer_safety(node: Node, prefix: str, safety: "Safety", more: Actions) -> None:
     """The switches, the takeover, and `more`. `stop` and `disarm` answer only when the robot's stop has been sent."""
 
-    def confirmed(switch: Callable[[], None]) -> None:
+    def confirmed(switch: Callable[[], object]) -> None:
         switch()
         safety.confirm()
 
@@ -56,6 +99,8 @@ def offer_safety(node: Node, prefix: str, safety: "Safety", more: Actions) -> No
     actions |= {name: partial(confirmed, actions[name]) for name in ("stop", "disarm")}
     offer(node, hidden_prefix(prefix, safety), actions)
     offer(node, prefix, actions)
+    for place in (hidden_prefix(prefix, safety), prefix) if "success" in more else ():
+        offer_corrections(node, place, safety)
 
 
 def of_episodes(safety: "Safety") -> Actions:

@@ -1,5 +1,6 @@
 """`reward`, `terminated`, `success` and `signals`: what a step was worth."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from functools import partial
@@ -66,6 +67,7 @@ class Scorer:
         self.guesses = bool(getattr(spec.success, "classifier", None))
         """Whether a classifier says what a success is."""
         self._true: set[str] = set()
+        self._true_before, self._on_a_topic = False, bool(getattr(spec.success, "topic", None))
         self._heard: dict[str, Any] = {}
         self._events = [signal.topic for signal in spec.signals if signal.event]
         given = {name: getattr(spec, name) for name in ("reward", "terminated", "success")}
@@ -78,6 +80,7 @@ class Scorer:
                 observer.watch(source, signal.topic, kind, signal.latched)
 
     def forget(self) -> None:
+        self._true_before = "success" in self._true
         self._true.clear()
         self._heard.clear()
 
@@ -92,6 +95,15 @@ class Scorer:
         terminated = "terminated" in self._values and self._values["terminated"](step)
         paid_for_success = bool(step.success) and "reward" not in self._values  # which must happen only once
         return reward, terminated or paid_for_success or mark is not None, step.success
+
+    def held_before(self, step: Step, rest: Any) -> bool:
+        """Whether success held before an episode's first step. `rest` is the action of a robot that does nothing."""
+        if self._on_a_topic:
+            return self._true_before
+        before, messages = step.previous_observation, step.previous_messages
+        with contextlib.suppress(Exception):  # a function may need a goal's result
+            return bool(self._values["success"](Step(before, before, messages, messages, rest, 1.0, None, None)))
+        return False
 
     def would_end(self, step: Step) -> bool:
         """Without using up what has happened."""

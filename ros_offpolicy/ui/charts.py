@@ -1,15 +1,14 @@
 """The options of each plot, for Apache ECharts."""
 
-from collections.abc import Callable, Iterable, Mapping
-from statistics import fmean
+import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ros_offpolicy.core.transition import BASE
-from ros_offpolicy.data.episodes import RECENT, Episode, rates
+from ros_offpolicy.core.outcomes import RECENT, Player
 from ros_offpolicy.ui.recording import Recording
-from ros_offpolicy.ui.runs import Run, success
+from ros_offpolicy.ui.runs import StoredRun
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5539", "#6a4c93")
 _POINTS, _SHOWN, _EPISODE_POINTS = 100, 8, 8000
@@ -43,37 +42,36 @@ def plot(series: list[dict[str, Any]], x: str, y: str, **y_axis: Any) -> dict[st
     }
 
 
-def curves(runs: list[Run]) -> dict[str, dict[str, Any]]:
+def curves(runs: list[StoredRun]) -> dict[str, dict[str, Any]]:
     """The learning curves that these runs have, by title. Each point is the mean of the episodes just before it."""
     returns, lengths, successes = [], [], []
     for run, colour in zip(runs, COLOURS * len(runs), strict=False):
-        ended, prefix = [e for e in run.ended() if e.is_kept()], f"{run.name}: " * (len(runs) > 1)
-        own, of_base = [e for e in ended if not e.trial], [e for e in ended if e.trial == BASE]
+        outcomes, prefix = run.outcomes(), f"{run.name}: " * (len(runs) > 1)
+        curve, of_base = (
+            outcomes.curve(own := outcomes.own(), _POINTS),
+            outcomes.score(base := outcomes.of(Player.BASE)),
+        )
         name, dashed = run.name if prefix else "training", {"lineStyle": {"type": "dashed"}, "color": colour}
-        returns += [_curve(name, own, lambda some: fmean(e.total_reward for e in some), color=colour)]
-        lengths += [_curve(name, own, lambda some: fmean(e.steps for e in some), color=colour)]
-        successes += [_curve(name, own, lambda some: _percent(success(some)), color=colour)]
+        returns += [line(name, curve, [score.mean_return for score in curve.values()], color=colour)]
+        lengths += [line(name, curve, [score.mean_steps for score in curve.values()], color=colour)]
+        successes += [line(name, curve, [_percent(score.success_rate) for score in curve.values()], color=colour)]
         if evaluations := run.evaluations():
             _, x, y, _ = zip(*evaluations, strict=True)
             returns += [line(f"{prefix}evaluation", x, y, type="scatter", symbol="diamond", color=colour)]
-        if of_base:
-            whole = 0, ended[-1].transitions
-            successes += [line(f"{prefix}base policy", whole, [_percent(success(of_base))] * 2, **dashed)]
-            returns += [line(f"{prefix}base policy", whole, [fmean(e.total_reward for e in of_base)] * 2, **dashed)]
-        if any(e.overridden and not e.is_demonstrated() for e in own):
-            helped = {"lineStyle": {"type": "dotted"}, "color": colour}
-            successes += [
-                _curve(
-                    f"{prefix}steps by a person", own, lambda some: _percent(rates(some)["intervention_rate"]), **helped
-                )
-            ]
+        if of_base.episodes:
+            whole = 0, max([base["transitions"][-1], *curve])
+            successes += [line(f"{prefix}base policy", whole, [_percent(of_base.success_rate)] * 2, **dashed)]
+            returns += [line(f"{prefix}base policy", whole, [of_base.mean_return] * 2, **dashed)]
+        if own["overridden"][own["player"] != Player.PERSON].any():
+            shares = [_percent(score.intervention_rate) for score in curve.values()]
+            successes += [line(f"{prefix}steps by a person", curve, shares, lineStyle={"type": "dotted"}, color=colour)]
     charts: dict[str, tuple[list[dict[str, Any]], str, Mapping[str, int]]] = {
         "Success": (successes, "% of episodes", {"min": 0, "max": 100}),
         "Return": (returns, "return of an episode", {}),
         "Episode length": (lengths, "steps", {}),
     }
     return {
-        title: plot(shown, "transitions", unit, **limits)
+        f"{title}, over the last {RECENT} episodes": _with_whole_legend(plot(shown, "transitions", unit, **limits))
         for title, (series, unit, limits) in charts.items()
         if (shown := [one for one in series if one["data"]])
     }
@@ -116,8 +114,11 @@ def _percent(share: float | None) -> float | None:
     return None if share is None else 100 * share
 
 
-def _curve(name: str, episodes: list[Episode], measure: Callable[[list[Episode]], Any], **style: Any) -> dict[str, Any]:
-    window = max(RECENT, len(episodes) // 50)
-    ends = sorted(set(np.linspace(1, len(episodes), _POINTS).astype(int))) if episodes else []
-    values = [measure(episodes[max(0, end - window) : end]) for end in ends]
-    return line(name, [episodes[end - 1].transitions for end in ends], values, **style)
+def _with_whole_legend(options: dict[str, Any]) -> dict[str, Any]:
+    """Runs have long names, so each may need a line of its own."""
+    lines = min(
+        len(options["legend"]["data"]), math.ceil(sum(len(name) + 8 for name in options["legend"]["data"]) / 36)
+    )
+    options["legend"] |= {"type": "plain", "itemGap": 4}
+    options["grid"]["top"] = 16 + 18 * lines
+    return options

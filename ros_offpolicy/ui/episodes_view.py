@@ -1,15 +1,17 @@
 """A run's list of episodes, beside the player. Only one page of the list goes to the browser."""
 
 import asyncio
+import json
 from typing import Any
 
 from nicegui import events, ui
+from pydantic import BaseModel
 
-from ros_offpolicy.core.errors import Failure
+from ros_offpolicy.core.errors import Failure, blame
 from ros_offpolicy.data.catalog import FILTERS
 from ros_offpolicy.ui.parts import address, button, card, loading, notice, notifying, number, percent, table
 from ros_offpolicy.ui.player import Player, verdict
-from ros_offpolicy.ui.runs import Run, Runs
+from ros_offpolicy.ui.runs import Runs, StoredRun
 
 _COLUMNS = {
     "id": "Id",
@@ -29,21 +31,43 @@ _DOUBTS: dict[str, Any] = {
 }
 
 
-async def review(runs: Runs, name: str, episode: str) -> None:
+_open: dict[str, "Review"] = {}
+
+
+class Key(BaseModel):
+    """For that episode, which is chosen first. An empty key only chooses it."""
+
+    page: str
+    episode: int
+    key: str
+
+
+async def press(key: Key) -> tuple[bool, str]:
+    """Whether it was carried out, and what to tell the person."""
+    try:
+        if key.page not in _open:
+            raise Failure("the page is out of date; reload it")
+        return True, await _open[key.page].press(key.episode, key.key)
+    except Exception as error:
+        return False, blame(error)
+
+
+async def review(runs: Runs, name: str, episode: str, show: str, robot: str, sort: str) -> None:
     async with loading(f"the episodes of {name}"):
         run = await asyncio.to_thread(runs.open, name)
-        await Review(run).open(int(episode) if episode.isdecimal() else None)
+        await Review(run).open(int(episode) if episode.isdecimal() else 0, show, robot, sort)
 
 
 class Review:
-    def __init__(self, run: Run) -> None:
-        self._run, self._classifier, self._busy = run, None, asyncio.Lock()
+    def __init__(self, run: StoredRun) -> None:
+        self._run, self._classifier, self._busy, self._client = run, None, asyncio.Lock(), ui.context.client
         self._entries: dict[int, dict[str, Any]] = {}
         self._order: list[int] = []
         """The ids that pass the filters, as they are sorted. An edit moves none, so that a person keeps their place."""
         self._view: dict[str, Any] = {"sortBy": "id", "descending": False, "page": 1, "rowsPerPage": _PAGE}
 
-    async def open(self, episode: int | None) -> None:
+    async def open(self, episode: int, show: str, robot: str, sort: str) -> None:
+        """As its address says. A `sort` that begins with a minus is descending."""
         await self._read()
         if not self._entries:
             notice(f"{self._run.name} has no episode yet. Reload this page once a robot has acted.")
@@ -54,13 +78,26 @@ class Review:
             notice(f"No probabilities are shown: {error}", "error")
         with ui.element("div").classes("review"):
             with card():
-                self._build()
-            self._player = Player(self._run, self._classifier, self._edited, self._busy)
-        ui.keyboard(self._on_key, ignore=["input"])
-        await self._arrange()
-        await self._show(episode or self._order[0])
+                self._build(show, robot, sort)
+            self._player = Player(self._run, self._classifier)
+        _open[self._client.id] = self
+        self._client.on_delete(lambda: _open.pop(self._client.id, None))
+        await self._arrange(episode)
 
-    def _build(self) -> None:
+    async def press(self, episode: int, key: str) -> str:
+        async with self._busy:
+            with self._client:
+                if episode != self._player.number:
+                    await self._show(episode)
+                before = self._entries.get(episode, {})
+                if not key or (notes := await self._player.press(key, before.get("suspect", ""))) is None:
+                    return ""
+                entry = await asyncio.to_thread(self._run.entry, episode)
+                self._entries[episode] = before | entry | {"suspect": before.get("suspect", "")}
+                await self._draw()
+                return "; ".join([f"episode {episode}: saved", *notes])
+
+    def _build(self, show: str, robot: str, sort: str) -> None:
         ui.link(self._run.name, address("run", name=self._run.name)).classes("title")
         self._total = ui.label().classes("hint")
         with ui.row().classes("items-center no-wrap full-width"):
@@ -68,8 +105,15 @@ class Review:
                 [*FILTERS, *(_DOUBTS if self._classifier else ())],
                 sorted({e["robot"] for e in self._entries.values()}),
             )
-            self._kind = ui.select(["all", *kinds], label="Show", value="all", on_change=self._filter)
-            self._robot = ui.select(["all robots", *robots], label="Robot", value="all robots", on_change=self._filter)
+            self._kind = ui.select(
+                ["all", *kinds], label="Show", value=show if show in kinds else "all", on_change=self._filter
+            )
+            self._robot = ui.select(
+                ["all robots", *robots],
+                label="Robot",
+                value=robot if robot in robots else "all robots",
+                on_change=self._filter,
+            )
             for select in (self._kind, self._robot):
                 select.props("dense outlined options-dense").classes("col").on(
                     "popup-hide", js_handler="() => leaveField()"
@@ -80,6 +124,8 @@ class Review:
             for key, label in _COLUMNS.items()
             if (key != "peak" or self._classifier) and (key != "robot" or robots[1:])
         }
+        if sort.removeprefix("-") in columns.keys() - {"notes"}:
+            self._view |= {"sortBy": sort.removeprefix("-"), "descending": sort.startswith("-")}
         self._table = table(columns, [], ("id", "steps", "return", "peak"), pagination=self._view).classes("episodes")
         for column in self._table.columns:
             column["sortable"] = column["name"] != "notes"
@@ -88,7 +134,7 @@ class Review:
         )
         self._table.props["rows-per-page-options"] = [_PAGE]
         self._table.on("request", self._request, ["pagination"])
-        self._table.on("row-click", lambda event: self._choose(event.args), js_handler="(_, row) => emit(row.id)")
+        self._table.on("row-click", js_handler="(_, row) => press('', row.id)")
         ui.label("↑ ↓ choose an episode.").classes("hint")
 
     async def _read(self) -> None:
@@ -101,21 +147,20 @@ class Review:
     async def _reload(self) -> None:
         with notifying():
             await self._read()
-            await self._arrange()
+            await self._arrange(self._player.number)
 
     async def _filter(self) -> None:
         self._view["page"] = 1
         await self._arrange()
-        if self._order:
-            await self._choose(self._order[0])
 
     async def _request(self, event: events.GenericEventArguments) -> None:
         asked = event.args["pagination"]
         resorted = any(asked[key] != self._view[key] for key in ("sortBy", "descending"))
         self._view |= {key: asked[key] for key in ("sortBy", "descending", "page")}
-        await (self._arrange() if resorted else self._draw())
+        await (self._arrange(self._player.number) if resorted else self._draw())
 
-    async def _arrange(self) -> None:
+    async def _arrange(self, episode: int = 0) -> None:
+        """Filter and sort, and then show that episode if it is among them, or else the first."""
         kind, key = self._kind.value, self._view["sortBy"]
         entries = [entry for entry in self._entries.values() if self._robot.value in ("all robots", entry["robot"])]
         if self._classifier and (kind in _DOUBTS or key == "peak"):
@@ -126,7 +171,12 @@ class Review:
         entries = list(filter(FILTERS.get(kind), entries))
         entries.sort(key=lambda entry: -1 if entry[key] is None else entry[key], reverse=self._view["descending"])
         self._order = [entry["id"] for entry in entries]
-        await self._draw()
+        episode = episode if episode in self._order else next(iter(self._order), 0)
+        view = {"show": kind, "robot": self._robot.value, "sort": "-" * self._view["descending"] + key}
+        async with self._busy:
+            await self._show(episode)
+        shown = {"page": self._client.id, "order": self._order, "episode": episode, "view": view}
+        self._client.run_javascript(f"showReview({json.dumps(shown)})")
 
     async def _classify(self, entries: list[dict[str, Any]]) -> None:
         self._table.props("loading")
@@ -144,35 +194,18 @@ class Review:
         wins, gone = sum(bool(entry["success"]) for entry in kept), len(self._entries) - len(kept)
         self._total.text = f"{len(kept)} episodes, of which {wins} succeeded; {gone} more are discarded"
 
-    async def _choose(self, number: int) -> None:
-        async with self._busy:
-            await self._show(number)
-
     async def _show(self, number: int) -> None:
         await self._player.open(number, self._entries.get(number, {}).get("suspect", ""))
         if number in self._order:
             self._view["page"] = self._order.index(number) // _PAGE + 1
         await self._draw()
 
-    async def _edited(self, entry: dict[str, Any]) -> None:
-        self._entries[entry["id"]] = entry
-        await self._draw()
-
-    async def _on_key(self, event: events.KeyEventArguments) -> None:
-        """One at a time, so that a mark that is typed right after an arrow is for the episode that the arrow chose."""
-        if not event.action.keydown or event.modifiers.ctrl or event.modifiers.meta or event.modifiers.alt:
-            return
-        async with self._busy:
-            if move := {"ArrowUp": -1, "ArrowDown": 1}.get(event.key.name):
-                place = self._order.index(self._player.number) + move if self._player.number in self._order else 0
-                if 0 <= place < len(self._order):
-                    await self._show(self._order[place])
-            else:
-                await self._player.press(event.key.name, event.action.repeat)
-
 
 def _cells(entry: dict[str, Any], current: bool) -> dict[str, Any]:
-    notes = ["discarded" * entry["discarded"] or "edited" * entry["edited"], "look at it" * bool(entry["suspect"])]
+    notes = [
+        "discarded" * entry["discarded"] or "edited" * entry["edited"],
+        "look at it" * bool(entry["suspect"] and not entry["discarded"]),
+    ]
     notes += [
         "helped" * bool(FILTERS["helped"](entry)),
         entry["ending"] * (entry["ending"] in ("stopped", "unfinished")),

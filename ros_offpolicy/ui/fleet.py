@@ -4,7 +4,9 @@ import asyncio
 import contextlib
 import threading
 import time
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import blame
@@ -17,6 +19,17 @@ if TYPE_CHECKING:
 _ANSWER_SECONDS, _SEARCH_SECONDS = 2.0, 2.0
 
 
+class Mark(BaseModel):
+    """With what the browser showed as it was clicked."""
+
+    word: Literal["success", "failure", "discard"]
+    episode: Annotated[int, Field(gt=0, lt=2**48)]
+    robot: str
+    namespace: str
+    run: str
+    folder: str
+
+
 class Fleet:
     """It watches one namespace, and that of each run in the folder that is being written."""
 
@@ -24,6 +37,7 @@ class Fleet:
         self.available = installed("ros")
         self.problem = "" if self.available else "ROS is not installed here, so this page shows only stored runs."
         self.operators: dict[str, Operator] = {}
+        self.marked_at: dict[tuple[str, str], float] = {}
         self._runs, self._namespace, self._closing = runs, namespace, threading.Event()
         self._search = threading.Thread(target=self._watch, name="search for live runs", daemon=True)
         self._search.start()
@@ -51,18 +65,34 @@ class Fleet:
             for space, status in self.learners().items():
                 robots |= {(space, name): [] for name, robot in status.robots.items() if robot.may_be_moving()}
         for (space, address), future in calls.items():
-            robots.setdefault((space, address.name), []).append((address, _outcome(future)))
+            robots.setdefault((space, address.name), []).append((address, _result(future)))
         several = len({space for space, _ in robots}) > 1
         lines = [verdict(f"{space}/" * several + name, answers) for (space, name), answers in sorted(robots.items())]
         return lines or [(False, "NO ROBOT WAS FOUND, so nothing was stopped.")]
 
-    async def mark(self, namespace: str, robot: str, mark: Literal["success", "failure", "discard"]) -> str:
-        """For the robot's current episode. Returns "done", or why not."""
-        asked = self.operators[namespace].ask(robot, mark, named=True)
-        if isinstance(asked, str):
-            return asked
-        await _answers(asked)
-        return next((outcome for outcome in map(_outcome, asked) if outcome != "done"), "done")
+    async def mark(self, mark: Mark) -> tuple[bool, str]:
+        """Through the robot, which ends an episode that is under way; or as an edit, if it no longer holds that one."""
+        from ros_offpolicy.ros.services import outcome
+
+        self.marked_at[mark.namespace, mark.robot] = time.monotonic()
+        status, why, done = (
+            self.learners().get(mark.namespace),
+            "its run is not heard",
+            f"{mark.robot}, episode {mark.episode}: {mark.word}: done",
+        )
+        if status and status.run == mark.run:
+            asked = self.operators[mark.namespace].ask(mark.robot, mark.word, named=True, episode=mark.episode)
+            await _answers([] if isinstance(asked, str) else asked)
+            why = asked if isinstance(asked, str) else outcome(_result(asked[0]))
+        if why.startswith("done") or not mark.folder:
+            return why.startswith("done"), done if why.startswith("done") else why
+        try:
+            notes = await asyncio.to_thread(
+                lambda: self._runs.open(mark.folder).edit({mark.word: [mark.episode]}, mark.run)
+            )
+        except Exception as error:
+            return False, blame(error)
+        return True, "; ".join([done, *notes])
 
     def _watch(self) -> None:
         while self.available and not self._closing.is_set():
@@ -81,15 +111,12 @@ class Fleet:
             self._closing.wait(_SEARCH_SECONDS)
 
 
-def verdict(robot: str, answers: list[tuple[Any, str]]) -> tuple[bool, str]:
-    """From each address's outcome. A guard's word is not enough, since an environment may also command past it."""
-    answers = [answer for answer in answers if answer[0].process] or answers
-    guards = [outcome == "done" for address, outcome in answers if address.guard]
-    why = next((outcome for _, outcome in answers if outcome != "done"), "" if answers else "it was not reached")
-    if not why:
-        return True, f"{robot}: stopped, confirmed by its {'guard' if guards else 'node'}."
-    why += ", though its guard has sent the stop" * (bool(guards) and all(guards))
-    return False, f"{robot}: STOP NOT CONFIRMED ({why}). Use its emergency stop."
+def verdict(robot: str, answers: list[tuple[Any, Any]]) -> tuple[bool, str]:
+    from ros_offpolicy.ros.control.addresses import stop_outcome
+
+    if (why := stop_outcome(answers)) != "done":
+        return False, f"{robot}: STOP NOT CONFIRMED ({why}). Use its emergency stop."
+    return True, f"{robot}: stopped, confirmed by its {'guard' if any(a.guard for a, _ in answers) else 'node'}."
 
 
 async def _answers(futures: list[Any]) -> None:
@@ -98,6 +125,5 @@ async def _answers(futures: list[Any]) -> None:
         await asyncio.sleep(0.005)
 
 
-def _outcome(future: Any) -> str:
-    answer = future.result() if future.done() else None
-    return "no answer" if answer is None else "done" if answer.success else answer.message
+def _result(future: Any) -> Any:
+    return future.result() if future.done() else None

@@ -1,26 +1,30 @@
-// What must work in the browser itself: the stop, and noticing that the server is gone.
+// What must work in the browser itself: the stop, noticing that the server is gone, and never losing a mark unseen.
 
 let heardAt = Date.now();
 const heard = () => (heardAt = Date.now());
-setInterval(() => document.body?.classList.toggle("silent", Date.now() - heardAt > 3500), 250);
+const isSilent = () => Date.now() - heardAt > 3500;
+setInterval(() => document.body?.classList.toggle("silent", isSilent()), 250);
+
+async function post(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  const answer = await fetch(path, { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(4000) });
+  if (!answer.ok) throw new Error(answer.statusText);
+  return answer.json();
+}
+
+// Good news goes by itself. A warning stays until it is clicked.
+function line(fine, text) {
+  const textContent = `${new Date().toLocaleTimeString()}  ${text}`;
+  const made = Object.assign(document.createElement("div"), { textContent, className: fine ? "fine" : "", onclick: () => made.remove() });
+  if (fine) setTimeout(() => made.remove(), 8000);
+  return made;
+}
 
 async function stopAll() {
-  const show = (lines) =>
-    document.querySelector(".stopped").replaceChildren(
-      ...lines.map(([fine, text]) => {
-        const textContent = `${new Date().toLocaleTimeString()}  ${text}`;
-        return Object.assign(document.createElement("div"), { textContent, className: fine ? "fine" : "" });
-      }),
-    );
-  const answer = fetch("/stop", { method: "POST", signal: AbortSignal.timeout(4000) });
+  const show = (lines) => document.querySelector(".stopped").replaceChildren(...lines.map((parts) => line(...parts)));
+  const answer = post("/stop");
   show([[false, "Stopping…"]]);
-  try {
-    show(await (await answer).json());
-    // It may be released from elsewhere, so a confirmation does not stay. A warning does.
-    for (const line of document.querySelectorAll(".stopped .fine")) setTimeout(() => line.remove(), 8000);
-  } catch {
-    show([[false, "STOP NOT CONFIRMED: the page's server did not answer. Use the robot's emergency stop."]]);
-  }
+  show(await answer.catch(() => [[false, "STOP NOT CONFIRMED: the page's server did not answer. Use the robot's emergency stop."]]));
 }
 
 // On the press and not the release. A click with no pointer comes from the keyboard or a screen reader.
@@ -30,7 +34,6 @@ addEventListener("click", (event) => !event.detail && event.target.closest(".sto
 // Space only ever stops, as on the console. It presses no button that happens to have the focus.
 for (const kind of ["keydown", "keyup"]) {
   const onKey = (event) => {
-    if (/^(Arrow|Home|End)/.test(event.key) && document.querySelector(".review")) event.preventDefault();
     if (event.key !== " " || !document.querySelector(".stop")) return;
     event.preventDefault();
     event.stopImmediatePropagation();

@@ -28,18 +28,20 @@ def header(fleet: Fleet, title: str) -> None:
     """With the stop. `page.js` sends that by itself, so it needs neither the page's socket nor its Python state."""
     ui.page_title(f"{title} · ros_offpolicy")
     ui.colors(primary="#0b5c8a", positive="#00795a", negative="#b3261e")
-    with ui.header().classes("bar"):
-        with ui.element("nav"):
-            ui.label("ros_offpolicy").classes("brand")
-            ui.link("Runs", "/").classes("" if title == "Live" else "here")
-            ui.link("Live", "/live").classes("here" if title == "Live" else "")
-            if fleet.available:
-                with ui.element("button").classes("stop").props('aria-label="Stop all robots"'):
-                    ui.label("STOP")
-                    ui.label("all robots · Space").classes("hint")
-        ui.element("div").classes("stopped").props("role=alert")
+    with ui.header().classes("bar"), ui.element("nav"):
+        ui.label("ros_offpolicy").classes("brand")
+        ui.link("Runs", "/").classes("" if title == "Live" else "here")
+        ui.link("Live", "/live").classes("here" if title == "Live" else "")
+        if fleet.available:
+            with ui.element("button").classes("stop").props('aria-label="Stop all robots"'):
+                ui.label("STOP")
+                ui.label("all robots · Space").classes("hint")
+    with ui.element("div").classes("messages").props("role=alert"):  # over the page, so that no button moves
+        for kind in ("stopped", "unsaved", "saved"):
+            ui.element("div").classes(kind)
         lost = "The connection to `ros-offpolicy ui` is lost, so nothing here is current. Stop robots by other means."
-        ui.label(lost).classes("lost").props("role=alert")
+        ui.label(lost).classes("lost")
+    ui.run_javascript("showUnsaved()")
     ui.timer(1, lambda: ui.run_javascript("heard()") and None)
 
 
@@ -87,7 +89,9 @@ def table(columns: dict[str, str], rows: list[dict[str, Any]], right: tuple[str,
 
 
 def button(text: str, action: Any, key: str = "", colour: str = "primary") -> ui.button:
-    made = ui.button(text, on_click=action, color=colour).props("outline no-caps")
+    """`action` is a function, or the source of one that runs in the browser."""
+    made = ui.button(text, color=colour).props("outline no-caps")
+    made.on("click", js_handler=action) if isinstance(action, str) else made.on_click(action)
     if key:
         with made:
             ui.label(key).classes("key").props("aria-hidden=true")

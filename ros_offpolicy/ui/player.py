@@ -2,18 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 from nicegui import ui
 
-from ros_offpolicy.core.errors import blame
+from ros_offpolicy.core.errors import Failure, blame
 from ros_offpolicy.ui import charts
-from ros_offpolicy.ui.parts import button, card, notice, notifying, number
+from ros_offpolicy.ui.parts import button, card, notice, number
 from ros_offpolicy.ui.recording import Recording, camera_name
-from ros_offpolicy.ui.runs import Run
+from ros_offpolicy.ui.runs import StoredRun
 
 _EDITS = {
     "y": ("Success", "positive"),
@@ -32,21 +30,23 @@ def verdict(entry: dict[str, Any]) -> str:
 
 
 class Player:
-    def __init__(
-        self, run: Run, classifier: Any, edited: Callable[[dict[str, Any]], Awaitable[None]], busy: asyncio.Lock
-    ) -> None:
-        """`busy` is held while a person's command is carried out, so that each finds the episode that they saw."""
+    def __init__(self, run: StoredRun, classifier: Any) -> None:
         self.number = 0
-        self._run, self._classifier, self._edited = run, classifier, edited
+        self._run, self._classifier = run, classifier
         self._recording: Recording | None = None
-        self._place, self._drawn, self._busy = 0, -1, busy
+        self._place, self._drawn = 0, -1
         self._started: float | None = None
-        self._area = ui.element("div").classes("player")
+        with ui.element("div").classes("player"):
+            ui.element("div").classes("title chosen")  # `marks.js` writes it
+            self._area = ui.element("div").classes("stack")
         ui.timer(_FRAME_SECONDS, self._advance)
 
     async def open(self, episode: int, suspect: str = "", place: int | None = None) -> None:
         """It plays from the start, unless it is given a place to rest at."""
         self.number, self._recording = episode, None
+        if not episode:
+            self._area.clear()
+            return
         try:
             recording = await asyncio.to_thread(Recording, self._run, episode)
             plots = await asyncio.to_thread(charts.of_episode, recording, self._classifier)
@@ -63,28 +63,26 @@ class Player:
                 self._plot(plots)
             self._play(place is None)
 
-    async def press(self, key: str, repeated: bool = False) -> None:
+    async def press(self, key: str, suspect: str) -> list[str] | None:
+        """Returns the notes of an edit, if it made one. Raises if that was refused."""
         if not (recording := self._recording):
-            return
+            raise Failure(f"episode {self.number} cannot be shown")
         places = {"ArrowLeft": self._place - 1, "ArrowRight": self._place + 1, "Home": 0, "End": len(recording.steps)}
         if key in places:
             self._seek(places[key])
-        elif key.lower() == "p" and not repeated:
+        elif key == "p":
             self._play(self._started is None)
-        elif key.lower() in _EDITS and not repeated:
-            await self._edit(recording, key.lower())
-
-    async def _click(self, key: str) -> None:
-        async with self._busy:
-            with self._area:
-                await self.press(key)
+        elif key in _EDITS:
+            notes = await asyncio.to_thread(self._run.edit, self._edits(recording, key))
+            await self.open(self.number, suspect, self._place)
+            return notes
+        return None
 
     def _build(self, recording: Recording, suspect: str) -> None:
         entry = recording.entry
         state = {True: "success", False: "failure", None: "not marked"}[entry["success"]]
         with card():
             with ui.row().classes("items-center"):
-                ui.label(f"Episode {entry['id']}").classes("title")
                 ui.label(state + " (classifier)" * entry["by_classifier"]).classes(f"tag {state.split()[0]}")
                 for word in (word for word in ("discarded", "edited") if entry[word]):
                     ui.label(word).classes(f"tag {word}")
@@ -102,18 +100,18 @@ class Player:
                         self._pictures[key].props["alt"] = camera_name(key)
                         ui.label(camera_name(key)).classes("hint")
             with ui.row().classes("items-center no-wrap full-width"):
-                self._toggle = button("Play", partial(self._click, "p"), "P").classes("play")
+                self._toggle = button("Play", "() => press('p')", "P").classes("play")
                 self._slider = ui.element("q-slider").classes("col").props('aria-label="Step" :min=0')
                 self._slider.props["max"] = max(1, len(recording.steps) - 1)
                 self._slider.on("update:model-value", lambda event: self._seek(event.args), throttle=0.05)
                 self._slider.on("change", js_handler="() => leaveField()")
-                button("←", partial(self._click, "ArrowLeft")).props('aria-label="Previous step"')
-                button("→", partial(self._click, "ArrowRight")).props('aria-label="Next step"')
+                button("←", "() => press('ArrowLeft')").props('aria-label="Previous step"')
+                button("→", "() => press('ArrowRight')").props('aria-label="Next step"')
             self._readout = ui.label().classes("readout")
             with ui.row().classes("edits"):
                 for key, (words, colour) in _EDITS.items():
                     words = "Restore" if key == "d" and entry["discarded"] else words
-                    button(words, partial(self._click, key), key.upper(), colour)
+                    button(words, f"() => press('{key}')", key.upper(), colour)
 
     def _plot(self, plots: list[tuple[str, dict[str, Any]]]) -> None:
         self._charts = []
@@ -156,12 +154,11 @@ class Player:
                 self._pictures[key].props["src"] = picture
             ui.run_javascript(f"moveCursor({[chart.id for chart in self._charts]}, {recording.steps[place]})")
 
-    async def _edit(self, recording: Recording, key: str) -> None:
+    def _edits(self, recording: Recording, key: str) -> dict[str, Any]:
         """One that depends on the step first stops the playing, since a person cannot hit a step that moves."""
         if key in "hc" and self._started is not None:
             self._play(False)
-            ui.notify("Paused. Choose the step, and press it again.")
-            return
+            raise Failure("it was playing; choose the step, and press the key again")
         episode, step = recording.number, recording.steps[self._place]
         growing = recording.entry["ending"] == "unfinished"
         end = {episode: recording.steps[recording.kept - 1] if growing else None}
@@ -170,25 +167,7 @@ class Player:
             "n": {"failure": end},
             "h": {"success": {episode: step}},
             "c": {"cut": {episode: step}},
-            "d": {"restore" if recording.entry["discarded"] else "discard": [episode]},
+            "d": {"keep" if recording.entry["discarded"] else "discard": [episode]},
             "u": {"undo": [episode]},
         }
-        with self._area:
-            if await edit(self._run, edits[key]):
-                await self.open(episode, place=self._place)
-                if self._recording:
-                    await self._edited(self._recording.entry)
-
-
-async def edit(run: Run, edits: dict[str, Any]) -> bool:
-    """Returns whether it was made. The page says why not."""
-
-    def make() -> list[str]:
-        with run.using() as episodes:
-            return episodes.edit(**edits)
-
-    with notifying():
-        for note in await asyncio.to_thread(make):
-            ui.notify(note, type="warning", multi_line=True)
-        return True
-    return False
+        return edits[key]

@@ -12,7 +12,7 @@ from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
 from ros_offpolicy.data.names import action_names, observation_names
 from ros_offpolicy.data.pictures import as_rgb
-from ros_offpolicy.ui.runs import Run
+from ros_offpolicy.ui.runs import StoredRun
 
 _MOST_NUMBERS, _LARGEST_PICTURE = 128, (640, 480)
 """A part with more numbers, such as an encoder's features or a whole lidar scan, makes no readable plot."""
@@ -31,7 +31,7 @@ _UNITS = {
 
 
 class Recording:
-    def __init__(self, run: Run, number: int) -> None:
+    def __init__(self, run: StoredRun, number: int) -> None:
         self.run, self.number = run, number
         with run.using() as episodes:
             self.spaces = episodes.spaces()

@@ -8,10 +8,11 @@ from typing import Any
 from nicegui import ui
 
 from ros_offpolicy.core.errors import blame
+from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.ui import charts
 from ros_offpolicy.ui.fleet import Fleet
 from ros_offpolicy.ui.parts import address, button, card, loading, notice, number, percent, table
-from ros_offpolicy.ui.runs import Run, Runs
+from ros_offpolicy.ui.runs import Runs, StoredRun
 
 _COLUMNS = {
     "name": "Run",
@@ -20,19 +21,29 @@ _COLUMNS = {
     "transitions": "Transitions",
     "episodes": "Episodes",
     "success": "Success, last 20",
+    "return": "Return, last 20",
     "changed": "Last written",
 }
-_NUMBERS = ("transitions", "episodes", "success")
+_NUMBERS = ("transitions", "episodes", "success", "return")
 
 
 def _row(runs: Runs, name: str, fleet: Fleet) -> dict[str, Any]:
     try:
         run = runs.open(name)
-        row, settings = run.overview(run.id in {status.run for status in fleet.learners().values()}), run.settings()
+        row, settings = (
+            run.overview(
+                any(
+                    run.is_of(status) and status.state not in ("finished", "stopped")
+                    for status in fleet.learners().values()
+                )
+            ),
+            run.settings(),
+        )
         learns = row["outcome"] != "imported" and settings.get("role") != "demonstrator"
         row |= {
             "algorithm": str(settings.get("algorithm", "sac")) if learns else "-",
             "success": percent(row["success"]),
+            "return": number(row["return"]),
         }
         return row | {"name": name, "changed": time.strftime("%Y-%m-%d %H:%M", time.localtime(row["changed"]))}
     except Exception as error:  # a damaged run must not hide the others
@@ -55,7 +66,7 @@ async def listing(runs: Runs, fleet: Fleet) -> None:
                 selection="multiple",
             )
             for column in shown.columns:
-                column["sortable"] = column["name"] != "success"
+                column["sortable"] = column["name"] not in ("success", "return")
             shown.add_slot("body-cell-name", '<q-td><a :href="props.row.address" v-text="props.value"></a></q-td>')
             with ui.row().classes("items-center"):
                 compare = button(
@@ -68,7 +79,7 @@ async def listing(runs: Runs, fleet: Fleet) -> None:
 async def details(runs: Runs, fleet: Fleet, names: list[str]) -> None:
     async with loading(", ".join(names) or "a run"):
         rows = await asyncio.to_thread(lambda: [_row(runs, name, fleet) for name in dict.fromkeys(names or [""])])
-        for row in (row for row in rows if not row["changed"]):
+        for row in (row for row in rows if row["outcome"].startswith("damaged")):
             notice(f"{row['name']} is {row['outcome']}", "error")
         if not (rows := [row for row in rows if row["changed"]]):
             return
@@ -93,25 +104,35 @@ async def details(runs: Runs, fleet: Fleet, names: list[str]) -> None:
         _settings(chosen, await asyncio.to_thread(lambda: [run.settings() for run in chosen]))
 
 
-def _policies(run: Run) -> None:
+def _policies(run: StoredRun) -> None:
     with ui.element("div").classes("tiles"):
         with card("Policies"):
+            evaluations, recommended, of_base = run.evaluations(), run.recommended(), run.base_versions()
+            best = max(((mean, policy) for policy, _, mean, _ in evaluations), default=(0, 0))[1]
+            notes = {"best": f"policy {best}, the evaluator's best" * bool(best), str(best): "the evaluator's best"}
+            if recommended:
+                ui.label(str(recommended))
+                notes["policy"] = f"policy {recommended.policy}" if recommended.policy else "the base policy"
             files = [
-                {"file": str(path.relative_to(run.path)), "size": f"{path.lstat().st_size / 1e3:,.0f} kB"}
+                {
+                    "file": str(path.relative_to(run.path)),
+                    "size": f"{path.lstat().st_size / 1e3:,.0f} kB",
+                    "is": notes.get(path.stem, ""),
+                }
                 for path in run.policies()
             ]
-            table({"file": "File", "size": "Size"}, files, ("size",), pagination=5) if files else notice(
+            table({"file": "File", "size": "Size", "is": "Is"}, files, ("size",), pagination=5) if files else notice(
                 "This run has no policy."
             )
         with card("Evaluations"):
             rows = [
                 {
-                    "policy": policy,
+                    "policy": "the base policy" if policy in of_base else policy,
                     "transitions": transitions,
                     "mean": number(mean),
                     "passed": "yes" if passed else "no",
                 }
-                for policy, transitions, mean, passed in reversed(run.evaluations())
+                for policy, transitions, mean, passed in reversed(evaluations)
             ]
             columns = {"policy": "Policy", "transitions": "Transitions", "mean": "Mean return", "passed": "Passed"}
             table(columns, rows, tuple(columns), pagination=5) if rows else notice(
@@ -119,15 +140,20 @@ def _policies(run: Run) -> None:
             )
 
 
-def _settings(chosen: list[Run], stored: list[dict[str, Any]]) -> None:
+def _settings(chosen: list[StoredRun], stored: list[dict[str, Any]]) -> None:
     rows = []
     for key in dict.fromkeys(key for settings in stored for key in settings):
-        values = [_text(settings[key]) if key in settings else "(not set)" for settings in stored]
+        values = [_text(settings[key]) if key in settings else _default(key) for settings in stored]
         if len(chosen) == 1 or (len(set(values)) > 1 and key != "run_dir"):
             rows.append({"key": key} | {f"run{i}": value for i, value in enumerate(values)})
     with card("Settings" if len(chosen) == 1 else "Settings that differ"):
         columns = {"key": "Key"} | {f"run{i}": run.name if chosen[1:] else "Value" for i, run in enumerate(chosen)}
         table(columns, rows) if rows else notice("These runs have the same settings.")
+
+
+def _default(key: str) -> str:
+    value = flatten(Settings().model_dump()).get(key)
+    return "(the default)" if value is None else f"{_text(value)} (the default)"
 
 
 def _text(value: Any) -> str:

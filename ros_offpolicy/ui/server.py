@@ -24,6 +24,8 @@ def serve(runs: Runs, namespace: str, listener: socket.socket, host: str) -> Non
     with contextlib.closing(Fleet(runs, namespace)) as fleet:
         _pages(runs, fleet)
         app.post("/stop", response_model=None)(fleet.stop)
+        app.post("/mark", response_model=None)(fleet.mark)
+        app.post("/review", response_model=None)(episodes_view.press)
         ui.run_with(app, tailwind=False, favicon="🦾", reconnect_timeout=10, show_welcome_message=False)
         gate = Gate(app, port)
         print(f"Open http://{host}:{port}/?token={gate.token}", flush=True)
@@ -32,7 +34,8 @@ def serve(runs: Runs, namespace: str, listener: socket.socket, host: str) -> Non
 
 def _pages(runs: Runs, fleet: Fleet) -> None:
     ui.add_head_html(f"<style>{(_HERE / 'page.css').read_text()}</style>", shared=True)
-    ui.add_head_html(f"<script>{(_HERE / 'page.js').read_text()}</script>", shared=True)
+    for script in ("page.js", "marks.js"):
+        ui.add_head_html(f"<script>{(_HERE / script).read_text()}</script>", shared=True)
 
     @ui.page("/")
     async def listing() -> None:
@@ -45,9 +48,9 @@ def _pages(runs: Runs, fleet: Fleet) -> None:
         await runs_view.details(runs, fleet, name or [])
 
     @ui.page("/episodes")
-    async def episodes(run: str = "", episode: str = "") -> None:
+    async def episodes(run: str = "", episode: str = "", show: str = "", robot: str = "", sort: str = "") -> None:
         header(fleet, "Episodes")
-        await episodes_view.review(runs, run, episode)
+        await episodes_view.review(runs, run, episode, show, robot, sort)
 
     @ui.page("/live")
     def live() -> None:

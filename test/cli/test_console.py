@@ -34,7 +34,7 @@ class Line:
 def test_no_release_outlasts_a_stop():
     line = Line()
     line.type("a ", 0.2)
-    line.calls[0][1].set_result(SimpleNamespace(success=True))
+    line.calls[0][1].set_result(SimpleNamespace(success=True, message=""))
     assert line.type("\t", 0.2) == ["release", "stop", "stop", "stop"]
 
 

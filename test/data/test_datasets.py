@@ -114,7 +114,7 @@ def test_lerobot_columns_by_hand_into_a_ros_robots_settings(lerobot, tmp_path):
     columns = "--column", "eye=observation.images.wrist", "--column", "state=observation.state,observation.grip"
     data, _ = imported(lerobot, *columns, "--successful", **given)
     assert data["observation"]["state"][2].tolist() == [2, 2.25, 2.5, -2] and data["observation"]["eye"][2, 0] == 40
-    assert np.flatnonzero(data["reward"] == 1).tolist() == np.flatnonzero(data["success"]).tolist() == [3, 8]
+    assert np.flatnonzero(data["reward"] == 1).tolist() == np.flatnonzero(data["success"]).tolist() == [3]
     with pytest.raises(SettingsError, match="no column is clearly 'eye'"):
         imported(lerobot, **given)
     with pytest.raises(SettingsError, match="has 10 steps a second, but the settings have a rate of 20"):

@@ -176,12 +176,15 @@ def test_a_live_learner_takes_up_edits_of_its_run_and_of_its_demonstrations(tmp_
     for number, flags in enumerate([WON, LOST]):
         link.hand_over(record(episode=number, flags=flags, reward=flags == WON, total=flags == WON))
     net.run()
-    list(run.inbox.take())
+    training.load_demonstrations()
+    for arrival in run.inbox.take():
+        training.absorb(arrival)
     Episodes(net.folder.path).edit(discard=[1], success=[2])
     Episodes(tmp_path / "shown").discard(2)
     net.run()
     loop._looked_at = -1e9
-    assert loop._follow_edits() and training.replay.samples(training.replay.slots_of(None)).rewards.tolist() == [1, 1]
+    loop._follow_edits()
+    assert training.replay.samples(training.replay.slots_of(None)).rewards.tolist() == [1, 1]
     robot = Watch(run).status("training").robots["a"]
     assert (robot.demonstrations, robot.success_rate) == (1, 1)
 

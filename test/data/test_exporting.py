@@ -1,15 +1,21 @@
 """`export --format`: the datasets hold what was recorded, and import as the same."""
 
 import json
+import shutil
+import subprocess
+import sys
+from argparse import Namespace
+from types import SimpleNamespace
 
 import minari
 import numpy as np
 import pytest
 
-from ros_offpolicy import Episodes, SettingsError, read_transitions, write_transitions
+from ros_offpolicy import Episodes, Failure, SettingsError, read_transitions, write_transitions
 from ros_offpolicy.cli import export
 from ros_offpolicy.cli.main import parser
 
+from support.datasets import reaching
 from support.importing import imported, write_encoder
 
 COMPARED = ("action", "reward", "terminated", "truncated", "success", "override", "duration", "step")
@@ -110,3 +116,16 @@ def test_an_interrupted_step_splits_its_episode_and_a_run_with_nothing_leaves_no
     Episodes(tmp_path / "run").restore(1)
     again = imported(exported(tmp_path / "run", form), **settings)[0]
     assert [again[key].tolist() for key in ("action", "reward", "truncated")] == [[5, 7, 5], [0.1, 0, 2], [1, 0, 0]]
+
+
+def test_a_full_disk_and_ctrl_c_end_an_export_with_an_error_and_leave_nothing(tmp_path, monkeypatch):
+    run, output = reaching(tmp_path / "run", 3), tmp_path / "out"
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    with pytest.raises(Failure, match="No space left"):
+        export.main(Namespace(format="minari", words=[str(run)], output=str(output), task="", overrides={}))
+    program = "import ros_offpolicy.data.exporting as e, sys; from ros_offpolicy.cli.main import main; import signal;"
+    program += "e.signals = lambda rows: signal.raise_signal(signal.SIGINT); sys.exit(main())"
+    ended = subprocess.run(
+        [sys.executable, "-c", program, "export", run, "--format", "lerobot", "--output", output], check=False
+    )
+    assert ended.returncode == 1 and list(tmp_path.iterdir()) == [run]

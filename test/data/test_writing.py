@@ -163,7 +163,7 @@ def test_each_frame_is_journaled_once_and_comes_back_as_it_was(tmp_path, stack):
     assert stored(tmp_path / "run").tobytes() == rows.tobytes()
     with contextlib.closing(sqlite3.connect(tmp_path / "run/journal.db")) as db:
         frames, size = db.execute("SELECT count(*), sum(length(pixels)) FROM frames").fetchone()
-        assert db.execute("PRAGMA user_version").fetchone() == (3,)
+        assert db.execute("PRAGMA user_version").fetchone() == (4,)
     assert frames <= 43 and size < frames * 36 * 36 / 4
 
 

@@ -11,9 +11,10 @@ import torch
 from ros_offpolicy import Failure, Policy, SettingsError, read_transitions, write_transitions
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.outcomes import Episode, Outcomes
 from ros_offpolicy.core.wire import Exploration
-from ros_offpolicy.data.episodes import Episode
-from ros_offpolicy.learner.run.trials import Trials
+from ros_offpolicy.data.selection import recommend
+from ros_offpolicy.learner.run.trials import knows_the_base, shares
 from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.comparison import summary
 from ros_offpolicy.robot.evaluation import Evaluation
@@ -52,23 +53,41 @@ def test_a_controller_that_works_half_of_the_time_is_improved(tmp_path, max_corr
     policies = list(map(Policies(chosen, agents.spaces).load, (base["source"], str(tmp_path / "p.onnx"))))
     (evaluation := Evaluation(policies, Actor(agents, Safety()), lambda number: 1000 + number)).run(40)
     before, after = (summary(results)["success_rate"] for results in evaluation.results)
-    assert before < 0.65 and after >= 0.85 and run.trials.proven
+    assert before < 0.65 and after >= 0.85 and run.recommended() == "newest"
     rows = np.concatenate(run.rows)
     corrections = abs(rows["action"] - rows["observation"]["base_action"])
     assert not corrections[rows["flags"] & t.BASE > 0].any()
     assert corrections.max() <= 0.1 * (max_correction or 2) + 1e-6
 
 
-def played(trial, wins, count):
-    return [Episode("a", (1, 0, i), 5, success=i < wins, ended=True, trial=trial) for i in range(count)]
+def played(*groups):
+    """Each group is a kind of episode, its successes and its size. They take turns."""
+    turns = sorted((i / count, trial, (i * wins) % count < wins) for trial, wins, count in groups for i in range(count))
+    return Outcomes(
+        Episode("a", (1, 0, i), 5, success=won, policy=1, ended=True, trial=trial, id=i)
+        for i, (_, trial, won) in enumerate(turns, 1)
+    )
 
 
-def test_a_worse_policy_gets_few_episodes_and_is_not_deployed():
-    base = played(t.BASE, 16, 20)
-    worse, better = (Trials(base + played(0, wins, 20) + played(t.PROBE, 0, 20)) for wins in (4, 20))
-    assert worse.shares.base == pytest.approx(0.7) and not worse.proven
-    assert better.shares[:2] == (0, 0) and better.proven
-    assert not Trials(base + played(0, 17, 20)).proven and not Trials(played(t.BASE, 9, 40)).knows_the_base
+def test_a_worse_policy_gets_few_episodes():
+    worse, better = (played((t.BASE, 16, 20), (0, wins, 20), (t.PROBE, 0, 20)) for wins in (4, 20))
+    assert shares(worse, close=False).base == pytest.approx(0.7)
+    assert shares(better, close=False)[:2] == (0, 0) and shares(better, close=True).base == 0.2
+    assert not knows_the_base(played((t.BASE, 9, 40)))
+
+
+@pytest.mark.parametrize(
+    ("base", "learned", "kind"),
+    [
+        ((16, 20), (4, 20), "base"),
+        ((16, 20), (17, 20), "base"),
+        ((16, 20), (20, 20), "newest"),
+        ((19, 25), (225, 245), "newest"),
+        ((0, 20), (0, 20), "base"),
+    ],
+)
+def test_the_learned_policy_is_deployed_only_if_it_has_proved_better(base, learned, kind):
+    assert recommend(played((t.BASE, *base), (0, *learned)), 1, [], [], has_base=True).kind == kind
 
 
 def test_the_first_episodes_are_the_bases_own_and_the_warm_up_ends_when_it_is_known(tmp_path):
@@ -83,7 +102,7 @@ def test_the_first_episodes_are_the_bases_own_and_the_warm_up_ends_when_it_is_kn
     assert net.learner.pacing.learning_starts == 100 and link.reply.exploration.base_share == 1
     net.offer(2)
     net.run(1)
-    assert link.reply.exploration.base_share < 1 and not net.learner.versions.proven
+    assert link.reply.exploration.base_share < 1
     assert (
         "base_policy was support.bases:half, but is not set"
         in joined(net, "b", spaces=agents_for(settings()).spaces).refusal
@@ -174,7 +193,7 @@ def test_demonstrations_are_given_the_bases_action(tmp_path):
 
 @pytest.mark.processes
 def test_a_whole_run_whose_policy_outlives_its_bases_file(fleet):
-    given = {"env": "support.tasks:Copy", "total_transitions": 300, "pretrain_updates": 20, "history": 1}
+    given = {"env": "support.tasks:Copy", "total_transitions": 600, "pretrain_updates": 20, "history": 1}
     output = fleet.do("train", base_policy=write_onnx(fleet.folder / "b.onnx", line(0.5), torch.zeros(1, 1)), **given)
     assert "apprentice on cpu" in output and "policy.onnx is" in output
     data = read_transitions(fleet.run_dir)

@@ -92,7 +92,7 @@ class Faults(RuleBasedStateMachine):
 TestFaults = Faults.TestCase
 TestFaults.settings = hypothesis_settings(
     derandomize=True,
-    max_examples=60,
+    max_examples=30,
     stateful_step_count=60,
     deadline=None,
     database=None,

@@ -57,7 +57,7 @@ def speed(episodes, without=(), **how):
 def test_the_demonstrated_speed_is_a_persons_usual_one():
     steady, by_person = [0.02] * 9, {"flags": t.OVERRIDE}
     assert speed([steady] * 4 + [[*steady, 0.9]], **by_person) == speed([steady], policy=0) == 0.02
-    assert speed([[*steady, 0.06]], **by_person) == 0.036
+    assert speed([[*steady, 0.06]], **by_person) == 0.032
     assert speed([[0] * 9 + [0.06]], **by_person) == 0.02
     assert speed([steady, [0.5] * 9, [0.5] * 9], without=(1, 2), **by_person) == 0.02
     assert speed([steady]) is None and speed([[0] * 9], **by_person) is None

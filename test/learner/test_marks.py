@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.data.episodes import Ledger, rates
+from ros_offpolicy.core.outcomes import Outcomes
+from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.robot.marks import Marks
 from ros_offpolicy.robot.recorder import Recorder
 
@@ -32,18 +33,16 @@ def test_assisted_episodes_are_counted_apart():
     ended = t.TRUNCATED | t.JUDGED
     records = [
         record(flags=t.OVERRIDE),
-        record(step=1, flags=ended | t.SUCCESS),
+        record(step=1),
+        record(step=2, flags=ended | t.SUCCESS),
         *(record(episode=number, flags=ended) for number in (1, 2, 3)),
         amendment(record(episode=2), True, 1),
         record(episode=3, flags=t.DISCARD),
     ]
     episodes = Ledger()
     episodes.follow(arrival(records))
-    assert rates(episodes.finished()) == {
-        "success_rate": 1 / 3,
-        "assisted_success_rate": 1 / 3,
-        "intervention_rate": 0.25,
-    }
+    score = Outcomes(episodes.finished()).recent()
+    assert (score.success_rate, score.assisted_success_rate, score.intervention_rate) == (1 / 3, 1 / 3, 0.2)
 
 
 def test_no_mark_is_lost_in_silence():
@@ -59,4 +58,18 @@ def test_no_mark_is_lost_in_silence():
     marks.begin_episode(float)
     marks.end_episode()
     with pytest.raises(ValueError, match="is over"):
-        marks.give(True)
+        marks.give(True, 1)
+
+
+@pytest.mark.parametrize(("since", "age", "meant"), [(0.3, 0, 0), (0.9, 0, 0), (1.1, 0, 1), (6, 6, 0), (6, 4, 1)])
+def test_a_mark_that_comes_as_the_next_episode_begins_or_late_is_for_the_one_that_was_meant(since, age, meant):
+    now, amended = [0.0], []
+    marks = Marks(lambda: now[0])
+    marks.begin_episode(float)
+    now[0] = 10
+    marks.offer(lambda *mark: amended.append(mark))
+    marks.end_episode()
+    marks.begin_episode(float)
+    now[0] += since
+    assert marks.give(True, marks.meant(age)) == meant
+    assert (amended, marks.pending) == (([], True) if meant else ([(True, 1)], None))

@@ -19,6 +19,7 @@ from ros_offpolicy.core.fingerprint import fingerprint
 from ros_offpolicy.core.identity import differences, task_of
 from ros_offpolicy.core.loading import load_settings, with_overrides
 from ros_offpolicy.core.settings import flatten
+from ros_offpolicy.data.demonstrations import located
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.training import Training
@@ -223,13 +224,14 @@ def test_demonstrations_have_the_runs_rewards_or_were_written_for_it(tmp_path):
     assert make_plan("train", {"run_dir": str(tmp_path / "new"), "initial_policy": shown, **ours})
 
 
-def test_demonstrations_that_were_replaced_stop_a_resume(tmp_path):
+def test_demonstrations_that_were_replaced_stop_only_the_resume_of_a_run_that_has_no_copy(tmp_path):
     shown = stored(tmp_path / "first")
     run = stored(tmp_path, demonstrations={"runs": shown})
-    assert resume(run)
     data = read_transitions(shown)
     shutil.rmtree(shown)
     write_transitions(shown, data | {"reward": np.full(1, 50.0)}, {"env": "support.tasks:Copy"})
+    assert read_transitions(located(resume(run).settings)[shown])["reward"].tolist() == [1]
+    shutil.rmtree(f"{run}/demonstrations")
     assert "was replaced" in refusal(resume, run)
     assert resume(run, **{"demonstrations.runs": str(Path(shown).rename(tmp_path / "renamed"))})
 
@@ -246,7 +248,7 @@ def test_runs_of_earlier_releases_are_held_to_their_task(tmp_path, fixture):
 def test_a_stored_run_whose_settings_are_now_refused_opens_and_resumes_with_one_key(tmp_path):
     run, corrected = shutil.copytree(FIXTURES / "format_2/xqc", tmp_path / "old"), {"hyperparameters.policy": None}
     assert "hyperparameters.policy:=null" in refusal(resume, str(run))
-    assert len(read_transitions(run)["reward"]) == report.Run(str(run)).sampled.ends.size == 130
+    assert len(read_transitions(run)["reward"]) == report.ReportedRun(str(run)).sampled.ends.size == 130
     assert policy_file(str(run), {}) == str(run / "policy.onnx")
     export.main(Namespace(format="sb3", words=[str(run)], output=str(tmp_path / "out.zip"), overrides=corrected))
     assert (tmp_path / "out.onnx").exists()

@@ -120,7 +120,7 @@ def test_how_far_each_simulator_may_run_ahead(ratio, simulators, window):
 )
 def test_after_the_first_update_no_policy_is_sent_to_simulators_that_will_not_act_yet(net, owed, can_wait, published):
     training, versions, pacing = training_for(net.settings, 10), net.learner.versions, Pacing(1, 0, 10**6)
-    publisher, sent = Publisher(net.folder.path, training, versions), []
+    publisher, sent = Publisher(training, versions), []
     pacing.transitions, pacing.robots_can_wait, versions.wanted = owed, can_wait, True
     for training.updates in range(3):
         publisher.publish_if_wanted(pacing.robots_rest())

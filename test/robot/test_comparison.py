@@ -8,8 +8,9 @@ from scipy import stats
 
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy
+from ros_offpolicy.core.outcomes import wilson_interval
 from ros_offpolicy.robot.actor import Actor
-from ros_offpolicy.robot.comparison import compare, p_value, wilson_interval
+from ros_offpolicy.robot.comparison import compare, p_value
 from ros_offpolicy.robot.evaluation import Evaluation, Result
 from ros_offpolicy.robot.safety import Safety
 
@@ -23,7 +24,10 @@ def test_equal_policies_differ_in_at_most_about_one_comparison_in_twenty(policie
     for _ in range(200):
         hardness = random.normal(size=14)
         returns = hardness + random.normal(size=(policies, 14))
-        results = [[Result(value, success=value > 0 if by_success else None) for value in own] for own in returns]
+        results = [
+            [Result("", (0, 0, 0), 1, 0, value, value > 0 if by_success else None, ended=True) for value in own]
+            for own in returns
+        ]
         claims += any(pair["significant"] for pair in compare("abcd"[:policies], results))
     assert claims <= 14
 

@@ -57,11 +57,11 @@ def test_without_its_learner_a_robot_finishes_its_episode_and_waits(running):
 def test_discarding_the_current_and_the_last_episode(running):
     net, reporter, _, take = running
     with pytest.raises(ValueError, match="no episode has finished"):
-        reporter.discard(last=True)
+        reporter.correct("discard_last")
     take(9)
-    reporter.discard(last=True)
+    reporter.correct("discard_last")
     take(7)
-    reporter.discard(last=False)
+    reporter.correct("discard")
     take(1)
     net.run()
     data = read_transitions(net.folder.path)

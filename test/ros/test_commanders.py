@@ -1,5 +1,6 @@
 """One commander for each topic, and a `control stop` that says who stopped."""
 
+import contextlib
 import os
 import pty
 import signal
@@ -16,6 +17,8 @@ from ros_offpolicy import SettingsError
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.ros import topics
+from ros_offpolicy.ros.control.addresses import stop_outcome
+from ros_offpolicy.ros.control.operator import Operator
 
 from support.deploying import TOPICS, deploy, write_policy
 from support.processes import COUNTER, ENDLESS, wait_until
@@ -145,3 +148,19 @@ def test_a_follower_keeps_the_policy_of_its_own_run(fleet, robot):
     assert set(robot.speeds()) == {0.25}
     fleet.do("control", "load", "learner")
     wait_until(lambda: robot.speed == 0.5)
+
+
+def test_a_stop_just_after_a_kill_and_a_restart_is_confirmed(fleet, robot):
+    with contextlib.closing(Operator(fleet.namespace)) as operator:
+        killed = deploy(fleet, robot, dry_run=True)
+        wait_until(lambda: any(address.process for address in operator.stop_all()))
+        killed.signal_all(signal.SIGKILL)
+        wait_until(
+            lambda: not any(address.process for address in operator.stop_all()), 10
+        )  # the graph keeps it for 20 s
+        deploy(fleet, robot)
+        wait_until(lambda: robot.speed)
+        wait_until(lambda: len({address.guard for address in operator.stop_all() if address.process}) == 2)
+        calls = operator.stop_all()
+        wait_until(lambda: all(call.done() for call in calls.values()))
+        assert stop_outcome([(address, call.result()) for address, call in calls.items()]) == "done"

@@ -6,12 +6,14 @@ import numpy as np
 import torch
 
 from ros_offpolicy import Policy
+from ros_offpolicy.core.outcomes import Outcomes
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.data.selection import recommend
 from ros_offpolicy.learner.policies.export import Exporter
 from ros_offpolicy.learner.policies.publishing import as_file
-from ros_offpolicy.learner.run.trials import Trials
+from ros_offpolicy.learner.run import trials
 from ros_offpolicy.learner.training import Training, configure_torch
 from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.make_env import attach_base
@@ -90,7 +92,7 @@ class LockStep:
         configure_torch(settings)
         self.agents, safety = agents_for(settings), Safety()
         self.actor = Actor(self.agents, safety, base=attach_base(settings, self.agents, safety))
-        self.training, self.trials = Training(settings, self.agents.spaces), Trials([])
+        self.training, self.outcomes = Training(settings, self.agents.spaces), Outcomes()
         self.training.load_demonstrations()
         self._exporter, self._recorder = Exporter(self.training.acting()), Recorder(self.agents.spaces, 1)
         self.episodes, self.rows = Ledger(), []
@@ -104,17 +106,21 @@ class LockStep:
             records += [self._recorder.record(step, 1, 0.0, 0.0) for step in self.actor.act(policy, exploration)]
         ids = np.arange(len(records)) + self.episodes.transitions + 1
         self.training.absorb(arrival := Arrival("a", 1, unpack(records, self.agents.spaces), ids, None))
-        self.trials.follow(self.episodes.follow(arrival))
+        self.outcomes.note(self.episodes.follow(arrival).ended)
         self.rows.append(arrival.transitions.rows)
         return self.rows[-1]
 
+    def recommended(self):
+        return recommend(self.outcomes, 1, [], [], has_base=True).kind
+
     def learn(self, episodes):
-        while not self.trials.knows_the_base:
+        while not trials.knows_the_base(self.outcomes):
             self.play(Exploration(base_share=1.0))
-        self.training.study_base(0)
+        self.training.prepare_with_base(0)
         while self.training.pretrain():
             pass
         for _ in range(episodes):
-            base, probe, overdue = self.trials.shares
+            base, probe, overdue = trials.shares(self.outcomes, close=False)
             how = Exploration(noise_type="normal", noise_std=0.1, base_share=base, probe_share=probe, overdue=overdue)
+            how.greedy_every = 5
             update(self.training, len(self.play(how)))

@@ -224,3 +224,11 @@ class Camera(gymnasium.Env):
         gymnasium.spaces.Box(0, 255, (36, 36, 3), np.uint8),
         gymnasium.spaces.Box(-1, 1, (1,)),
     )
+
+
+def always(step):
+    return True
+
+
+def moves(step):
+    return step.action[0] > 0

@@ -1,6 +1,9 @@
 """The page, in real Chromium."""
 
+import contextlib
 import http.client
+import os
+import re
 import shutil
 import signal
 import sys
@@ -18,6 +21,7 @@ from support.browser import CHROMIUM, LAPTOP, TABLET, chromium, serve
 from support.datasets import reaching
 from support.patience import wait_until
 from support.processes import Fleet
+from support.relay import Relay
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = [pytest.mark.processes, pytest.mark.skipif(not CHROMIUM, reason="there is no Chromium")]
@@ -26,6 +30,7 @@ WITHOUT_ROS_OR_TORCH = (
     "import sys; sys.modules.update(rclpy=None, torch=None); from ros_offpolicy.cli.main import main; sys.exit(main())"
 )
 _PATIENCE = 120_000
+MARKS = int(os.environ.get("MARKS", 20))
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +209,7 @@ def test_a_live_robot_is_marked_and_stopped_and_nothing_stale_is_shown(page, fle
     assert Episodes(fleet.run_dir).list()[0]["discarded"]
 
     wait_until(lambda: robot.speed > 0)
+    place = card.locator(".current").bounding_box()
     page.get_by_label("Stop all robots").click()
     wait_until(lambda: robot.speed == 0)
     while "by its guard" not in (said := page.locator(".stopped").inner_text()):
@@ -212,6 +218,7 @@ def test_a_live_robot_is_marked_and_stopped_and_nothing_stale_is_shown(page, fle
         page.wait_for_timeout(100)
     assert "robot_0: stopped, confirmed by its guard" in said
     expect(card).to_contain_text("waiting for a release")
+    assert card.locator(".current").bounding_box() == place
     assert not {"Arm", "Release"} & set(page.get_by_role("button").all_inner_texts())
 
     training.signal_all(signal.SIGKILL)
@@ -237,3 +244,82 @@ def test_a_run_that_has_finished_is_not_called_lost(page, fleet, robot):
     expect(page.locator(".robots section")).to_have_count(0)
     expect(page.get_by_text("my run: finished")).to_be_visible()
     expect(page.get_by_text("The learner has not been heard since")).to_be_hidden()
+
+
+def unsaved(page):
+    """The episodes of which the page says that a mark was not saved."""
+    page.wait_for_function("waiting.length === 0")
+    return {
+        int(number) for number in re.findall(r"NOT SAVED: \w+ for episode (\d+)", page.locator(".unsaved").inner_text())
+    }
+
+
+def test_through_a_poor_link_each_typed_mark_is_on_its_episode_or_the_page_says_that_it_is_not(page, stored):
+    run, typed, random = reaching(stored[0] / "typed", MARKS + 1), {}, np.random.default_rng(0)
+    with contextlib.closing(Relay(stored[1], 0.03)) as relay:
+        page.goto(f"{relay.address}/episodes?run=typed&token={stored[2]}")
+        expect(page.locator(".chosen")).to_have_text("Episode 1")
+        for count in range(MARKS):
+            if count % 10 in (5, 8):
+                page.wait_for_function("waiting.length < 4 && !isSilent()")
+                relay.set_down(count % 10 == 5)
+            typed[int(page.locator(".chosen").inner_text().split()[1])] = success = bool(random.integers(2))
+            page.keyboard.press("y" if success else "n")
+            page.keyboard.press("ArrowDown")
+        lost = unsaved(page)
+    saved = {entry["id"]: entry["success"] for entry in Episodes(run).list(edited=True)}
+    shutil.rmtree(run)
+    assert saved.items() <= typed.items() and typed.keys() - saved.keys() <= lost and lost and len(saved) > MARKS / 5
+
+
+def test_through_a_poor_link_each_tapped_mark_is_on_the_episode_that_was_shown_or_said_not_to_be(page, fleet, robot):
+    options = robot.options(success="manual", reward=None, max_episode_steps=50)
+    fleet.start("train", env="ros_offpolicy/Topics-v0", env_kwargs=options, updates_per_transition=0)
+    tapped, random, row = {}, np.random.default_rng(0), page.locator(".marks.current")
+    with contextlib.closing(Relay(serve(fleet, fleet.folder)[1], 0.15)) as relay:
+        page.set_viewport_size(TABLET)
+        page.goto(relay.address.replace("/?", "/live?"))
+        expect(row).to_be_visible()
+        assert row.get_by_role("button").first.bounding_box()["height"] >= 48
+        for count in range(MARKS // 4):
+            page.wait_for_function(
+                "last => document.querySelector('.marks.current').dataset.episode > last", arg=max(tapped, default=0)
+            )
+            page.wait_for_timeout(random.uniform(900, 2400) * (count > 0))  # up to and beyond the episode's end
+            relay.set_down(count % 4 == 2)
+            success = bool(random.integers(2))
+            tap = "(row, i) => (row.querySelectorAll('button')[i].click(), +row.dataset.episode)"
+            tapped[row.evaluate(tap, int(not success))] = success
+            lost = unsaved(page)
+            relay.set_down(False)
+
+    def marked():
+        data = read_transitions(fleet.run_dir)
+        return dict(zip(*(data[key][data["by_person"]].tolist() for key in ("episode_id", "success")), strict=True))
+
+    wait_until(lambda: tapped.keys() - lost <= marked().keys())
+    assert marked().items() <= tapped.items() and lost and marked()
+
+
+def test_the_address_holds_the_place_and_list_and_player_agree(page, stored):
+    run = reaching(stored[0] / "place", 15)
+    try:
+        visit(page, stored, "/episodes?run=place&show=successes&sort=-id")
+        wins = [entry["id"] for entry in Episodes(run).list(success=True)]
+        expect(page.locator(".chosen")).to_have_text(f"Episode {wins[-1]}")
+        page.keyboard.press("ArrowDown")
+        page.reload()
+        expect(page.locator(".chosen")).to_have_text(f"Episode {wins[-2]}")
+        Episodes(run).discard(wins[-2])
+        page.get_by_role("button", name="Reload").click()
+        expect(page.get_by_role("button", name="Restore")).to_be_visible()
+        Episodes(run).edit(restore=[wins[-2]], cut={wins[-2]: 2})  # a colleague
+        page.get_by_role("button", name="Restore").click()
+        expect(page.locator(".player")).to_contain_text("3 steps")
+        page.get_by_label("Show").click()
+        page.get_by_role("option", name="discarded").click()
+        expect(page.locator(".player")).to_have_text("")
+        page.keyboard.press("d")
+        assert not unsaved(page) and not Episodes(run).list(discarded=True)
+    finally:
+        shutil.rmtree(run)

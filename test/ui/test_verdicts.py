@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from std_srvs.srv import Trigger
 
 from ros_offpolicy.ros.control.addresses import Address
 from ros_offpolicy.ui.charts import _extremes
 from ros_offpolicy.ui.fleet import verdict
+
+ANSWERS = {"done": Trigger.Response(success=True), "no answer": None}
 
 
 @pytest.mark.parametrize(
@@ -18,9 +21,12 @@ from ros_offpolicy.ui.fleet import verdict
     ],
 )
 def test_a_stop_is_confirmed_only_by_all_that_command_the_robot(node, guards, fine, words):
-    answers = [(Address("arm", "/_commander_1", "", "stop", ""), node)]
-    answers += [(Address("arm", "/_commander_1", f"/guard_{i}", "stop", ""), said) for i, said in enumerate(guards)]
+    answers = [(Address("arm", "/_commander_1", "", "stop", ""), ANSWERS[node])]
+    answers += [
+        (Address("arm", "/_commander_1", f"/guard_{i}", "stop", ""), ANSWERS[said]) for i, said in enumerate(guards)
+    ]
     assert verdict("arm", answers)[0] == fine and words in verdict("arm", answers)[1]
+    assert not verdict("arm", answers[1:])[0]
     assert verdict("arm", []) == (False, "arm: STOP NOT CONFIRMED (it was not reached). Use its emergency stop.")
 
 

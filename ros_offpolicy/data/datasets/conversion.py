@@ -67,9 +67,14 @@ class Conversion:
         self._scoring: Scoring | None = None
         self._guesses = bool(target.task and getattr(target.task.spec.success, "classifier", None))
         self._found: Counter[str] = Counter()
+        self._paid_for_success = False
 
     def run(self) -> None:
         job, measured, listed = self._job, self._observations.measured, self._dataset.episodes
+        self._paid_for_success = self._rewards_are_successes()
+        if self._paid_for_success and job.successful:
+            job.successful = False
+            job.notes.add("--successful was left aside, since the rewards say which episodes succeeded")
         self._actions.survey((values["action"], measured(values, episode.place)) for episode, values in self._read(()))
         steps, done = Steps(self._target, job), 0
         for done, (episode, values) in enumerate(self._read(set(self.columns.frames.values())), 1):
@@ -83,6 +88,17 @@ class Conversion:
             job.doubts.add(f"{done} episodes are in its files, of the {listed} that it lists")
         if self._dataset.rate and "rate" not in self._target.spaces.interface:
             job.notes.add(f"the dataset has {self._rate:g} steps a second; this environment states no rate")
+
+    def _rewards_are_successes(self) -> bool:
+        """As in HIL-SERL's recordings: no column says success, and the only reward is 1 at some episodes' ends."""
+        if "success" in self.columns.values or "reward" not in self.columns.values or self._dataset.exported:
+            return False
+        rewards = [values["reward"][: len(values["action"]), 0] for _, values in self._read(())]
+        if found := any(map(np.any, rewards)) and all(
+            np.isin(r, (0, 1)).all() and (np.diff(r) >= 0).all() and not r[:-1][:1].any() for r in rewards
+        ):
+            self._job.notes.add("an episode counts as a success if its last reward is 1, since nothing else is paid")
+        return found
 
     def _read(self, frames: Collection[str]) -> Iterator[tuple[Episode, dict[str, np.ndarray]]]:
         scales, offsets = self._options.scales, self._options.offsets
@@ -157,6 +173,8 @@ class Conversion:
             signals[role] = (
                 numbers if role in ("reward", "duration") else [None if unjudged else truth(n, what) for n in numbers]
             )
+        if self._paid_for_success:
+            signals["success"] = [reward == 1 for reward in signals["reward"]]
         terminated, truncated, limit = signals["terminated"], signals["truncated"], self._target.limit
         succeeded = signals.get("success", [False])[-1]
         last_few = len(list(itertools.takewhile(bool, reversed(terminated))))  # some datasets mark several
@@ -180,6 +198,7 @@ class Conversion:
     def _choose_scoring(self, step: Any) -> Scoring:
         """The settings' functions, as in a live run; and the dataset's values where those need messages."""
         task, recorded = self._target.task, {"terminated", *self.columns.values} & set(SIGNALS)
+        recorded |= {"success"} if self._paid_for_success else set()
         wanted = functions_of(task) if task else {}
         functions = computable({key: name for key, name in wanted.items() if key not in self._options.columns}, step)
         if task and "success" in functions and not (task.spec.reward or "reward" in self._options.columns):

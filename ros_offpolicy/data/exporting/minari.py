@@ -1,7 +1,10 @@
 """A Minari dataset, through Minari."""
 
+import errno
 import itertools
+import os
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -17,6 +20,8 @@ from ros_offpolicy.data.exporting import MARK, signals
 from ros_offpolicy.data.names import action_names, observation_names
 
 _AT_ONCE_BYTES = 8 * 2**20
+_OVERHEAD_BYTES = 2**16
+"""Of an episode's groups and chunks, at most."""
 
 
 def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
@@ -48,9 +53,9 @@ def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: st
     for number, rows in zip(itertools.count(), episodes, strict=False):
         waiting.append(buffer(number, rows))
         if (size := size + rows.nbytes) > _AT_ONCE_BYTES:  # each call opens the file and rewrites the metadata
-            storage.update_episodes(waiting)
+            _write(storage, waiting, size)
             waiting, size = [], 0
-    storage.update_episodes(waiting)
+    _write(storage, waiting, size)
     columns = {key: keys.get(key + FRAMES, keys[key]) for key in spaces.inputs}
     names = {keys[key]: observation_names(spaces, key) for key, space in spaces.inputs.items() if len(space.shape) == 1}
     ours = {"spaces": spaces.describe(), "columns": columns, "names": names | {"action": action_names(spaces)}}
@@ -58,3 +63,10 @@ def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: st
     storage.update_metadata(
         {"dataset_id": identifier, "description": task, "minari_version": minari.__version__, MARK: ours}
     )
+
+
+def _write(storage: MinariStorage, episodes: list[Any], size: int) -> None:
+    """HDF5 crashes the process if the disk fills up under it."""
+    if shutil.disk_usage(storage.data_path).free < 2 * size + _OVERHEAD_BYTES * (len(episodes) + 1):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    storage.update_episodes(episodes)

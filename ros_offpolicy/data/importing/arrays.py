@@ -159,11 +159,18 @@ def _headers(columns: dict[str, Any], sessions: list[Any], before: Arrays, after
         last, latest[stream] = latest.get(stream), i
         goes_on = last is not None and given[last] == given[i] and not headers["flags"][last] & t.ENDED
         if not numbered:  # replay takes each observation from the step before, so a jump must begin an episode
-            goes_on = goes_on and all(np.array_equal(after[key][last], before[key][i]) for key in before)
+            goes_on = goes_on and all(_continues(before[key][last], after[key][last], before[key][i]) for key in before)
             episodes[i] = 0 if last is None else episodes[last] + (not goes_on)
             steps[i] = steps[last] + 1 if goes_on else 0
         totals[i] += totals[last] if goes_on else 0
     return headers
+
+
+def _continues(earlier: np.ndarray, after: np.ndarray, before: np.ndarray) -> bool:
+    """Up to the rounding of float32, which is relative to the largest number that went into a sum."""
+    if np.array_equal(after, before):
+        return True
+    return after.dtype.kind == "f" and np.allclose(after, before, rtol=1e-5, atol=1e-6 * np.abs([earlier, after]).max())
 
 
 def _tick_rewards(columns: dict[str, Any], headers: np.ndarray) -> dict[int, np.ndarray]:

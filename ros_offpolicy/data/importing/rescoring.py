@@ -17,9 +17,10 @@ from ros_offpolicy.core.identity import (
     task_of,
     with_code,
 )
+from ros_offpolicy.core.outcomes import Key
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.edits import read_edited
-from ros_offpolicy.data.episodes import Key, Ledger
+from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.scoring import SIGNALS, Function, Guess, Scoring, computable, functions_of, step_of
 from ros_offpolicy.data.importing.target import Target
@@ -28,7 +29,7 @@ from ros_offpolicy.data.provenance import stored_tasks
 from ros_offpolicy.task.scorer import Step
 
 _BY_HAND = "compute the rewards yourself, between read_transitions and write_transitions"
-_VERDICT = t.TERMINATED | t.JUDGED | t.SUCCESS | t.GUESSED
+_VERDICT = t.TERMINATED | t.JUDGED | t.SUCCESS | t.BY_CLASSIFIER
 
 
 class Mark(NamedTuple):
@@ -51,7 +52,7 @@ class Rules:
         self._new: Scoring | None = None
 
     def explain(self, step: Step, given: dict[str, Any]) -> bool:
-        """Whether the old settings gave this ending. A mark during an episode is stored just as theirs are."""
+        """Whether the old settings gave this ending. Before journal 4, a mark during an episode was stored just so."""
         if not self._old:
             # A run's folder may be a stranger's, so it gets no module imported that the settings do not name.
             modules = {name.partition(":")[0] for name in self._functions.values() if isinstance(name, str)}
@@ -155,9 +156,10 @@ class Rescoring:
         for arrival in read_edited(journal, until):
             rules, rows = self._rules.get(arrival.robot), arrival.transitions.rows
             for row in rows[
-                rows["flags"] & (t.TERMINATED | t.JUDGED | t.INTERRUPTED | t.GUESSED) == t.TERMINATED | t.JUDGED
+                rows["flags"] & (t.TERMINATED | t.JUDGED | t.INTERRUPTED | t.BY_CLASSIFIER) == t.TERMINATED | t.JUDGED
             ]:
-                if rules and not rules.explain(step_of(row, spaces), given := _given(row)):
+                given = _given(row)
+                if rules and (row["flags"] & t.BY_PERSON or not rules.explain(step_of(row, spaces), given)):
                     key = arrival.session, int(row["agent"]), int(row["episode"])
                     self._marks[key] = Mark(int(row["step"]), given["success"], given["reward"])
             for episode, step, i in episodes.follow(arrival).amended:
@@ -180,7 +182,7 @@ class Rescoring:
                     reward, ended, success = rules.score(step, given, False)[0], False, False
             cut = t.TRUNCATED if flags & t.TERMINATED and not ended else 0  # the robot was reset there
             verdict = ended * t.TERMINATED | (success is not None) * t.JUDGED | bool(success) * t.SUCCESS
-            verdict |= (rules.guesses and not mark) * t.GUESSED
+            verdict |= (rules.guesses and not mark) * t.BY_CLASSIFIER
             row["flags"], row["reward"] = flags & ~(_VERDICT | marked * t.TRUNCATED) | verdict | cut, reward
         row["episode_return"] = self._returns[key] = self._returns.get(key, 0.0) + row["reward"]
         if row["flags"] & t.ENDED:

@@ -25,14 +25,16 @@ from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.algorithms import scheduled
-from ros_offpolicy.learner.algorithms.apprentice_networks import Actor, Critics, Features, Model
+from ros_offpolicy.learner.algorithms.apprentice_networks import ApprenticeActor, Critics, Features, Model
 from ros_offpolicy.learner.interface import Batch, Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.examples import Examples
 
 _NETWORK = {"net_arch": [128, 128], "n_critics": 2}
-_CLONING_RATE, _MODEL_RATE, _ACTOR_RATE = 3e-3, 2e-3, 0.3
-"""The last is a share of the critics' rate."""
+_CLONING_RATE = 3e-3
+_MODEL_RATE = 2e-3
+_ACTOR_RATE = 0.3
+"""A share of the critics' rate."""
 _WEIGHT_DECAY = 0.1
 _TARGET_NOISE = 0.1
 _GAIN, _OF_MODEL = 3.0, 0.5
@@ -42,11 +44,13 @@ _REACH_WITH_ANCHORS = 0.01
 """A steady shift of an offset is a speed, which adds up over the ticks."""
 _FAILING = 0.3
 _BOLDER = 1.5
-"""While a base policy's pupil fails, its reach grows by so many times itself. It has much further to go."""
+"""With a base policy, allow shifts that are larger by this factor while the learned policy fails."""
 _LEAST_VALUE, _LEAST_STEP, _MOST_FITTED, _MOST_ROWS = 0.05, 0.02, 200, 2000
 
 
 class Apprentice:
+    faster_on_cpu = True
+
     def __init__(
         self,
         observation_space: Any,
@@ -65,7 +69,7 @@ class Apprentice:
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
         self.features = Features(observation_space, actions if base else 0, robot).to(device)
-        self.learning_actor = Actor(
+        self.learning_actor = ApprenticeActor(
             self.features, sizes["pi"], actions, (base.max_correction or 1.0) if base else None
         ).to(device)
         self.actor = copy.deepcopy(self.learning_actor, {id(self.features): self.features}).requires_grad_(False)
@@ -82,9 +86,11 @@ class Apprentice:
         self._base = base
         self._bound = ALGORITHMS["apprentice"].value_bound
 
-    def study(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
+    def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
         """Before any update. Networks that have been trained keep their features."""
         self._batches, self._examples = batches, examples
+        # Or a robot that is paid for each step near the goal would learn to put its success off.
+        batches.after_success = 2 * batches.replay.max_nonterminal_return()
         if start == "taken over":  # the actor may be a pinned one
             self._follow("learning_actor", "actor", 1.0)
         elif start == "new":

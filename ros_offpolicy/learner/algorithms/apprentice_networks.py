@@ -141,7 +141,7 @@ def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
     return [(int(candidates[i]), int(candidates[j]), int(when[i, j])) for i, j in found.tolist()]
 
 
-class Actor(nn.Module):
+class ApprenticeActor(nn.Module):
     """It has no normalisation between its layers, which would keep it from going on straight beyond what it saw."""
 
     def __init__(

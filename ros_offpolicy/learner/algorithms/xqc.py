@@ -14,7 +14,7 @@ from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.learner.algorithms import BuiltIn, descend, scheduled
 from ros_offpolicy.learner.algorithms.d4pg import project
 from ros_offpolicy.learner.algorithms.tuned.xqc import TunedXQC, xqc_obstacle
-from ros_offpolicy.learner.algorithms.xqc_networks import Actor, Networks, sample
+from ros_offpolicy.learner.algorithms.xqc_networks import Networks, XQCActor, sample
 from ros_offpolicy.learner.interface import Progress, Sampler
 
 _NETWORK = {"net_arch": {"pi": [128, 128], "qf": [128, 128, 128]}, "n_critics": 2, "n_atoms": 51}
@@ -41,7 +41,7 @@ class XQC(BuiltIn):
             raise ValueError("its policy_kwargs are net_arch, n_critics, and n_atoms of 2 or more")
         sizes, actions = network["net_arch"], action_space.shape[0]
         sizes = sizes if isinstance(sizes, dict) else {"pi": sizes, "qf": sizes}
-        self._actor = Actor(observation_space, actions, sizes["pi"]).to(device)
+        self._actor = XQCActor(observation_space, actions, sizes["pi"]).to(device)
         self.critics = Networks(network["n_critics"], [self._actor.size + actions, *sizes["qf"], network["n_atoms"]])
         self.targets = copy.deepcopy(self.critics.to(device)).requires_grad_(False)
         bound = ALGORITHMS["xqc"].value_bound
@@ -56,7 +56,7 @@ class XQC(BuiltIn):
         self._tune()
 
     @property
-    def actor(self) -> Actor:
+    def actor(self) -> XQCActor:
         return self._actor
 
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
@@ -78,9 +78,11 @@ class XQC(BuiltIn):
         """Both ends of the transitions are one batch, so that they are normalised alike, as in CrossQ."""
         size = len(before)
         with torch.no_grad():
-            next_actions, surprise, _ = sample(self.actor.networks(after))
+            next_actions, negative_log_probability, _ = sample(self.actor.networks(after))
             pairs = torch.cat([torch.cat([before, actions], 1), torch.cat([after, next_actions], 1)])
-            target = self.target(self.targets(pairs, of_batch=True)[:, :, size:], rewards, discounts, surprise)
+            target = self.target(
+                self.targets(pairs, of_batch=True)[:, :, size:], rewards, discounts, negative_log_probability
+            )
         loss = -(target * self.critics(pairs, of_batch=True, track=True)[:, :, :size].log_softmax(1)).sum() / size
         descend(self.optimizers["critics"], loss)
         self.critics.project()
@@ -89,23 +91,26 @@ class XQC(BuiltIn):
         return loss.detach()
 
     def fit_actor(self, before: Tensor) -> Tensor:
-        actions, surprise, _ = sample(self.actor.networks(before, of_batch=True, track=True))
+        actions, negative_log_probability, _ = sample(self.actor.networks(before, of_batch=True, track=True))
         values = self.atoms @ self.critics(torch.cat([before, actions], 1)).softmax(1)
-        loss = -(self.log_alpha.detach().exp() * surprise).mean() - values.min(0).values.mean()
+        loss = -(self.log_alpha.detach().exp() * negative_log_probability).mean() - values.min(0).values.mean()
         self.optimizers["actor"].zero_grad()
         loss.backward(inputs=list(self.actor.parameters()))
         self.optimizers["actor"].step()
         self.actor.networks.project()
         if self.learns_alpha:
-            descend(self.optimizers["alpha"], self.log_alpha.exp() * (surprise.detach().mean() - self.target_entropy))
+            descend(
+                self.optimizers["alpha"],
+                self.log_alpha.exp() * (negative_log_probability.detach().mean() - self.target_entropy),
+            )
         return loss.detach()
 
-    def target(self, logits: Tensor, rewards: Tensor, discounts: Tensor, surprise: Tensor) -> Tensor:
+    def target(self, logits: Tensor, rewards: Tensor, discounts: Tensor, negative_log_probability: Tensor) -> Tensor:
         """The distribution of the critic that expects least, moved by each transition. As (atoms, rows)."""
         chances = logits.softmax(1)
         lowest = (self.atoms @ chances).min(0, keepdim=True).indices
         following = chances.gather(0, lowest.expand(1, len(self.atoms), -1))[0].T
-        soft_rewards = torch.addcmul(rewards, discounts, self.log_alpha.exp() * surprise)
+        soft_rewards = torch.addcmul(rewards, discounts, self.log_alpha.exp() * negative_log_probability)
         return project(following, soft_rewards, discounts, self.atoms).T
 
     def state_dict(self) -> dict[str, Any]:

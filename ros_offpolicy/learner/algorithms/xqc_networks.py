@@ -63,7 +63,7 @@ class Networks(nn.Module):
             weight /= torch.linalg.vector_norm(weight, dim=2, keepdim=True)
 
 
-class Actor(nn.Module):
+class XQCActor(nn.Module):
     def __init__(self, space: Any, actions: int, hidden: Sequence[int]) -> None:
         super().__init__()
         self._space = space
@@ -94,5 +94,5 @@ def sample(outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     spread = log_std.exp() * noise
     raw = mean + spread
     log_slope = 2 * (math.log(2) - raw - nn.functional.softplus(-2 * raw))
-    surprise = torch.addcmul(log_slope + log_std, noise, noise, value=0.5).sum(1, keepdim=True)
-    return raw.tanh(), surprise + 0.5 * mean.shape[1] * math.log(2 * math.pi), spread
+    negative_log_probability = torch.addcmul(log_slope + log_std, noise, noise, value=0.5).sum(1, keepdim=True)
+    return raw.tanh(), negative_log_probability + 0.5 * mean.shape[1] * math.log(2 * math.pi), spread

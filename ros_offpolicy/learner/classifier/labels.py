@@ -33,7 +33,9 @@ def marked_episodes(runs: list[str], keys: list[str]) -> tuple[Spaces, list[str]
             raise SettingsError(reason)
     keys = _usable(spaces, keys)
     for run, catalog in zip(runs, catalogs, strict=True):
-        marked = [e for e in catalog.all() if e.success is not None and not (e.discarded or e.guessed or e.stopped)]
+        marked = [
+            e for e in catalog.all() if e.success is not None and not (e.discarded or e.by_classifier or e.stopped)
+        ]
         for episode in marked[-_MOST_EPISODES:]:
             rows = catalog.rows(episode.id, images=False).rows
             if len(rows := rows[rows["flags"] & t.INTERRUPTED == 0]):
@@ -60,7 +62,7 @@ def _usable(spaces: Spaces, keys: list[str]) -> list[str]:
 
 
 def _labelled(name: str, rows: np.ndarray, keys: list[str]) -> Labelled:
-    success = rows["flags"] & (t.SUCCESS | t.GUESSED) == t.SUCCESS
+    success = rows["flags"] & (t.SUCCESS | t.BY_CLASSIFIER) == t.SUCCESS
     ahead = np.flatnonzero(success)[0] - np.arange(len(rows)) if success.any() else np.zeros(len(rows))
     doubtful = max(_LEAST_DOUBTFUL, _DOUBTFUL * ahead[0])
     certainty = np.where(ahead > 0, np.minimum(1, ahead / (doubtful + 1)), 1)

@@ -6,12 +6,12 @@ All of it runs on one thread, which never waits for an update. Training takes th
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
-from ros_offpolicy.data.edits import Edits, read_edited
+from ros_offpolicy.data.corrections import Corrections
+from ros_offpolicy.data.demonstrations import Copy
 from ros_offpolicy.data.episodes import Changes
 from ros_offpolicy.data.journal import Arrival, Journal
 from ros_offpolicy.data.storing import Store
@@ -23,28 +23,33 @@ _MOST_LIDARS = 256
 class Inbox:
     """From the intake thread to the training thread."""
 
-    def __init__(self, journal: Journal, demonstrations: list[str]) -> None:
+    def __init__(self, journal: Journal, demonstrations: list[Copy]) -> None:
         self.arrivals: deque[Arrival] = deque()
+        self.points: deque[tuple[dict[str, float], int]] = deque()
+        """For the curves, each with the run's transitions."""
         self.news = threading.Event()
         """Set when the training thread may have something to do."""
         self.resumed_until, self._path = journal.last_id(), journal.path
         self._taken_until = self.resumed_until
-        self._edits = [Edits(Path(run).expanduser()) for run in (str(journal.path.parent), *demonstrations)]
+        self._own, self._demonstrations = Corrections(journal.path.parent), demonstrations
 
     def earlier(self) -> Iterator[Arrival]:
-        """All that was stored before this learner started, or has been taken since, with the edits."""
+        """All that was stored before this learner started, with the edits."""
         with contextlib.closing(Journal(self._path)) as journal:
-            yield from read_edited(journal, self._taken_until)
+            yield from self._edited(journal.read(self.resumed_until))
 
     def take(self) -> Iterator[Arrival]:
         while self.arrivals:
             self._taken_until = int((stored := self.arrivals.popleft()).ids[-1])
-            if len((arrival := self._edits[0].apply(stored)).ids):
-                yield arrival
+            yield from self._edited([stored])
 
-    def has_new_edits(self) -> bool:
-        """To the run's episodes, or to those of its demonstrations."""
-        return sum(edits.refresh() for edits in self._edits) > 0
+    def corrected(self) -> list[Arrival]:
+        """Each episode of the run or of its demonstrations that has been edited since it was taken."""
+        shown = [arrival for copy in self._demonstrations for arrival in copy.corrected()]
+        return [*shown, *self._own.take(self._taken_until)]
+
+    def _edited(self, arrivals: Iterable[Arrival]) -> Iterator[Arrival]:
+        return (arrival for arrival in map(self._own.edits.apply, arrivals) if len(arrival.ids))
 
 
 class Intake:
@@ -106,7 +111,9 @@ class Intake:
             session = self._roster.members[name].report.session
             below = {key: self._store.sessions[name, key].next_sequence for key in self._to_answer.pop(name, {session})}
             angles, starts = dict(self._roster.spaces.angles if self._roster.spaces else {}), self._starts[name]
-            yield name, wire.Reply(run=self._run, session=session, acknowledged=below, starts=starts, angles=angles)
+            reply = wire.Reply(run=self._run, session=session, acknowledged=below, starts=starts, angles=angles)
+            reply.episode_ids = self._store.latest_ids.get(self._store.sessions[name, session].id, {})
+            yield name, reply
 
     def _keep_task(self, report: wire.Report) -> None:
         spaces = self._roster.spaces

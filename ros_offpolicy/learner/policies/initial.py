@@ -28,6 +28,7 @@ def start_training(settings: Settings, spaces: Spaces, checkpoint: dict[str, Any
 
 def _take_over(training: Training, run: Path) -> None:
     with Journal.of_run(run) as journal:
+        earlier = recommended_earlier(journal)
         require_alike(training.view.spaces, journal.spaces(), str(run))
         if changes := other_networks(journal, training.settings):
             raise SettingsError(f"{run} has other networks: {'; '.join(changes)}. Give the settings that it had")
@@ -37,6 +38,12 @@ def _take_over(training: Training, run: Path) -> None:
         training.take_networks(state)
     except (RuntimeError, KeyError, ValueError) as error:
         raise SettingsError(f"the checkpoint of {run} does not fit: {' '.join(str(error).split())[:400]}") from error
-    if pinned := pinned_policy(run):
-        load_policy_file(training.acting(), run / f"policies/{pinned}.onnx")
-    log.info(f"starting from the networks of {run}{f', with its pinned policy {pinned} as the actor' * bool(pinned)}")
+    if earlier := pinned_policy(run) or earlier:
+        load_policy_file(training.acting(), run / f"policies/{earlier}.onnx")
+    log.info(f"starting from the networks of {run}{f', with its policy {earlier} as the actor' * bool(earlier)}")
+
+
+def recommended_earlier(journal: Journal) -> int:
+    """The version that a run recommends, if that is not the actor in its checkpoint. Otherwise 0."""
+    recommended = journal.get("recommended", {})
+    return recommended["policy"] if recommended.get("kind") == "earlier" else 0

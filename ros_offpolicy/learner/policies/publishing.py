@@ -1,26 +1,20 @@
 """The training thread's side of policies: number one, export it, and offer it to the robots."""
 
-import math
-import time
 from collections.abc import Callable
-from pathlib import Path
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.learner.policies.export import Exporter
 from ros_offpolicy.learner.policies.versions import Version, Versions
 from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.base import is_code
 
-_FILE_SECONDS = 2.0
-
 
 class Publisher:
-    def __init__(self, folder: Path, training: Training, versions: Versions) -> None:
-        self._folder, self._training, self._versions = folder, training, versions
+    def __init__(self, training: Training, versions: Versions) -> None:
+        self._training, self._versions = training, versions
         self._exporter = Exporter(training.acting())
         versions.as_file = as_file(training, self._exporter)
-        self._number, self._updates, self._written_at = versions.stored_number, -1, -math.inf
+        self._number, self._updates = versions.stored_number, -1
 
     def publish_if_wanted(self, robots_rest: bool) -> None:
         """Sending and loading policies takes a tenth of two cores, which is wasted on robots that will not act yet."""
@@ -34,11 +28,9 @@ class Publisher:
         self._number, self._updates = self._number + 1, self._training.updates
         change = self._training.demonstrated_change
         model = self._exporter.export(self._number, self._training.is_pretrained(), change)
+        if self._training.settings.base_policy and not self._versions.base:
+            self._versions.base = self._exporter.export(0, False, change)
         self._versions.offers.append(Version(self._number, model, self._updates, keep))
-        if keep or time.monotonic() - self._written_at >= _FILE_SECONDS:
-            deployed = model if self._versions.proven else self._exporter.export(0, False, change)
-            write_atomically(self._folder / "policy.onnx", self._versions.as_file(deployed))
-            self._written_at = time.monotonic()
 
 
 def as_file(training: Training, exporter: Exporter) -> Callable[[bytes], bytes]:

@@ -35,26 +35,26 @@ class Batches:
                 f"an update with a batch_size of {size} would need about {needed / 1e9:.0f} GB, "
                 f"and this machine has {memory_bytes() / 1e9:.0f} GB; lower hyperparameters.batch_size"
             )
-        self._replay, self._normalizer, self._given, self._device = replay, normalizer, given, device
+        self.replay, self._normalizer, self._given, self._device = replay, normalizer, given, device
         self._relabeller = relabeller
         self._positions = np.zeros(0, np.int64)
         self.after_success = 0.0
         """The value that follows a success which ends its episode."""
 
     def ready(self) -> bool:
-        return bool(self._replay.shares.weights().any())
+        return bool(self.replay.shares.weights().any())
 
     def sample(self, batch_size: int | None = None, env: None = None, batches: int = 1) -> Batch:
         """One batch, or several laid end to end. SB3 passes `env`, its own normaliser, which is never set."""
-        slots, self._positions, odds = self._replay.shares.draw(batches, batch_size or self.size, self.random)
+        slots, self._positions, odds = self.replay.shares.draw(batches, batch_size or self.size, self.random)
         weights = 1.0 if odds is None else self._column((odds.min() / odds) ** self._given.prioritized_replay_beta)
         return self.of(slots)._replace(weights=weights)
 
     def draw(self, count: int) -> np.ndarray:
-        return self._replay.shares.draw(1, count, self.random).slots
+        return self.replay.shares.draw(1, count, self.random).slots
 
     def of(self, slots: np.ndarray, n_steps: int | None = None) -> Batch:
-        samples = self._replay.samples(slots, n_steps or self._given.n_steps)
+        samples = self.replay.samples(slots, n_steps or self._given.n_steps)
         if self._relabeller:
             self._relabeller.relabel(slots, samples, self.random)
         if self.after_success:
@@ -70,14 +70,14 @@ class Batches:
 
     def among(self, examples: Examples) -> tuple[Any, torch.Tensor]:
         """A batch of observations and their actions."""
-        samples = self._replay.samples(examples.draw(self.size, self.random))
+        samples = self.replay.samples(examples.draw(self.size, self.random))
         return self._inputs(samples.observations), torch.as_tensor(samples.actions, device=self._device)
 
     def report_errors(self, errors: torch.Tensor) -> None:
         """Turn the errors of the latest batch into its priorities, where replay has them."""
         if self._given.prioritized_replay:
             sizes = np.nan_to_num(errors.detach().abs().flatten().cpu().numpy(), posinf=0).astype(np.float64)
-            self._replay.shares.prioritize(self._positions, (sizes + 1e-6) ** self._given.prioritized_replay_alpha)
+            self.replay.shares.prioritize(self._positions, (sizes + 1e-6) ** self._given.prioritized_replay_alpha)
 
     def _inputs(self, observations: Arrays) -> Any:
         return self._normalizer.forward(

@@ -1,8 +1,9 @@
 """Replay: one pool of slots for the fleet, in which each robot keeps its own order and episodes."""
 
+import contextlib
 import math
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +12,8 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.options import DEMONSTRATIONS
+from ros_offpolicy.core.outcomes import Key
 from ros_offpolicy.core.spaces import Arrays, Spaces
-from ros_offpolicy.data.episodes import Key
 from ros_offpolicy.learner.replay.frames import Pool, make_frames, shared_parts
 from ros_offpolicy.learner.replay.shares import Shares
 
@@ -143,14 +144,21 @@ class Replay:
         slots = np.flatnonzero((self._episode == hash(episode)) & (self._step == step))
         self._rewards[slots], self._terminated[slots], self._succeeded[slots] = reward, True, success
 
-    def remove(self, episode: Key) -> bool:
-        """Returns whether any of its steps was here."""
-        slots = self.slots_of([episode])
-        self._unfinished = {key: held for key, held in self._unfinished.items() if held[0] != hash(episode)}
-        self.shares.remove(slots)
+    def remove(self, episodes: Sequence[Key]) -> None:
+        slots, gone = self.slots_of(episodes), set(map(hash, episodes))
+        self._unfinished = {key: held for key, held in self._unfinished.items() if held[0] not in gone}
+        if len(slots):
+            self.shares.remove(slots)
         for slot in slots.tolist():
             self._free(slot)
-        return bool(len(slots))
+
+    @contextlib.contextmanager
+    def out_of_turn(self) -> Iterator[None]:
+        """Around adding a past episode, which must not break those that are under way."""
+        latest, unfinished, self._latest, self._unfinished = self._latest, self._unfinished, {}, {}
+        yield
+        self.finish_episodes()
+        self._latest, self._unfinished = self._latest | latest, unfinished
 
     def finish_episodes(self) -> None:
         """Those under way will get no more steps."""
@@ -169,7 +177,7 @@ class Replay:
         parts = np.split(slots, np.flatnonzero(self._episode[slots][1:] != self._episode[slots][:-1]) + 1)
         return sorted((part for part in parts if len(part)), key=lambda part: part[0])
 
-    def best_wage(self) -> float:
+    def max_nonterminal_return(self) -> float:
         """The value of earning for ever the highest reward that any step here got without ending its episode."""
         slots = self.slots_of(None)
         slots = slots[self._terminated[slots] == 0]

@@ -6,7 +6,8 @@ from statistics import fmean
 import numpy as np
 
 from ros_offpolicy.core.log import log
-from ros_offpolicy.data.episodes import RECENT, Changes, Episode
+from ros_offpolicy.core.outcomes import RECENT, Episode, Player
+from ros_offpolicy.data.episodes import Changes
 from ros_offpolicy.learner.replay.buffer import Replay
 
 _OWN_EPISODES, _FEW = 30, 5
@@ -45,8 +46,7 @@ class Examples:
         openings = [slots[:longest] for slots in replay.stretches_of(list(alone))]
         self.openings = np.concatenate([np.zeros(0, int), *openings])
         """The slots of all `played` episodes, up to the length of a success. Most that fail also begin well."""
-        self._all_shown = replay.slots_of(None)
-        self._unjudged = [] if marked or paid else replay.stretches_of([episode.key for episode in shown])
+        self._shown, self._unjudged = {episode.key: episode for episode in shown}, not (marked or paid)
         self._own: deque[Episode] = deque(filter(self._good, alone.values()), maxlen=2 * _OWN_EPISODES)
         self._latest: deque[Episode] = deque(maxlen=RECENT)
         self._slots: tuple[np.ndarray, np.ndarray] | None = None
@@ -63,6 +63,17 @@ class Examples:
         if changes.ended or changes.amended or changes.discarded:
             self._slots = None
 
+    def replace(self, episode: Episode, taught: bool) -> None:
+        """Take this for the episode with its key, which has been corrected. `taught` says it is a demonstration."""
+        self._taught = [other for other in self._taught if other.key != episode.key]
+        self._own = deque((other for other in self._own if other.key != episode.key), self._own.maxlen)
+        self._latest = deque((episode if other.key == episode.key else other for other in self._latest), RECENT)
+        if episode.ended and not episode.evaluation and (episode.overridden or self._good(episode)):
+            (self._taught if taught or episode.overridden else self._own).append(episode)
+        if taught:
+            self._shown[episode.key] = episode
+        self._slots = None
+
     def has_successes(self) -> bool:
         """Whether there are enough to clone."""
         return sum(bool(episode.success) for episode in (*self._taught, *self._own)) >= _FEW
@@ -72,7 +83,8 @@ class Examples:
         found = self._replay.stretches_of(
             [episode.key for episode in (*self._taught, *self._own) if self._good(episode)]
         )
-        return found or self._unjudged or [self._all_shown]
+        shown = self._replay.stretches_of(list(self._shown)) if self._unjudged else []
+        return found or shown or [self._replay.slots_of(None)]
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Slots of replay. Half are the robots' own, and nine tenths once the demonstrations are no longer needed."""
@@ -88,7 +100,7 @@ class Examples:
             self._taught.append(episode)
         elif self._good(episode):
             self._own.append(episode)
-        if episode.trial or episode.is_demonstrated() or (episode.disturbed and not episode.overridden):
+        if episode.player() not in (Player.POLICY, Player.IMPORTED) or episode.outcome() is None:
             return  # it says nothing about the policy
         self._latest.append(episode)
         latest = [episode for episode in self._latest if not episode.discarded]
@@ -106,7 +118,7 @@ class Examples:
 
     def _good(self, episode: Episode) -> bool:
         paid = self._bar is not None and not episode.stopped and self._worth(episode) >= self._bar - _ROUNDING
-        return bool(episode.success or paid) and not episode.discarded
+        return bool(episode.success or paid) and not (episode.discarded or episode.trivial)
 
     def _worth(self, episode: Episode) -> float:
         """One that was cut short counts as if it had gone on alike, or a few steps of costs would be the best."""
@@ -122,7 +134,9 @@ class Examples:
         taught = np.concatenate([replay.slots_of(whole), corrections[replay.overridden[corrections]]])
         owned = replay.slots_of(own)
         if (self._unjudged and not (self._of_a_base and len(owned))) or not len(taught) + len(owned):
-            taught = np.concatenate([taught, self._all_shown])
+            taught = np.concatenate([taught, replay.slots_of(list(self._shown))])
+        if not len(taught) + len(owned):  # none has ended, or all are discarded
+            taught = replay.slots_of(None)
         self._slots = taught, owned
         self._own_share = (0.9 - 0.4 * self.need) * min(1, len(own) / _FEW) if len(owned) else 0.0
         self._own_share = self._own_share if len(taught) else 1.0

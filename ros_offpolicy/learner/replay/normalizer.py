@@ -10,8 +10,8 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.hyperparameters import Normalize
+from ros_offpolicy.core.outcomes import Key
 from ros_offpolicy.core.spaces import Arrays, Spaces, channel_axis, is_image
-from ros_offpolicy.data.episodes import Key
 from ros_offpolicy.learner.replay.returns import Returns, Spread
 
 _EPSILON = 1e-8
@@ -82,7 +82,7 @@ class Normalizer(torch.nn.Module):
         self._transposed = [key for key, space in spaces.inputs.items() if is_image(space) and channel_axis(space)]
         self.inherited = copy.deepcopy(self.state_dict())
         """The statistics before this run's transitions: those of `initial_policy`, or none."""
-        self._gamma, self._by_episode, self._uncounted = gamma, Returns(gamma), 0
+        self._gamma, self.by_episode, self._uncounted = gamma, Returns(gamma), 0
         self._largest_sampled, self._has_outliers = 0.0, False
 
     def forward(self, observations: dict[str, torch.Tensor]) -> Any:
@@ -119,18 +119,16 @@ class Normalizer(torch.nn.Module):
         if self.keys and (usable & unseen).any():
             self._observe(steps.select(usable & unseen).rows["observation"])
         if (self.options.norm_reward or self._room) and usable.any():
-            self._by_episode.add(session, steps.select(usable))
+            self.by_episode.add(session, steps.select(usable))
             self._uncounted += int(usable.sum())
-            if 100 * self._uncounted >= len(self._by_episode):  # so that the cost of a step does not grow with the run
+            if 100 * self._uncounted >= len(self.by_episode):  # so that the cost of a step does not grow with the run
                 self._count_returns()
 
-    def forget_returns(self, episode: Key) -> None:
-        self._by_episode.remove(episode)
+    def forget_returns(self, episodes: Iterable[Key]) -> None:
+        for episode in episodes:
+            self.by_episode.remove(episode)
         self._largest_sampled = 0.0
         self._count_returns()
-
-    def forget_all_returns(self) -> None:
-        self._by_episode, self._largest_sampled = Returns(self._gamma), 0.0
 
     def observe_anew(self, batches: Iterable[Arrays]) -> None:
         """Taking an episode out by subtraction would leave only rounding errors, if its values were wild."""
@@ -145,8 +143,8 @@ class Normalizer(torch.nn.Module):
 
     def _count_returns(self) -> None:
         names = ("returns.count", "returns.mean", "returns.var", "largest")
-        outliers = self._by_episode.outliers() if self._room else []
-        spread = self._by_episode.spread(Spread(*(float(self.inherited.get(name, 0)) for name in names)), outliers)
+        outliers = self.by_episode.outliers() if self._room else []
+        spread = self.by_episode.spread(Spread(*(float(self.inherited.get(name, 0)) for name in names)), outliers)
         self._uncounted, self._has_outliers = 0, bool(outliers)
         self._largest_sampled = 0.0 if outliers else self._largest_sampled
         for buffer, value in zip((self.returns.count, self.returns.mean, self.returns.var), spread, strict=False):

@@ -1,12 +1,13 @@
 """The spread of the discounted return, by which rewards are scaled. It is kept by episode, so that one can leave."""
 
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.data.episodes import Key
+from ros_offpolicy.core.outcomes import Key
 
 _LEAST_STEPS = 10
 _MOST_OUTLIERS, _LEAST_OTHERS, _OUTLYING = 2, 3, 5.0
@@ -52,6 +53,13 @@ class Returns:
         for name, values in added.items():
             np.add.at(self._sums[name], rows, values)
         np.maximum.at(self._sums["largest"], rows, sizes)
+
+    @contextlib.contextmanager
+    def out_of_turn(self) -> Iterator[None]:
+        """Around adding a past episode."""
+        running = dict(self._running)
+        yield
+        self._running = running
 
     def remove(self, episode: Key) -> None:
         if episode in self._rows:

@@ -7,17 +7,17 @@ from ros_offpolicy.learner.intake.roster import Member
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.versions import Versions
 from ros_offpolicy.learner.run.ending import Ending
-from ros_offpolicy.learner.run.trials import Shares, Trials
+from ros_offpolicy.learner.run.trials import Shares
 
+_GREEDY_EVERY = 5
+"""Exploration may hide how good a policy is. A simulator that learns from scratch plays half as many without it."""
 _USUAL_NOISE_STD = 0.1
 """With no `noise_type`, it scales only the probes of a base policy and the exploration of absolute positions."""
 
 
 class Replies:
-    def __init__(
-        self, settings: Settings, pacing: Pacing, versions: Versions, ending: Ending, trials: Trials | None
-    ) -> None:
-        self._trials = trials
+    def __init__(self, settings: Settings, pacing: Pacing, versions: Versions, ending: Ending) -> None:
+        self.shares = Shares()
         self._settings, self._pacing, self._versions, self._ending = settings, pacing, versions, ending
         self._collectors: list[str] = []
 
@@ -45,8 +45,11 @@ class Replies:
         reply.exploration = exploration(
             self._settings, pacing.transitions, rank, robot.hello.gated, pacing.learning_starts
         )
-        if self._trials and not (robot.hello.gated or self._versions.pinned):
-            shares = self._trials.shares if self._versions.newest and self._versions.newest.updates else Shares()
+        if self._versions.newest and self._versions.newest.updates and not reply.exploration.warm_up:
+            costly = robot.hello.real_time or self._settings.starts_informed()
+            reply.exploration.greedy_every = _GREEDY_EVERY if costly else 2 * _GREEDY_EVERY
+        if self._settings.base_policy and not (robot.hello.gated or self._versions.pinned):
+            shares = self.shares if self._versions.newest and self._versions.newest.updates else Shares()
             reply.exploration.base_share, reply.exploration.probe_share, reply.exploration.overdue = shares
         return reply
 

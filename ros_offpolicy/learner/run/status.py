@@ -1,17 +1,16 @@
 """The state of the fleet, with the reason for whatever is not moving."""
 
 import math
-import statistics
 import uuid
 from collections import deque
 
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.hosts import host_id
-from ros_offpolicy.data.episodes import RECENT, finished, rates
+from ros_offpolicy.core.outcomes import RECENT, Player
 from ros_offpolicy.data.journal import totals
 from ros_offpolicy.data.latency import advice
 from ros_offpolicy.learner.intake.roster import Member
-from ros_offpolicy.learner.run.run import Run
+from ros_offpolicy.learner.run.run import RATES, Run
 
 _RATE_SECONDS = 5.0
 _BEHIND_SECONDS = 5.0
@@ -31,6 +30,8 @@ class Watch:
         self._history: deque[tuple[float, int | None, dict[str, int]]] = deque()
         self._latencies: dict[str, int | None] = {}
         self._estimated_at = -math.inf
+        self._began = (self._started, run.store.transitions, run.store.outcomes.kept.total())
+        """The time, transitions and episodes when the robots had not yet begun."""
 
     def uptime(self) -> float:
         return self._run.now() - self._started
@@ -55,13 +56,13 @@ class Watch:
         update_rate = (pacing.updates - before) / (now - since) if now > since else 0.0
         if state != "training" or not (pacing.updates and pacing.owed()) or pacing.starved:
             self._slack_at = now
-        versions = run.versions
+        versions, outcomes = run.versions, run.store.outcomes
         return wire.Status(
             run=run.id,
             learner=self.learner,
             host_id=host_id(),
             uptime=self.uptime(),
-            run_dir=str(run.journal.path.parent),
+            run_dir=str(run.journal.path.parent.absolute()),
             state=state,
             transitions=pacing.transitions,
             total_transitions=pacing.total,
@@ -73,10 +74,27 @@ class Watch:
             best_policy=versions.best[1] if versions.best else 0,
             best_return=versions.best[0] if versions.best else None,
             malformed=run.intake.malformed,
-            base_policy=run.trials.describe() if run.trials else "",
+            base_policy=f"the base policy has {outcomes.score(outcomes.of(Player.BASE))}" if versions.base else "",
+            recommended=run.selector.recommended if pacing.ratio or pacing.updates else None,
+            episodes=outcomes.kept.total(),
+            total_episodes=run.settings.total_episodes,
+            seconds_left=None if run.ending.reason else self._seconds_left(now),
             warnings=self._warnings(robots, update_rate) if state in ("starting", "training") else [],
             robots=robots,
         )
+
+    def _seconds_left(self, now: float) -> float | None:
+        """At the pace so far, with its resets and pauses."""
+        settings, store, (then, *before) = self._run.settings, self._run.store, self._began
+        counts = store.transitions, store.outcomes.kept.total()
+        if counts[0] == before[0]:
+            self._began = (now, *counts)
+        limits = zip(before, counts, (settings.total_transitions, settings.total_episodes), strict=True)
+        left = [
+            (now - then) * (total - done) / (done - first) for first, done, total in limits if total and done > first
+        ]
+        left += [settings.time_limit - self.uptime()] if settings.time_limit else []
+        return max(0.0, min(left)) if left else None
 
     def _estimate_latency(self, now: float) -> None:
         measured = self._run.latencies
@@ -95,13 +113,14 @@ class Watch:
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
         elif self._run.ending.reason or not expected:
             robot.waiting_for = ""
-        if robot.role == "demonstrator":
-            robot.demonstrations = self._run.store.kept()[member.report.robot]
-        episodes = finished(map(self._run.store.edits.view, self._run.store.episodes.past(member.report.robot)))
-        for name, rate in rates(episodes[-RECENT:]).items():
-            setattr(robot, name, rate)
-        if episodes:
-            robot.mean_return = statistics.fmean(episode.total_reward for episode in episodes[-5:])
+        store, name = self._run.store, member.report.robot
+        robot.demonstrations = store.outcomes.kept[name] * (robot.role == "demonstrator")
+        robot.episode = max(
+            store.latest_ids.get(store.sessions[name, member.report.session].id, {}).values(), default=0
+        )
+        recent = store.outcomes.recent(name)
+        for rate in (*RATES, "mean_return"):
+            setattr(robot, rate, getattr(recent, rate))
         if member.durations:
             ticks, seconds, count = map(sum, zip(*member.durations, strict=True))
             robot.mean_duration, robot.mean_seconds = ticks / count, seconds / count
@@ -130,6 +149,11 @@ class Watch:
             warnings.append(
                 f"the learner is {pacing.owed()} updates behind its real-time robots; "
                 f"lower updates_per_transition to {update_rate / inflow:.2g}, or use smaller networks or a GPU"
+            )
+        if trivial := self._run.store.outcomes.trivial():
+            warnings.append(
+                f"episodes succeed before anything was done: {trivial} of the last {RECENT}, which are not counted. "
+                "See that the reset undoes the success"
             )
         if pacing.starved:
             warnings.append(

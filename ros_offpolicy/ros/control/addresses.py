@@ -4,9 +4,13 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+from rcl_interfaces.srv import SetParametersAtomically
+from std_srvs.srv import Trigger
+
 from ros_offpolicy.core import wire
-from ros_offpolicy.core.hosts import host_id
+from ros_offpolicy.core.hosts import has_ended, host_id
 from ros_offpolicy.ros.distributions import is_served
+from ros_offpolicy.ros.services import outcome
 
 
 class Address(NamedTuple):
@@ -18,16 +22,36 @@ class Address(NamedTuple):
     path: str
 
     @property
+    def kind(self) -> Any:
+        return SetParametersAtomically if self.action == "correct" else Trigger
+
+    @property
     def host(self) -> str:
         """Empty for a node of an older release."""
         return self.process.removeprefix("/_commander_")[:-8]
+
+    def has_ended(self) -> bool:
+        """A killed process stays in the graph for 20 s. Only on this host can that be told from a frozen one."""
+        return self.host == host_id() and has_ended(self.process.removeprefix("/_commander_"))
 
 
 def discover(node: Any, namespace: str, action: str = "[a-z_]+") -> list[Address]:
     pattern = re.compile(rf"/{namespace}(?:/([a-zA-Z]\w*))?(/_commander_\w+)?(/guard_\w+)?/({action})")
     matches = (pattern.fullmatch(path) for path, _ in node.get_service_names_and_types())
     found = [Address._make((*match.groups(""), match[0])) for match in matches if match and is_served(node, match[0])]
-    return [address for address in found if address.process or (address.name and not address.guard)]
+    return [a for a in found if (a.process or (a.name and not a.guard)) and not a.has_ended()]
+
+
+def stop_outcome(answers: list[tuple[Address, Any]]) -> str:
+    """`done`, or why a robot's stop is not confirmed, from each address's answer or None.
+
+    A guard's word is not enough, since an environment may also command past it.
+    """
+    said = {address: outcome(answer) for address, answer in [pair for pair in answers if pair[0].process] or answers}
+    guards = [words == "done" for address, words in said.items() if address.guard]
+    unseen = "no answer" * (len(guards) == len(said))  # a frozen process cannot be discovered
+    why = next((words for words in said.values() if words != "done"), unseen if said else "it was not reached")
+    return why + ", though its guard has sent the stop" * (bool(guards) and all(guards)) if why else "done"
 
 
 def reachable(

@@ -13,9 +13,10 @@ from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.ros import topics
 from ros_offpolicy.ros.control.addresses import Address, discover, reachable
 from ros_offpolicy.ros.distributions import start_ros
+from ros_offpolicy.ros.services import WORDS, correction
 from ros_offpolicy.ros.spinner import Spinner
 
-_ACTIONS = ("release", "arm", "confirm_reset", "success", "failure", "discard", "discard_last", "toggle_takeover")
+_ACTIONS = ("release", "arm", "confirm_reset", "correct", "toggle_takeover")
 
 
 class Operator:
@@ -49,7 +50,7 @@ class Operator:
 
     def stop_all(self) -> dict[Address, Any]:
         """Every commander, and its guard. Returns a future for each call."""
-        return {address: self._call(address) for address in self._ready() if address.action == "stop"}
+        return {a: self._clients[a].call_async(Trigger.Request()) for a in self._ready() if a.action == "stop"}
 
     def stop(self) -> dict[str, Any]:
         """As `stop_all`, but returns one future for each process."""
@@ -61,23 +62,27 @@ class Operator:
             if not address.guard and (address.process or address.name not in hidden)
         }
 
-    def ask(self, name: str, action: str, named: bool) -> list[Any] | str:
+    def ask(self, name: str, action: str, named: bool, episode: int = 0) -> list[Any] | str:
         """A future for each process of that name, or why none was asked. `named` says that a person chose it."""
         learner = next((status for status in self.statuses() if isinstance(status, wire.Status)), None)
+        request, action = (correction(action, episode), "correct") if action in WORDS else (Trigger.Request(), action)
         reached = reachable(self._ready(), action, [name] if named else [], learner).get(name, "it does not offer that")
-        return reached if isinstance(reached, str) else [self._call(address) for address in reached]
-
-    def _call(self, address: Address) -> Any:
-        return self._clients[address].call_async(Trigger.Request())
+        return (
+            reached if isinstance(reached, str) else [self._clients[address].call_async(request) for address in reached]
+        )
 
     def _ready(self) -> list[Address]:
-        return [address for address, client in list(self._clients.items()) if client.service_is_ready()]
+        return [
+            address
+            for address, client in list(self._clients.items())
+            if client.service_is_ready() and not address.has_ended()
+        ]
 
     def _discover(self) -> None:
         for address in discover(self._node, self._namespace):
             wanted = address.action == "stop" or (address.process and not address.guard and address.action in _ACTIONS)
             if wanted and address not in self._clients:
-                self._clients[address] = self._node.create_client(Trigger, address.path)
+                self._clients[address] = self._node.create_client(address.kind, address.path)
 
     def _hear(self, kind: Any, payload: bytes) -> None:
         with contextlib.suppress(wire.WireError):

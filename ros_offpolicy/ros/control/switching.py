@@ -9,39 +9,48 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.ros import topics
-from ros_offpolicy.ros.control.addresses import Address, discover, reachable
+from ros_offpolicy.ros.control.addresses import Address, discover, reachable, stop_outcome
 from ros_offpolicy.ros.control.remote import SETTLE_SECONDS, Remote
+from ros_offpolicy.ros.services import WORDS, correction, outcome
 
 _LISTEN_SECONDS, _ANSWER_SECONDS = 2.0, 10.0
 _RETRY_SECONDS = 0.7
 """An answer is lost if the node has not discovered this process yet. Only stopping is asked for again."""
+_UNANSWERED = "no answer, so it may still be moving"
 _FOR_ONE_ROBOT = ("confirm_reset", "success", "failure", "take_over", "hand_back")
 """Hands may be on another robot."""
 
 Results = dict[str, str]
-"""Each node's reason for not having done it, or an empty string."""
+"""Each node's answer, which begins with `done` if it has."""
 
 
-def switch(remote: Remote, action: str, names: list[str]) -> Results:
+def switch(remote: Remote, action: str, names: list[str], episode: int = 0, given_at: float | None = None) -> Results:
+    """A mark or a discard is for that `episode`, or else for the one at `given_at`, since discovery takes seconds."""
     if action in ("stop", "disarm", "pause"):
         return _Stopping(remote, action, names).run()
     learner = remote.listen(topics.STATUS, wire.Status)
-    reached = reachable(remote.settled(action, names), action, names, learner[-1] if learner else None)
+    service = "correct" if action in WORDS else action
+    reached = reachable(remote.settled(service, names), service, names, learner[-1] if learner else None)
     chosen = {name: reached.get(name, f"it does not offer '{action}', or was not found") for name in names or reached}
     ours = {name: addresses for name, addresses in chosen.items() if not isinstance(addresses, str)}
     results = {name: reason for name, reason in chosen.items() if isinstance(reason, str)}
     if ours and not names:
-        if len(ours) > 1 and action in _FOR_ONE_ROBOT:
+        if len(ours) > 1 and action in _FOR_ONE_ROBOT and not episode:
             raise SettingsError(f"say which robot: one of {', '.join(ours)}")
         for name in list(results):
             log.warning(f"{name} was left alone: {results.pop(name)}")
+    request = (
+        correction(action, episode, time.monotonic() - given_at if given_at else 0.0)
+        if action in WORDS
+        else Trigger.Request()
+    )
     calls = {
-        _label(remote, name, number, len(addresses)): remote.call(address.path, Trigger, Trigger.Request())
+        _label(remote, name, number, len(addresses)): remote.call(address.path, address.kind, request)
         for name, addresses in ours.items()
         for number, address in enumerate(addresses, 1)
     }
     remote.wait(lambda: all(call.done() for call in calls.values()))
-    return results | {label: _reason(call.result()) if call.done() else "no answer" for label, call in calls.items()}
+    return results | {label: outcome(call.result() if call.done() else None) for label, call in calls.items()}
 
 
 def require_one_host(remote: Remote, name: str, names: list[str]) -> None:
@@ -68,12 +77,12 @@ class _Stopping:
         self._remote.wait(self._over, float("inf"))
         if not (results := self._results()):
             raise self._remote.absent(f"no node offers '{self._action}'")
-        return {name: "no answer, so it may still be moving" if why is None else why for name, why in results.items()}
+        return {name: _UNANSWERED if why in (None, "no answer") else why for name, why in results.items()}
 
     def _over(self) -> bool:
         self._call_those_known()
         now, results = time.monotonic(), self._results()
-        if results and None not in results.values() and all(map(self._answer, self._calls)):
+        if results and None not in results.values():
             return now >= max(self._started + _LISTEN_SECONDS, self._found_at + SETTLE_SECONDS)
         return self._overdue()
 
@@ -100,12 +109,10 @@ class _Stopping:
         for name in sorted({*self._names, *expected, *(address.name for address in self._calls)}):
             processes = sorted({a.process for a in self._calls if a.name == name and a.process}) or [""]
             for number, process in enumerate(processes, 1):
-                called = [a for a in self._calls if (a.name, a.process) == (name, process)]
-                answer = next((self._answer(address) for address in called if not address.guard), None)
-                guards = [self._answer(address) for address in called if address.guard]
-                results[label := _label(self._remote, name, number, len(processes))] = answer and _reason(answer)
-                if not answer and guards and all(guard and guard.success for guard in guards) and self._overdue():
-                    results[label] = "no answer, though its guard has sent the stop"
+                answers = [(a, self._answer(a)) for a in self._calls if (a.name, a.process) == (name, process)]
+                answered = all(answer for _, answer in answers) and not all(address.guard for address, _ in answers)
+                decided = answers and (answered or self._overdue())
+                results[_label(self._remote, name, number, len(processes))] = stop_outcome(answers) if decided else None
         return results
 
     def _overdue(self) -> bool:
@@ -114,7 +121,3 @@ class _Stopping:
 
 def _label(remote: Remote, name: str, number: int, count: int) -> str:
     return (name or remote.namespace) + (f" ({number} of {count})" if count > 1 else "")
-
-
-def _reason(answer: Any) -> str:
-    return "" if answer.success else answer.message

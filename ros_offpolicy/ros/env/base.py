@@ -220,7 +220,9 @@ class RosEnv(gymnasium.Env):
             elif isinstance(cause, Silence):
                 self._safety.stops += not self._options.use_sim_time  # someone may go and look at a real driver
                 log.warning(f"the episode was ended by {cause}")
-            return self._observation, 0.0, False, True, {"duration": self._take_duration(), "interrupted": str(cause)}
+            info = {"duration": self._take_duration(), "interrupted": str(cause)}
+            info |= {"by_person": True} if self._safety.holds != self._ros.holds and self._safety.held_by_person else {}
+            return self._observation, 0.0, False, True, info
         except BaseException:
             self._safety.halt()
             raise

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,9 @@ class TopicEnv(RosEnv):
         """Whoever runs a policy gives it that policy's speed, and explores by its channels."""
         self._seen: tuple[Any, dict[str, Any]] = (None, {})
         self._before = self._seen
-        self._scored: tuple[Step, float] | None = None
+        self._scored: list[tuple[Step, float]] = []
+        """The episode's last step that was stored, and its reward, once there is one."""
+        self._ticks = 0.0
         self._teleop: Teleop | None = None
         self._reset: Reset | None = None
         self._scorer: Scorer | None = None
@@ -109,16 +112,20 @@ class TopicEnv(RosEnv):
             observation, self._before[0], self._seen[1], self._before[1], action, duration, *self._driver.ending
         )
         # A step in which nothing was done stays out of replay, so a mark or a success's pay goes to the one before.
-        mark = None if self._idle else marks.take()
+        first, self._ticks = not self._ticks, self._ticks + duration
+        mark = None if self._idle else marks.take(self._ticks / self.rate)
         reward, terminated, success = self._scorer(step, mark)
         if not self._idle:
-            self._scored = step, reward
+            self._scored[:] = [(step, reward)]
         elif (mark := marks.pending) is not None:
             terminated, success = True, mark
         elif success and terminated:
-            self._scored, marks.pending, reward = (step, 0.0), True, 0.0
+            self._scored[:], marks.pending, reward = [(step, 0.0)], True, 0.0
         info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
         info |= {"by_classifier": True} if self._scorer.guesses and mark is None else {}
+        info |= {"by_person": True} if mark is not None else {}
+        if first and success and terminated and mark is None and self._scorer.held_before(step, self.resting_action()):
+            info["trivial"] = True
         return reward, terminated, info | ({} if success is None else {"is_success": success})
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -127,23 +134,25 @@ class TopicEnv(RosEnv):
         result = super().reset(seed=seed, options=options)
         if self._scorer:
             self._scorer.forget()
-            self._safety.marks.begin_episode(self._rescore)
-            self._scored = None
+            self._scored, self._ticks = [], 0.0
+            self._safety.marks.begin_episode(partial(self._rescore, self._scored))
         return result
 
     def start_episode(self) -> None:
         if self._reset:
             self._reset(self)
+        if self._scorer:
+            self._scorer.forget()
 
     def human_action(self) -> Any:
         return self._teleop and self._teleop.action()
 
-    def _rescore(self, success: bool) -> float:
+    def _rescore(self, scored: list[tuple[Step, float]], success: bool) -> float:
         """What a late mark adds to the last step's reward."""
-        assert self._scorer and self._scored
-        step, before = self._scored
-        self._scored = step, self._scorer.reward(dataclasses.replace(step, success=success))
-        return self._scored[1] - before
+        assert self._scorer
+        step, before = scored[0]
+        scored[0] = step, self._scorer.reward(dataclasses.replace(step, success=success))
+        return scored[0][1] - before
 
     def _connect(self) -> None:
         task, spec, ros = self._task, self._task.spec, self._ros

@@ -81,15 +81,16 @@ def run_robot(
         actions: services.Actions = {
             "pause": safety.pause,
             "resume": safety.resume,
-            "discard": lambda: reporter.discard(last=False),
-            "discard_last": lambda: reporter.discard(last=True),
+            "discard": lambda: reporter.correct("discard"),
+            "discard_last": lambda: reporter.correct("discard_last"),
         }
-        safety.commands["discard"] = lambda: reporter.discard(last=agents.between_episodes)
+        safety.correct = reporter.correct
         if real_time or safety.attached:
             services.offer_safety(node, prefix, safety, actions | services.of_episodes(safety))
             services.watch_emergency_stop(node, f"/{namespace}/emergency_stop", safety)
         else:
             services.offer(node, prefix, actions)
+            services.offer_corrections(node, prefix, safety)
 
         spinner = Spinner(node, safety.close)
         cleanup.callback(spinner.close)

@@ -69,7 +69,11 @@ class LearnerNode:
         self._reports = topics.WhileIdle()  # otherwise they wait for the next poll, since each waking holds up training
         self._take_reports = topics.TRANSITIONS.subscribe(node, settings.namespace, self._receive, self._reports)
         topics.STATUS.subscribe(node, settings.namespace, self._hear_learner)
-        actions = {"pause": steering.pause, "resume": steering.resume, "checkpoint": steering.checkpoint}
+        actions: services.Actions = {
+            "pause": steering.pause,
+            "resume": steering.resume,
+            "checkpoint": steering.checkpoint,
+        }
         services.offer(node, f"/{settings.namespace}/learner", actions)
         self._live = parameters.Live(node, steering.change)
         self._declare_live()
@@ -116,7 +120,7 @@ class LearnerNode:
             with loading_without_gc():
                 configure_torch(self._settings)
                 training = start_training(self._settings, spaces, load_checkpoint(folder))
-                publisher = Publisher(folder, training, run.versions)
+                publisher = Publisher(training, run.versions)
             LearningLoop(
                 folder, training, publisher, run.inbox, run.pacing, run.ending, run.steering, self._observers
             ).run()
@@ -142,17 +146,17 @@ class LearnerNode:
         outcome = "failed" if self._error else ending.reason if ending.finished else "stopped"
         if not self._error:
             run.poll()
+            run.selector.poll(run.now(), final=True)
             self._publish_status("finished" if ending.finished else "stopped")
         summary = self._folder.write_summary(self._journal, run.pacing.updates, run.now(), outcome)
         self._observers.tell("on_end", summary | {"run_dir": str(self._folder.path)})
         self._observers.deliver()
-        if run.trials and not self._error:
-            verdict = "the learned policy" if run.versions.proven else "still the base, until the other has done better"
-            log.info(f"{run.trials.describe()}; policy.onnx is {verdict}")
         if not self._error:
             log.info(
                 f"{summary['transitions']} transitions and {summary['updates']} updates are in {self._folder.path}"
             )
+            if run.selector.recommended and (run.pacing.ratio or run.pacing.updates):
+                log.info(str(run.selector.recommended))
 
     def _declare_live(self) -> None:
         self._live.declare(self._steering.live(robot for robot, _ in self._run.store.sessions))

@@ -49,8 +49,8 @@ class StateDependent:
         # As transposes, since BLAS is slow at products with few columns.
         self._spread = (self._matrix.T @ latent.T).T
         self._variance = (self._variances.T @ self._squares.T).T.add_(self._epsilon)
-        surprise = self._variance.log().addcdiv_(self._spread.square(), self._variance).mul_(0.5)
-        return self._mean.clamp(-self._bound, self._bound).add_(self._spread), surprise
+        negative_log_probability = self._variance.log().addcdiv_(self._spread.square(), self._variance).mul_(0.5)
+        return self._mean.clamp(-self._bound, self._bound).add_(self._spread), negative_log_probability
 
     def learn(self, by_value: Tensor, alpha: float, rate: float) -> None:
         size = len(by_value)

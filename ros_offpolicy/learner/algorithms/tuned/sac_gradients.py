@@ -82,7 +82,7 @@ class Action:
         self.slope = graph("Sub", 1.0, self.value * self.value)
         self.padded = self.slope + SQUASH_EPSILON
         terms = graph("Mul", noise, noise) * 0.5 + log_std + graph("Log", self.padded)
-        self.surprise = graph("ReduceSum", terms, [1]) + 0.5 * width * math.log(2 * math.pi)
+        self.negative_log_probability = graph("ReduceSum", terms, [1]) + 0.5 * width * math.log(2 * math.pi)
         """Minus the log-probability."""
 
 
@@ -103,7 +103,7 @@ class Share:
         action, squares = Action(graph, self._actor, inputs.after, inputs.next_noise), []
         pairs, networks = graph("Concat", inputs.after, action.value, axis=1), range(self._critics.count)
         following = graph("Min", *(Pass(graph, self._targets, i, pairs).output for i in networks))
-        target = (following + action.surprise * alpha) * inputs.discounts + inputs.rewards
+        target = (following + action.negative_log_probability * alpha) * inputs.discounts + inputs.rewards
         for i in networks:
             critic = Pass(graph, self._critics, i, inputs.pairs)
             critic.learn((error := critic.output - target) * weight, len(inputs.pairs), into)
@@ -122,6 +122,6 @@ class Share:
         by_mean = (action.value / action.padded * alpha * 2.0 - ascent) * action.slope
         by_log_std = (by_mean * action.spread - alpha) * action.free
         action.through.learn(graph("Concat", by_mean, by_log_std, axis=1) * weight, len(inputs.pairs), into)
-        soft = graph("Min", *(critic.output for critic in critics)) + action.surprise * alpha
+        soft = graph("Min", *(critic.output for critic in critics)) + action.negative_log_probability * alpha
         graph.write(graph("ReduceSum", soft) * -weight, self.actor_loss)
-        graph.write(graph("ReduceSum", action.surprise) * weight, self.entropy)
+        graph.write(graph("ReduceSum", action.negative_log_probability) * weight, self.entropy)

@@ -77,21 +77,25 @@ class TunedSAC(TunedUpdate):
         actors_turn = self.number % self._delay == 0
 
         # One pass through the actor serves both the observations and the next ones.
-        raw, surprise = self._noise.sample(torch.cat([before, after]) if actors_turn else after, size)
+        raw, negative_log_probability = self._noise.sample(torch.cat([before, after]) if actors_turn else after, size)
         actions = raw.tanh_()
         slope = 1 - actions * actions
         padded = slope + SQUASH_EPSILON
-        surprise = surprise.add_(padded.log()).sum(1, keepdim=True)  # minus the log-probability of each action
-        surprise += 0.5 * width * math.log(2 * math.pi)
+        negative_log_probability = negative_log_probability.add_(padded.log()).sum(
+            1, keepdim=True
+        )  # minus the log-probability of each action
+        negative_log_probability += 0.5 * width * math.log(2 * math.pi)
 
         next_q = self._next_value(after, actions[-size:])
-        self._fit_critics(pairs, torch.addcmul(rewards, discounts, next_q.add_(surprise[-size:], alpha=alpha)), 0.5)
+        self._fit_critics(
+            pairs, torch.addcmul(rewards, discounts, next_q.add_(negative_log_probability[-size:], alpha=alpha)), 0.5
+        )
         self.targets.flat.values.lerp_(self.critics.flat.values, model.tau)
         self.losses["ent_coef"] = lambda: alpha
         if not actors_turn:
             return
 
-        actions, surprise = actions[:size], surprise[:size]
+        actions, negative_log_probability = actions[:size], negative_log_probability[:size]
         q = self.critics.forward(torch.cat([before, actions], 1))
         if self._droq:
             chosen = torch.full_like(q, 1 / len(q))
@@ -101,9 +105,9 @@ class TunedSAC(TunedUpdate):
         by_action = torch.addcdiv(-ascent, actions, padded[:size], value=2 * alpha)
         self._noise.learn(by_action.mul_(slope[:size]), alpha, self.rate)
         if self._log_alpha:
-            torch.sub(surprise.mean(0), model.target_entropy, out=self._log_alpha.gradient)
+            torch.sub(negative_log_probability.mean(0), model.target_entropy, out=self._log_alpha.gradient)
             self._log_alpha.step(self.rate)
-        self.losses["actor_loss"] = lambda: -(alpha * surprise + (chosen * q).sum(0)).mean()
+        self.losses["actor_loss"] = lambda: -(alpha * negative_log_probability + (chosen * q).sum(0)).mean()
 
 
 class TunedDroQ(TunedSAC):

@@ -96,9 +96,11 @@ class TunedXQC:
     @torch.inference_mode()
     def fit_critics(self, before: Tensor, actions: Tensor, rewards: Tensor, discounts: Tensor, after: Tensor) -> Tensor:
         size = len(before)
-        next_actions, surprise, _ = sample(self.actor.infer(after))
+        next_actions, negative_log_probability, _ = sample(self.actor.infer(after))
         pairs = torch.cat([torch.cat([before, actions], 1), torch.cat([after, next_actions], 1)])
-        target = self._xqc.target(self._targets.forward(pairs, slice(size, None)), rewards, discounts, surprise)
+        target = self._xqc.target(
+            self._targets.forward(pairs, slice(size, None)), rewards, discounts, negative_log_probability
+        )
         logs, target = self._critics.forward(pairs, slice(size)).log_softmax(1), target.contiguous()
         self._critics.learn(logs.exp().sub_(target).div_(size))
         self._targets.flat.values.lerp_(self._critics.flat.values, self._xqc.tau)
@@ -107,7 +109,7 @@ class TunedXQC:
     @torch.inference_mode()
     def fit_actor(self, before: Tensor) -> Tensor:
         xqc, alpha = self._xqc, self._log_alpha.values.exp().item()
-        actions, surprise, spread = sample(outputs := self.actor.forward(before))
+        actions, negative_log_probability, spread = sample(outputs := self.actor.forward(before))
         chances = self._critics.infer(torch.cat([before, actions], 1)).softmax(1)
         values = xqc.atoms[None] @ chances
         lowest, which = values.min(0, keepdim=True)
@@ -117,7 +119,7 @@ class TunedXQC:
         log_std = outputs[0, actions.shape[1] :].T
         by_log_std = (by_mean * spread).sub_(alpha).mul_(log_std == log_std.clamp(*LOG_STD))
         self.actor.learn(torch.cat([by_mean.T, by_log_std.T]).div_(len(before))[None])
-        entropy = surprise.mean(0)
+        entropy = negative_log_probability.mean(0)
         if xqc.learns_alpha:
             torch.mul(entropy - xqc.target_entropy, alpha, out=self._log_alpha.gradient)
             self._log_alpha.step(xqc.optimizers["alpha"].param_groups[0]["lr"])

@@ -14,7 +14,7 @@ _BYTES_AT_ONCE = 16 * 2**20
 _SIDES = ("observation", "next_observation")
 
 
-class Seeing:
+class ReplayInputs:
     """`base` is asked for its actions in records that lack them, or have those of another base policy."""
 
     def __init__(self, view: View, base: Any = None) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ros_offpolicy.robot.base import Base
 
 
-class Sight:
+class LiveInputs:
     def __init__(self, agents: Agents, view: View, base: "Base | None") -> None:
         self.view, self.base, self._agents = view, base, agents
         self._observation = np.dtype([(key, space.dtype, space.shape) for key, space in view.spaces.inputs.items()])
