@@ -55,6 +55,7 @@ class Desk:
         self._key: tuple[str, float] | None = None
         self._calls: list[tuple[str, tuple[str, ...], Any, float]] = []
         """Each one's robot, its action and those that may follow, its future, and when it was made."""
+        self._stops: dict[Any, Any] = {}
         self._stopped_at = -math.inf
         self._said: deque[Text] = deque(maxlen=6)
 
@@ -71,6 +72,7 @@ class Desk:
         if self._key and self._clock() - self._key[1] >= _ALONE_SECONDS:
             (key, _), self._key = self._key, None
             self._obey(key)
+        self._judge_stops()
         calls, self._calls = self._calls, []
         for name, actions, future, at in calls:
             if not future.done() and self._clock() - at < _ANSWER_SECONDS:
@@ -83,12 +85,10 @@ class Desk:
             if answer and actions[1:] and answer.success:  # arming follows a release that worked
                 self._ask(name, actions[1:])
             else:
-                self._say(
-                    f"{name.partition('/')[0]}: {actions[0]}: {outcome(answer)}", outcome(answer).startswith("done")
-                )
+                self._say(f"{name}: {actions[0]}: {outcome(answer)}", outcome(answer).startswith("done"))
 
     def busy(self) -> bool:
-        return bool(self._calls or self._key)
+        return bool(self._calls or self._stops or self._key)
 
     def view(self) -> Group:
         rows: dict[str, tuple[str, ...]] = dict.fromkeys(self._operator.robots(), ("",) * 6)
@@ -126,13 +126,22 @@ class Desk:
             self._ask(robot, _KEYS[key])
 
     def _stop(self) -> None:
-        stops = [(name, ("stop",), future, self._clock()) for name, future in self._operator.stop().items()]
-        releases = [
+        self._stops, self._stopped_at, self._key = self._operator.stop_all(), self._clock(), None
+        self._calls = [
             (name, _OVERTAKEN, future, at) for name, actions, future, at in self._calls if actions[0] == "release"
         ]
-        self._calls, self._stopped_at, self._key = [*stops, *releases], self._clock(), None
-        if not stops:
+        if not self._stops:
             self._say("stop: no robot has been found", fine=False)
+
+    def _judge_stops(self) -> None:
+        from ros_offpolicy.ros.control.addresses import stop_outcome
+
+        answers = [(address, future.result() if future.done() else None) for address, future in self._stops.items()]
+        if all(answer for _, answer in answers) or self._clock() - self._stopped_at >= _ANSWER_SECONDS:
+            self._stops = {}
+            for name in sorted({address.name for address, _ in answers}):
+                verdict = stop_outcome([pair for pair in answers if pair[0].name == name])
+                self._say(f"{name}: stop: {verdict}", verdict == "done")
 
     def _chosen(self) -> str | None:
         robots = self._operator.robots()

@@ -57,6 +57,7 @@ def main(arguments: argparse.Namespace) -> None:
         evaluation = Evaluation(
             policies, Actor(agents, safety), lambda n: settings.robot_seed("/evaluate", n), safety.marks.offer
         )
+        safety.marks.numbering = lambda: sum(map(len, evaluation.results))  # as the progress counts them
         progress = Progress(evaluation, paths, episodes, safety, settings.options(robot).env_kwargs)
         try:
             with contextlib.suppress(Interrupted, KeyboardInterrupt):

@@ -16,6 +16,8 @@ RECENT = 20
 Key = tuple[Hashable, int, int]
 """An episode's session, agent and number."""
 _Z = 1.959964
+MARKABLE = 8
+"""So many of its latest episodes take a word at the robot. Older ones are corrected by an edit."""
 
 
 class Player(IntEnum):
@@ -103,7 +105,8 @@ class Episode:
         if not self.ended or self.discarded or self.trivial:
             return None
         if self.stopped:
-            return False if self.by_person and self.steps > 1 and not self.is_demonstrated() else None
+            given_up = self.by_person or self.overridden
+            return False if given_up and self.steps > 1 and not self.is_demonstrated() else None
         return bool(self.success) and (self.is_demonstrated() or not self.overridden)
 
     def is_kept(self) -> bool:

@@ -27,8 +27,8 @@ class Speeds:
     """Of a person's steps, and of imported ones. Those of an earlier run's policy are no teacher's."""
 
     def __init__(self, positions: tuple[int, ...]) -> None:
-        """`positions` are the numbers of the action that count in a jump, which is the largest of their changes."""
-        self._positions = list(positions)
+        """`positions` are the numbers of the action that count in a jump, which is their largest change. Or all do."""
+        self._positions: Any = list(positions) or slice(None)
         self._peaks: dict[Key, np.ndarray] = {}
         self._jumps: dict[Key, list[float]] = {}
         self._latest: dict[tuple[Hashable, int], tuple[int, int, float, np.ndarray]] = {}
@@ -49,8 +49,12 @@ class Speeds:
             self._latest[arrival.session, agent] = episode, step, duration, action
 
     def full_speed(self, without: Collection[Key]) -> np.ndarray | None:
-        """As each number's change in a tick. None if nothing was seen to move."""
-        moved = [key for key, peak in self._peaks.items() if key not in without and peak.any()]
+        """As each number's change in a tick. None if nothing was seen to move.
+
+        Discarding all demonstrations must not make a robot faster, so they then count.
+        """
+        moved = [key for key, peak in self._peaks.items() if peak.any()]
+        moved = [key for key in moved if key not in without] or moved
         if not moved:
             return None
         peak = np.quantile([self._peaks[key] for key in moved], _QUANTILE, axis=0, method="lower")

@@ -7,13 +7,11 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core import wire
 from ros_offpolicy.core.log import Throttle
-from ros_offpolicy.core.outcomes import Episode, Outcomes
+from ros_offpolicy.core.outcomes import MARKABLE, Episode, Outcomes
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.edits import Edits
 from ros_offpolicy.data.episodes import Changes, Ledger, listed_by_key, make_listing, save_listing
 from ros_offpolicy.data.journal import Arrival, Journal, Session
-
-_LATEST = 8
 
 
 class Store:
@@ -22,7 +20,7 @@ class Store:
     def __init__(self, journal: Journal) -> None:
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
         self._recall = partial(listed_by_key, journal)
-        self.episodes, self.edits = Ledger(_LATEST, self._recall), Edits(journal.path.parent)
+        self.episodes, self.edits = Ledger(MARKABLE, self._recall), Edits(journal.path.parent)
         earlier = make_listing(journal)
         self.episodes.transitions, self.episodes.last_id = journal.get("transitions", 0), len(earlier)
         self.outcomes = Outcomes(map(self.edits.view, earlier))
@@ -128,7 +126,7 @@ class Store:
         ids = self.latest_ids.get(session.id, {}) | {
             str(e.key[2]): e.id for e in changes.stepped.values() if not e.key[1]
         }
-        self.latest_ids[session.id] = dict(list(ids.items())[-_LATEST:])
+        self.latest_ids[session.id] = dict(list(ids.items())[-MARKABLE:])
         session.transitions += int((~arrival.transitions.flagged(t.NO_STEP)).sum())
         session.episodes += len(changes.ended)
         rows = [

@@ -13,6 +13,7 @@ from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.options import DEMONSTRATIONS
+from ros_offpolicy.core.outcomes import MARKABLE
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Arrays, Spaces
 from ros_offpolicy.core.transition import OVERRIDE
@@ -137,7 +138,7 @@ class Training:
             inputs = ReplayInputs(self.view, self._bases.get(run))
             for arrival in (part for stored in read_demonstrations(run, folder) for part in inputs(stored)):
                 self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
-                if robot.positions:
+                if robot.positions or robot.interface:
                     self._speeds.add(arrival)
             self.replay.finish_episodes()
             log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
@@ -247,7 +248,7 @@ class Training:
         self._speeds = Speeds(self.view.spaces.positions)
         self._bases: dict[str, Any] = {}
         """For each run of demonstrations that lacks the base policy's actions."""
-        self._episodes = Ledger(limit=1000 if self.settings.base_policy else 1)
+        self._episodes = Ledger(limit=1000 if self.settings.base_policy else MARKABLE + 1)
         self.examples: Examples | None = None
         self._imitation: Imitation | None = None
         self.apply_shares()
@@ -270,7 +271,7 @@ class Training:
             self.metrics["imitation_need"] = self.examples.need
 
     def _follow_speed(self) -> None:
-        if self.view.spaces.positions:
+        if self.view.spaces.positions or self.view.spaces.interface:  # the spaces of an older run name no positions
             change = self._speeds.full_speed(without=self._shown.discarded)
             self.demonstrated_change = inherited_speed(self.settings) if change is None else change
 

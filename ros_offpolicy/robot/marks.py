@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ros_offpolicy.core.outcomes import MARKABLE
+
 Amend = Callable[[bool, float], None]
 """Given the mark, and what it adds to the reward of the episode's last step."""
 REACTION_SECONDS = 1.0
 """Nobody judges an episode so soon after its start, so a word in that time is about the one before."""
-_LATEST = 8
 
 
 @dataclass
@@ -31,14 +32,13 @@ class Marks:
         self.numbering: Callable[[], int] = itertools.count().__next__
         """Gives the number of the episode that begins."""
         self._clock, self._lock = clock, threading.RLock()
-        self._episodes: deque[_Markable] = deque(maxlen=_LATEST)
+        self._episodes: deque[_Markable] = deque(maxlen=MARKABLE)
 
     def meant(self, age: float = 0.0) -> int | None:
         """The number of the episode that a person meant `age` seconds ago. None if none has begun."""
         with self._lock:
-            episodes = [episode for episode in self._episodes if episode.amend or not episode.over] or self._episodes
-            noticed = [episode for episode in episodes if episode.noticed_at <= self._clock() - age]
-            return noticed[-1].number if noticed else episodes[0].number if episodes else None
+            noticed = [episode for episode in self._episodes if episode.noticed_at <= self._clock() - age]
+            return noticed[-1].number if noticed else self._episodes[0].number if self._episodes else None
 
     def give(self, success: bool, number: int | None = None) -> int:
         """On any thread. Returns the episode's number, or raises ValueError if the mark would be lost."""
@@ -62,6 +62,11 @@ class Marks:
                 self._notice()
             mark, self.pending = self.pending, None
             return mark
+
+    def note_idle(self) -> None:
+        """Nothing has been done in the episode so far, so a word is still about the one before."""
+        with self._lock:
+            self._episodes[-1].noticed_at = self._clock() + REACTION_SECONDS
 
     def begin_episode(self, rescore: Callable[[bool], float]) -> None:
         with self._lock:

@@ -109,12 +109,6 @@ class Safety:
         else:
             log.info(f"{name}: {self.correct(name, 0, 0.0)}")
 
-    def success(self) -> str:
-        return self.correct("success", 0, 0.0)
-
-    def failure(self) -> str:
-        return self.correct("failure", 0, 0.0)
-
     def wait_for(self, what: str) -> None:
         """Say what the robot waits for, once."""
         if what and what != self.waiting_for and not self.closing:

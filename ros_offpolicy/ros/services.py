@@ -104,7 +104,8 @@ def offer_safety(node: Node, prefix: str, safety: "Safety", more: Actions) -> No
 
 
 def of_episodes(safety: "Safety") -> Actions:
-    return {"confirm_reset": safety.confirm_reset, "success": safety.success, "failure": safety.failure}
+    marks = {word: lambda word=word: safety.correct(word, 0, 0.0) for word in ("success", "failure")}
+    return {"confirm_reset": safety.confirm_reset, **marks}
 
 
 def hear_button(node: Node, topic: str, heard: Callable[[bool, bytes | None], object]) -> None:

@@ -6,18 +6,26 @@ from types import SimpleNamespace
 import pytest
 
 from ros_offpolicy.cli.console import Desk
+from ros_offpolicy.ros.control.addresses import Address
 
 
 class Line:
     def __init__(self):
         self.now, self.calls = 0.0, []
+        self.addresses = [Address("arm", "/_commander_1", "", "stop", "")]
         self.desk = Desk(self, None, lambda: self.now)
 
     def robots(self):
         return ["arm"]
 
-    def stop(self):
-        return {"arm": self.ask("arm", "stop")[0]}
+    def stop_all(self):
+        return {address: self.ask("arm", "stop")[0] for address in self.addresses}
+
+    def statuses(self):
+        return []
+
+    def elsewhere(self):
+        return set()
 
     def ask(self, robot, action, named=False):
         self.calls.append((action, Future()))
@@ -50,3 +58,13 @@ def test_a_slap_only_stops(keys, apart):
 def test_a_second_later_keys_work_again():
     line = Line()
     assert line.type(" ydq", 1.0) == ["stop", "success", "discard"] and line.desk.leaving
+
+
+def test_a_frozen_process_is_named_though_another_of_its_name_has_stopped():
+    line = Line()
+    line.addresses.append(Address("arm", "/_commander_2", "/guard_1", "stop", ""))
+    line.desk.press(" ")
+    for _, future in line.calls:
+        future.set_result(SimpleNamespace(success=True, message=""))
+    line.desk.poll()
+    assert "arm: stop: no answer, though its guard" in str(line.desk.view().renderables[-2])

@@ -74,6 +74,15 @@ def test_a_run_goes_on_when_its_demonstrations_are_all_discarded_or_moved(tmp_pa
     update(learner.training, 2)
 
 
+def test_a_word_at_the_robot_on_an_older_episode_reaches_imitation(tmp_path):
+    learner = Learner(tmp_path, demonstrations={"runs": show(tmp_path / "shown")}, algorithm="apprentice")
+    won = t.TERMINATED | t.JUDGED | t.SUCCESS
+    learner.follow(*(record(7 + i, episode=i, flags=won) for i in range(4)))
+    assert len(learner.training.examples.demonstrations()) == 7
+    learner.follow(record(7, flags=t.AMENDMENT | t.JUDGED))
+    assert len(learner.training.examples.demonstrations()) == 6
+
+
 @pytest.mark.parametrize("how", ["from another folder", "after they moved", "with the first config alone"])
 def test_a_run_resumes_with_what_it_holds(tmp_path, monkeypatch, how):
     monkeypatch.chdir(tmp_path)

@@ -54,7 +54,7 @@ def test_demonstrations_without_either_serve_and_the_executed_action_is_remember
     rows, policy = run.play(), Policy(run.file())
     policy([0])
     policy([1], executed=[0.22])
-    assert run.actor._sight.view.history == 2 and rows["action"].min() == np.float32(0.22)
+    assert run.actor._live.view.history == 2 and rows["action"].min() == np.float32(0.22)
     assert policy._memory.inputs["history"].tolist() == [[[0], [1]]]
 
 
@@ -63,7 +63,7 @@ def test_each_agent_of_a_vector_has_its_own_history():
     policy, actor, lengths = Policy(policy_file(training_for(chosen, 5))), Actor(agents_for(chosen), Safety()), []
     for _ in range(5):
         actor.act(policy)
-        lengths.append({i: np.count_nonzero(m.inputs["history"]) for i, m in actor._sight._memories.items()})
+        lengths.append({i: np.count_nonzero(m.inputs["history"]) for i, m in actor._live._memories.items()})
     assert lengths == [{0: 1, 1: 1}, {1: 2}, {}, {0: 1}, {1: 1}]
 
 

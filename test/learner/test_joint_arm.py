@@ -43,8 +43,8 @@ def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_p
     assert sum(lifts) >= 6 and median <= 2 * shown[0] and largest <= shown[1] and reversals < 1 / 5
 
 
-def speed(episodes, without=(), **how):
-    speeds = Speeds((0,))
+def speed(episodes, without=(), positions=(0,), **how):
+    speeds = Speeds(positions)
     for episode, jumps in enumerate(episodes):
         steps = unpack([record(step=step, episode=episode, **how) for step in range(len(jumps))])
         steps.rows = steps.rows.copy()
@@ -60,4 +60,5 @@ def test_the_demonstrated_speed_is_a_persons_usual_one():
     assert speed([[*steady, 0.06]], **by_person) == 0.032
     assert speed([[0] * 9 + [0.06]], **by_person) == 0.02
     assert speed([steady, [0.5] * 9, [0.5] * 9], without=(1, 2), **by_person) == 0.02
+    assert speed([steady], without=(0,), **by_person) == speed([steady], positions=(), **by_person) == 0.02
     assert speed([steady]) is None and speed([[0] * 9], **by_person) is None

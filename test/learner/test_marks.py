@@ -73,3 +73,29 @@ def test_a_mark_that_comes_as_the_next_episode_begins_or_late_is_for_the_one_tha
     now[0] += since
     assert marks.give(True, marks.meant(age)) == meant
     assert (amended, marks.pending) == (([], True) if meant else ([(True, 1)], None))
+
+
+def after_an_episode(now, amended):
+    marks = Marks(lambda: now[0])
+    marks.begin_episode(float)
+    marks.offer(lambda *mark: amended.append(mark))
+    marks.end_episode()
+    marks.begin_episode(float)
+    now[0] += 5
+    return marks
+
+
+def test_a_word_on_an_episode_without_a_step_never_falls_on_the_one_before():
+    marks = after_an_episode([0.0], amended := [])
+    marks.end_episode()
+    with pytest.raises(ValueError, match="is over"):
+        marks.give(False)
+    assert marks.meant() == 1 and not amended
+
+
+def test_while_nothing_has_been_done_in_an_episode_a_word_is_about_the_one_before():
+    marks = after_an_episode([0.0], amended := [])
+    marks.note_idle()
+    assert marks.give(True) == 0 and amended == [(True, 1)]
+    marks.take(5.0)
+    assert marks.give(True) == 1

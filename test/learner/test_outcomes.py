@@ -132,6 +132,7 @@ def test_evaluate_counts_them_alike():
     won, fault = {"is_success": True}, {"interrupted": "silence"}
     endings = [won] * 10 + [fault] * 2 + [fault | {"by_person": True}] * 3 + [won | {"override": True}] * 2 + [{}] * 5
     assert evaluated(*endings, episodes=20) == (0.5, 2)
+    assert evaluated(won, {"override": True, "interrupted": "idle teleoperation"}, episodes=2) == (0.5, 0)
     with pytest.raises(Failure, match="before anything was done"):
         evaluated(*[won | {"trivial": True}] * 30, episodes=1)
 

@@ -261,7 +261,7 @@ def test_a_success_after_a_demonstrator_lets_go_is_paid_once(robot, marked):
     object.__setattr__(env.unwrapped._place, "demonstrating", True)
     done.data = not marked
     if marked:
-        safety(env).success()
+        safety(env).command("success")
     assert wait_until(lambda: (result := env.step([0, 0])[1:3])[1] and result) == (0, True)
     safety(env).marks.offer(lambda *mark: amended.append(mark))
     assert amended == [(True, 1)]

@@ -51,7 +51,7 @@ def test_a_held_object_stays_held(robot, how):
         env.reset()
         env.step(GRASP)
     else:
-        safety(env).success()
+        safety(env).command("success")
         assert env.step(GRASP)[2]
     assert arm.commands(16 if how == "an emergency stop" else 17)[14:, 2] == pytest.approx(0.1)
 

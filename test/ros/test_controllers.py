@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import rclpy
 from geometry_msgs.msg import TwistStamped
+from rclpy.parameter_service import ParameterService
 from std_msgs.msg import Float64MultiArray
 from std_srvs.srv import Trigger
 
@@ -27,8 +28,8 @@ def controller(robot):
     """Makes a node with parameters, which subscribes as a controller does."""
     with contextlib.ExitStack() as cleanup:
 
-        def make(name="position_controller", topic="~/commands", kind=Float64MultiArray, **parameters):
-            node = rclpy.create_node(name, namespace=robot.namespace)
+        def make(name="position_controller", topic="~/commands", kind=Float64MultiArray, served=True, **parameters):
+            node = rclpy.create_node(name, namespace=robot.namespace, start_parameter_services=served)
             node.declare_parameters("", list(parameters.items()))
             node.create_subscription(kind, topic, lambda message: None, 1)
             cleanup.callback(Spinner(node, lambda: None).close)
@@ -47,6 +48,31 @@ def test_the_controllers_own_order_is_used_for_commands_and_for_the_stop(robot, 
     env.step(np.float32(stay))
     env.close()
     assert arm.commands(2) == pytest.approx(np.array([AT] * 2))
+
+
+def stay(env):
+    env.act(np.float32(AT))
+
+
+def test_a_reset_function_moves_nothing_before_the_controller_is_asked(robot, controller):
+    order = ["lift", "gripper", "pan"]
+    controller(joints=order)
+    arm = RosArm(robot, *AT, order=order)
+    arm.env(reset={"function": f"{__name__}:stay"}).reset()
+    assert arm.commands()[0] == pytest.approx(AT)
+
+
+def test_a_controller_whose_parameters_are_discovered_late_is_waited_for(robot, controller):
+    order = ["lift", "gripper", "pan"]
+    node = controller(served=False, joints=order)
+    arm = RosArm(robot, *AT, order=order)
+    env = arm.env()
+    reset = robot.in_background(env.reset)
+    wait_until(lambda: node.count_clients(f"{node.get_fully_qualified_name()}/get_parameters"))
+    ParameterService(node)
+    reset()
+    env.step(np.float32(AT))
+    assert arm.commands()[0] == pytest.approx(AT)
 
 
 @pytest.mark.parametrize(

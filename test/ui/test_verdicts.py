@@ -27,6 +27,8 @@ def test_a_stop_is_confirmed_only_by_all_that_command_the_robot(node, guards, fi
     ]
     assert verdict("arm", answers)[0] == fine and words in verdict("arm", answers)[1]
     assert not verdict("arm", answers[1:])[0]
+    frozen = Address("arm", "/_commander_2", "/guard_9", "stop", ""), ANSWERS["done"]
+    assert not verdict("arm", [*answers, frozen])[0]
     assert verdict("arm", []) == (False, "arm: STOP NOT CONFIRMED (it was not reached). Use its emergency stop.")
 
 

@@ -170,7 +170,8 @@ def _continues(earlier: np.ndarray, after: np.ndarray, before: np.ndarray) -> bo
     """Up to the rounding of float32, which is relative to the largest number that went into a sum."""
     if np.array_equal(after, before):
         return True
-    return after.dtype.kind == "f" and np.allclose(after, before, rtol=1e-5, atol=1e-6 * np.abs([earlier, after]).max())
+    largest = max(np.abs(earlier).max(), np.abs(after).max())
+    return after.dtype.kind == "f" and np.allclose(after, before, rtol=1e-5, atol=1e-6 * largest)
 
 
 def _tick_rewards(columns: dict[str, Any], headers: np.ndarray) -> dict[int, np.ndarray]:

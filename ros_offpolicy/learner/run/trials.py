@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ros_offpolicy.core.outcomes import RECENT, Outcomes, Player, earned_returns
+from ros_offpolicy.data.selection import LEAST_EPISODES
 
 CLOSE_SHARE = 0.2
 """The base's least share of the episodes while it is not clear which of the two is better."""
@@ -23,8 +24,6 @@ _FAILURES_FOR_MOST_PROBING = 0.4
 _OVERDUE = 1.1
 """Times the steps that four in five successes take at most."""
 _WARM_UP_SHARE = 0.2
-_LEAST_EPISODES = 10
-"""The base plays alone until it has so many successes, or episodes if the task has no success."""
 _PRIOR = 3
 """So many imagined episodes, a little worse than the base's, steady the first estimates."""
 
@@ -40,12 +39,12 @@ def most_warm_up(total_transitions: int) -> int:
 
 
 def knows_the_base(outcomes: Outcomes) -> bool:
-    """Whether there are enough of its episodes to learn from, and to compare with."""
+    """Whether there are enough of its successes to learn from, or of its episodes if the task has no success."""
     base = outcomes.of(Player.BASE)
     return bool(
-        len(base) >= RECENT and base["success"].sum() >= _LEAST_EPISODES
+        len(base) >= RECENT and base["success"].sum() >= LEAST_EPISODES
         if outcomes.judged
-        else len(base) >= _LEAST_EPISODES
+        else len(base) >= LEAST_EPISODES
     )
 
 

@@ -49,7 +49,8 @@ def stop_outcome(answers: list[tuple[Address, Any]]) -> str:
     """
     said = {address: outcome(answer) for address, answer in [pair for pair in answers if pair[0].process] or answers}
     guards = [words == "done" for address, words in said.items() if address.guard]
-    unseen = "no answer" * (len(guards) == len(said))  # a frozen process cannot be discovered
+    frozen = {a.process for a in said} - {a.process for a in said if not a.guard}  # only its guard is discovered
+    unseen = "no answer" * bool(frozen)
     why = next((words for words in said.values() if words != "done"), unseen if said else "it was not reached")
     return why + ", though its guard has sent the stop" * (bool(guards) and all(guards)) if why else "done"
 

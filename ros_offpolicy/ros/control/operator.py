@@ -52,16 +52,6 @@ class Operator:
         """Every commander, and its guard. Returns a future for each call."""
         return {a: self._clients[a].call_async(Trigger.Request()) for a in self._ready() if a.action == "stop"}
 
-    def stop(self) -> dict[str, Any]:
-        """As `stop_all`, but returns one future for each process."""
-        calls = self.stop_all()
-        hidden = {address.name for address in calls if address.process}
-        return {
-            f"{address.name}{address.process}": future
-            for address, future in calls.items()
-            if not address.guard and (address.process or address.name not in hidden)
-        }
-
     def ask(self, name: str, action: str, named: bool, episode: int = 0) -> list[Any] | str:
         """A future for each process of that name, or why none was asked. `named` says that a person chose it."""
         learner = next((status for status in self.statuses() if isinstance(status, wire.Status)), None)

@@ -12,7 +12,7 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.ros.distributions import is_served
 from ros_offpolicy.ros.env.connection import Connection, NoAnswer
 from ros_offpolicy.ros.env.driver import GuardDriver
-from ros_offpolicy.ros.env.wiring import node_of, nodes_of
+from ros_offpolicy.ros.env.wiring import UNNAMED, node_of, nodes_of
 from ros_offpolicy.task import fields
 from ros_offpolicy.task.act.entry import Entry
 from ros_offpolicy.task.task import Task
@@ -30,6 +30,7 @@ class Controllers:
         self._ros, self._task, self._driver = ros, task, driver
         self._known: set[bytes] = set()
         """The subscriptions and the other publishers that have been looked into. One that starts anew is another."""
+        self._found_at: dict[bytes, float] = {}
         self._obstacle, self._asked_at = "", -math.inf
         self._advice: set[str] = set()
         ros.wiring.advisers.append(lambda: sorted(self._advice))
@@ -49,19 +50,25 @@ class Controllers:
         for info in self._ros.node.get_subscriptions_info_by_topic(topic):
             node, subscription = node_of(info), bytes(info.endpoint_gid)
             if subscription not in self._known:
+                waited = time.monotonic() - self._found_at.setdefault(subscription, time.monotonic())
+                if info.node_name == UNNAMED and waited < _ANSWER_SECONDS:
+                    return f"the name of the node that takes {topic}"
                 # Any node may subscribe, so only the one that the topic is named after has to answer.
-                if not self._agree_with(node, entry) and topic.startswith(f"{node}/"):
-                    return f"an answer from {node}"
+                owner = topic.startswith(f"{node}/")
+                if not self._agree_with(node, entry, owner) and owner:
+                    if is_served(self._ros.node, f"{node}/get_parameters"):
+                        return f"an answer from {node}"
+                    self._advice.add(f"{node} offers no parameters, so see for yourself that {topic} is as it expects")
                 self._known.add(subscription)
             if inactive := self._inactive(node):
                 return inactive
         return ""
 
-    def _agree_with(self, node: str, entry: Entry) -> bool:
-        """Returns false if it did not answer."""
+    def _agree_with(self, node: str, entry: Entry, owner: bool) -> bool:
+        """Returns false if it did not answer. The owner's service may be listed late, or never."""
         is_array = bool(entry.joints) and entry.writer.is_plain_array()
         may_be_servo = entry.kind.__name__ in _SERVO_COMMAND_TYPES
-        if not ((is_array or may_be_servo) and is_served(self._ros.node, f"{node}/get_parameters")):
+        if not ((is_array or may_be_servo) and (owner or is_served(self._ros.node, f"{node}/get_parameters"))):
             return True
         values = []
         for name in _PARAMETERS:  # one by one, since a node gives no values at all if it lacks one

@@ -44,6 +44,8 @@ class _TaskMotion:
     def move_to(self, action: Any) -> None:
         """One action outside an episode. Positions that have the default speed limit are ramped all the way."""
         ros, actuator, channels = self._ros, self._actuator, self._actuator.channels
+        if self.executed is None:
+            ros.wait_for_robot()
         ramped = channels.ramped & np.isinf(channels.max_change)
         with ros.safety.latching():
             self.send(self.limit(action, by_person=False))
@@ -121,7 +123,10 @@ class TopicEnv(RosEnv):
             terminated, success = True, mark
         elif success and terminated:
             self._scored[:], marks.pending, reward = [(step, 0.0)], True, 0.0
+        elif not self._scored:
+            marks.note_idle()
         info: dict[str, Any] = {"outcome": step.outcome} if step.outcome else {}
+        info |= {"trivial": True} if mark and not self._scored else {}
         info |= {"by_classifier": True} if self._scorer.guesses and mark is None else {}
         info |= {"by_person": True} if mark is not None else {}
         if first and success and terminated and mark is None and self._scorer.held_before(step, self.resting_action()):
@@ -139,6 +144,7 @@ class TopicEnv(RosEnv):
         return result
 
     def start_episode(self) -> None:
+        self._motion.executed = None
         if self._reset:
             self._reset(self)
         if self._scorer:

@@ -9,8 +9,9 @@ from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.ros.env.sensors import LiveSensor
 from ros_offpolicy.task import fields, stamps
 
-_OURS = re.compile(r"(env|_guard)_[0-9a-f]{8}|_NODE_NAME_UNKNOWN_")
-"""The last is how ROS lists a publisher whose node it has not heard of yet."""
+UNNAMED = "_NODE_NAME_UNKNOWN_"
+"""How ROS lists an endpoint whose node it has not heard of yet."""
+_OURS = re.compile(rf"(env|_guard)_[0-9a-f]{{8}}|{UNNAMED}")
 
 
 def node_of(endpoint: Any) -> str:
