@@ -1,6 +1,7 @@
-"""Large runs, and the page in Chromium. `python -m benchmarks.page [large] [playing] [beside] [stop]`
+"""Large runs, and the page in Chromium. `python -m benchmarks.page [large] [edit] [playing] [beside] [stop]`
 
-large: a million transitions in 10,000 episodes. playing: 300 steps of two 128x128 cameras of noise.
+large: a million transitions in 10,000 episodes. edit: how long an edit of such a run holds up its live learner.
+playing: 300 steps of two 128x128 cameras of noise.
 beside: a run with and without an open Live view, in turns. stop: from the browser's key event to the robot's stop.
 """
 
@@ -16,9 +17,10 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
-from benchmarks.common import COMMAND, ROOT, SEEDS, choose, namespace, run, save
+from benchmarks.common import COMMAND, ROOT, SEEDS, choose, namespace, run, save, start, wait_until
+from benchmarks.common import stop as end
 from benchmarks.fleet import observe
-from ros_offpolicy import write_transitions
+from ros_offpolicy import Episodes, write_transitions
 
 
 class Cameras(gymnasium.Env):
@@ -87,6 +89,37 @@ def large(folder):
     return results
 
 
+class Timed:
+    """An observer of nothing: it notes when each of the learner's updates ends, from inside its process."""
+
+    def __init__(self):
+        from ros_offpolicy.learner.training import Training
+
+        update, log = Training.update, Path(os.environ["UPDATES"]).open("a", 1)  # noqa: SIM115
+        Training.update = lambda *given: (update(*given), print(time.monotonic(), file=log))
+
+
+def edit(folder):
+    """With `normalize`, whose moments an edit makes anew. The learner is far behind, so it never rests."""
+    seen, log = np.random.default_rng(0).uniform(-1, 1, (10**6 + 1, 3)), folder / "updates"
+    store(folder / "shown", "Pendulum-v1", {"observation": seen}, 100)
+    given = {"env": "Pendulum-v1", "run_dir": folder / "run", "namespace": namespace(), "pretrain_updates": 0}
+    given |= {"demonstrations.runs": folder / "shown", "hyperparameters.normalize": True, "threads": 1}
+    given |= {"observers": ["benchmarks.page:Timed"], "updates_per_transition": 1000}
+    job, pauses = start("train", given, environment=os.environ | {"UPDATES": str(log)}), {}
+    try:
+        wait_until(lambda: log.exists() and log.stat().st_size > 1000)
+        for name, change in {"none": {}, "mark": {"success": {5000: 50}}, "discard": {"discard": [7000]}}.items():
+            began = time.monotonic()
+            if change:
+                Episodes(folder / "shown").edit(**change)
+            time.sleep(6)
+            pauses[name] = round(float(np.diff([at for at in np.loadtxt(log) if at > began - 1]).max()), 2)
+    finally:
+        end(job)
+    return {"longest_pause": pauses}
+
+
 def playing(folder):
     frames = np.random.default_rng(0).integers(0, 256, (2, 1201, 128, 128, 3), np.uint8)
     store(folder / "run", "benchmarks.page:Cameras", {"front": frames[0], "side": frames[1]}, 300)
@@ -138,7 +171,7 @@ def stop(folder):
 
 if __name__ == "__main__":
     os.chdir(ROOT)
-    CASES = {case.__name__: case for case in (large, playing, beside, stop)}
+    CASES = {case.__name__: case for case in (large, edit, playing, beside, stop)}
     for name in choose(CASES):
         with tempfile.TemporaryDirectory() as place:
             save(f"page_{name}", CASES[name](Path(place)))

@@ -21,7 +21,7 @@ class Kind(NamedTuple):
     with_priorities: str = ""
     """The class that serves for `prioritized_replay`."""
     tuned: str = ""
-    """The class in `tuned/` that can do its updates."""
+    """The class that can do its updates."""
     in_a_zip: str = ""
     """Where SB3 has no class for its critics: the algorithm that has the same actor."""
     ratio: float = 1.0
@@ -83,9 +83,11 @@ ALGORITHMS = {
         value_bound=5.0,
     ),
     APPRENTICE: Kind(
-        "A clone of `demonstrations.runs` that improves by TD3 while it imitates what has worked",
-        f"{_OURS}.apprentice:Apprentice",
+        "A flow that clones `demonstrations.runs` in chunks, and critics that improve on them",
+        f"{_OURS}.apprentice.algorithm:Apprentice",
         (*_NOISE, "tau", "policy_delay"),
+        tuned="TunedTrainer",
+        ratio=0.5,
         images=False,
         batch_size=128,
         value_bound=1.25,

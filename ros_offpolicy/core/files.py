@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ros_offpolicy.core.errors import Failure, SettingsError
 
-POLICY_FORMAT = 2
+POLICY_FORMAT = 3
 """A policy is of format 1 unless it has a history, stacked frames or a base policy."""
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORKED = re.compile(r"nfs4?|cifs|smb\w*|afs|ceph|lustre|gpfs|beegfs|(fuse\.)?(sshfs|glusterfs|rclone|s3fs|gcsfuse)")

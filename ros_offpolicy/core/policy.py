@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ros_offpolicy.core.action_queue import ActionQueue
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
 from ros_offpolicy.core.view import Memory, View
 
 DEMONSTRATED_CHANGE = "demonstrated_change"
+NOISE_SCALE = "noise_scale"
 
 
 @functools.lru_cache(maxsize=1)
@@ -41,9 +43,9 @@ def open_session(model: bytes | Path, optimize: bool = False) -> Any:
 
 
 class Policy:
-    """A trained policy. Call it with an observation to get its deterministic action.
+    """A trained policy. Call it with an observation to get its action, and call `reset` as each episode begins.
 
-    One that was trained with `history` or `frame_stack` remembers its episode, so call `reset` as each begins.
+    Until the first `reset`, it cannot know where episodes end. So it plans anew at each call, and plays no chunk.
     """
 
     base: Any = None
@@ -51,6 +53,9 @@ class Policy:
 
     demonstrated_change: np.ndarray | None = None
     """Each number's change in a tick at the full speed of its demonstrations. Absolute positions are limited to it."""
+
+    noise_scale: Any = 1.0
+    """What the noise of each number is multiplied by, in training."""
 
     def __init__(self, model: bytes, source: str = "the policy") -> None:
         try:
@@ -65,12 +70,21 @@ class Policy:
             self.spaces = self.view.spaces
             self.inputs = [value.name for value in self._session.get_inputs()]
             self.outputs = [value.name for value in self._session.get_outputs()]
+            self.noise = {value.name: value.shape for value in self._session.get_overridable_initializers()}
             self._try_once()
+            if NOISE_SCALE in metadata:
+                self.noise_scale = np.reshape(json.loads(metadata[NOISE_SCALE]), self.spaces.action.shape)
             if DEMONSTRATED_CHANGE in metadata:
                 self.demonstrated_change = _parse_change(metadata[DEMONSTRATED_CHANGE], self.spaces.action.shape)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SettingsError(f"{source} is no usable policy file: {error}") from error
-        self.reset()
+        self._queue: ActionQueue | None = None
+        self._memory: Memory | None = None
+        self._action: Any = None
+
+    @property
+    def chunked(self) -> bool:
+        return "actions" in self.outputs
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Policy":
@@ -79,10 +93,11 @@ class Policy:
         except OSError as error:
             raise SettingsError(f"cannot read the policy file {path}: {error.strerror}") from error
 
-    def reset(self) -> None:
-        """Forget the episode so far."""
-        self._memory: Memory | None = None
-        self._action: Any = None
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. With the same seed and observations, the next one has the same actions."""
+        self._queue = self._queue or ActionQueue()
+        self._queue.reset(seed)
+        self._memory = self._action = None
 
     def __call__(self, observation: Any, *, executed: Any = None, base_action: Any = None) -> Any:
         """`executed` is the last action, if the robot did not do just what this returned.
@@ -96,7 +111,7 @@ class Policy:
                 raise SettingsError(f"this policy corrects {name}; pass that one's action in {space} as `base_action`")
             shape, dtype = self.spaces.action.shape, self.spaces.action.dtype
             inputs = inputs | {BASE_ACTION: np.asarray(base_action, dtype).reshape(1, *shape)}
-        action = self.run(["action"], inputs)[0][0]
+        action = (self._queue.next(self, inputs) if self._queue else self.run(["action"], inputs)[0])[0]
         self._action = action.copy()
         return action
 
@@ -105,7 +120,8 @@ class Policy:
             return self._session.run(outputs, inputs)
         # The base policy that it contains takes one observation at a time.
         rows = range(len(inputs[self.inputs[0]]))
-        results = [self._session.run(outputs, {key: inputs[key][i : i + 1] for key in self.inputs}) for i in rows]
+        noise = {name: inputs[name] for name in self.noise if name in inputs}
+        results = [self._session.run(outputs, {key: inputs[key][i : i + 1] for key in self.inputs} | noise) for i in rows]
         return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def require_fit(self, robot: Spaces) -> None:

@@ -29,7 +29,9 @@ TOPICS = "ros_offpolicy/Topics-v0"
 FOLLOW = "learner"
 """The value of `policy` that follows a live learner."""
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
-_MOST_RATIO, _PRETRAIN_UPDATES = 10_000, 1500
+_MOST_RATIO = 10_000
+_PRETRAIN_UPDATES = 1500
+_APPRENTICE_PRETRAIN_UPDATES = 6000
 
 
 class Settings(RobotOptions):
@@ -86,8 +88,9 @@ class Settings(RobotOptions):
     pretrain_updates: Count = Field(
         0,
         ge=0,
-        description=f"Updates before the learned policy acts: {_PRETRAIN_UPDATES} with a `base_policy`, or with "
-        "`demonstrations.runs` and no `initial_policy`. With 0, only the apprentice imitates them.",
+        description="Updates before the learned policy acts. With a `base_policy`, or with `demonstrations.runs` and "
+        f"no `initial_policy`, they are {_APPRENTICE_PRETRAIN_UPDATES} for the apprentice and {_PRETRAIN_UPDATES} for "
+        "any other algorithm. With 0, only the apprentice imitates.",
     )
     encoder: EncoderSpec | None = Field(
         None, description="A frozen network for all images of an environment. The policy sees its features."
@@ -233,7 +236,7 @@ class Settings(RobotOptions):
         if (
             self.base_policy or (shown and not self.initial_policy)
         ) and "pretrain_updates" not in self.model_fields_set:
-            self.pretrain_updates = _PRETRAIN_UPDATES
+            self.pretrain_updates = _APPRENTICE_PRETRAIN_UPDATES if self.algorithm == APPRENTICE else _PRETRAIN_UPDATES
         if self.pretrain_updates and not (self.demonstrations.runs or self.base_policy):
             raise ValueError("pretrain_updates needs demonstrations.runs or a base_policy")
         if self.base_policy and not self.pretrain_updates:

@@ -19,6 +19,8 @@ class Acting(torch.nn.Module):
         super().__init__()
         self.actor, self.normalizer, self.view, spaces = actor, normalizer, view, view.spaces
         self.inputs = view.inputs | ({BASE_ACTION: spaces.action} if spaces.base else {})
+        self.chunked = hasattr(actor, "chunks")
+        self.outputs = ("action", "actions") if self.chunked else ("action", "mean", "std", "latent")
         if spaces.base:
             self.register_buffer("corrects", torch.ones(1, device=normalizer.returns.mean.device))
         if not spaces.discrete:
@@ -42,11 +44,14 @@ class Acting(torch.nn.Module):
         if not isinstance(output, torch.Tensor):
             mean, std, *latent = output
             output, more = mean.tanh(), (mean, std if latent else std.expand_as(mean), *latent)
-        action = self.low + 0.5 * (output.reshape(-1, *self.low.shape) + 1) * (self.high - self.low)
+        steps = (output.shape[0], -1) if self.chunked else (-1,)
+        action = self.low + 0.5 * (output.reshape(*steps, *self.low.shape) + 1) * (self.high - self.low)
         if base is not None:
+            base = base[:, None] if self.chunked else base
             reach = self.corrects * (self.high - self.low) * (view.max_correction or 2) / 2
             action = torch.minimum(torch.maximum(action, base - reach), base + reach)
-        return torch.minimum(torch.maximum(action, self.low), self.high), *more  # rounding may pass a bound
+        action = torch.minimum(torch.maximum(action, self.low), self.high)  # rounding may pass a bound
+        return (action[:, 0], action) if self.chunked else (action, *more)
 
     def weights(self) -> dict[str, torch.Tensor]:
         """By their names in a policy file."""

@@ -60,5 +60,5 @@ class Imitating(Protocol):
     def prepare(self, batches: Any, examples: Any, start: Literal["new", "taken over", "resumed"]) -> None:
         """Before any update, once the demonstrations or a base policy's first episodes are in replay."""
 
-    def pretrain(self, remaining: float) -> dict[str, float]:
-        """One of `pretrain_updates`, with that share of them still to come."""
+    def pretrain(self, count: int, remaining: float) -> dict[str, float]:
+        """So many of `pretrain_updates`, with that share of them still to come."""

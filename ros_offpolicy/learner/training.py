@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -41,6 +42,7 @@ from ros_offpolicy.robot.base import load_base
 
 MOST_THREADS = 4
 _SLOTS_AT_ONCE = 1024
+_PRETRAINING_TURN = 32
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -163,19 +165,21 @@ class Training:
         return bool(self.updates) or self.pretrained >= self.settings.pretrain_updates
 
     def pretrain(self) -> bool:
-        """Do one of `pretrain_updates`, if any are left. A run that has begun its other updates gets no more."""
+        """Do some of `pretrain_updates`, if any are left. A run that has begun its other updates gets no more."""
         if self.is_pretrained() or not self.examples:
             return False
-        remaining = 1 - self.pretrained / self.settings.pretrain_updates
+        left, count = self.settings.pretrain_updates - self.pretrained, 1
+        remaining = left / self.settings.pretrain_updates
         cloning = not self.settings.initial_run()  # or it would undo what that run has learned
         if self._imitates and cloning:
-            self.metrics |= self._imitates.pretrain(remaining)
+            count = min(_PRETRAINING_TURN, math.ceil(self.settings.pretrain_updates / 100), left)
+            self.metrics |= self._imitates.pretrain(count, remaining)
         else:
             # Its own clock, since DQN copies its targets by transitions.
             self._step(1, Progress(self.pretrained, self.pretrained / (self.settings.updates_per_transition or 1), 1.0))
             if self._imitation and cloning:
                 self._imitation.clone(remaining)
-        self.pretrained += 1
+        self.pretrained += count
         return True
 
     def absorb(self, arrival: Arrival) -> None:

@@ -1,11 +1,13 @@
 """The one acting path, for training, `deploy` and `evaluate`: observe, decide, check, act."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ros_offpolicy.core.action_queue import ActionQueue
 from ros_offpolicy.core.errors import Failure, Interrupted
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import Arrays
@@ -24,7 +26,7 @@ class Unusable(Exception):
 
 
 class Actor:
-    """`on_action` is called just before each action. `seed` is for exploring, and `base` is a training run's."""
+    """`on_action` is called just before each action. `seed` is for all noise, and `base` is a training run's."""
 
     def __init__(
         self,
@@ -39,11 +41,14 @@ class Actor:
         self._explorer, self._base = Explorer(agents.spaces, agents.count, seed, agents.actuator), base
         self._demonstrated_change: np.ndarray | None = None
         self._live: LiveInputs | None = None
+        self._queue = ActionQueue(seed)
+        self._planned_under: tuple[int, Policy | None] = (safety.holds, None)
 
-    def reset(self) -> None:
-        """Give up the episodes that are under way. The next action begins new ones."""
+    def reset(self, seed: int | None = None) -> None:
+        """Give up the episodes that are under way. The next action begins new ones, with `seed` for the policy."""
         self.agents.between_episodes = True
         self._explorer.forget()
+        self._queue.reset(seed)
         if self._live:
             self._live.forget()
 
@@ -59,12 +64,14 @@ class Actor:
         except Failure:
             self._safety.halt()
             raise
-        if exploration is None:
-            checked = actions = policy.run(["action"], inputs)[0]
-        else:
-            checked = actions = self._explorer.act(policy, inputs, exploration)
-            if exploration.warm_up and self._real_time:  # a random action would hide what the policy cannot act on
-                checked = policy.run(["action"], inputs)[0]
+        # While it explores, a robot gets a new policy at almost every step, and still plays its chunks to their ends.
+        if self._planned_under != (under := (self._safety.holds, None if exploration else policy)):
+            self._planned_under = under
+            self._queue.keep(())
+        own = functools.cache(lambda: self._queue.next(policy, inputs))
+        checked = actions = self._explorer.act(policy, inputs, exploration, own) if exploration else own()
+        if exploration and exploration.warm_up and self._real_time:
+            checked = own()  # a random action would hide what the policy cannot act on
         if not math.isfinite(checked.sum()):
             raise Unusable("an action that is not finite")
         # A stop may have come during a long reset. A ROS environment ends the episode by itself.
@@ -74,6 +81,7 @@ class Actor:
         steps = self.agents.step(actions)
         if self.agents.between_episodes:  # a wrapper may have ended the episode, unknown to a ROS environment
             self._safety.halt()
+        self._queue.keep([step.agent for step in steps if _goes_as_planned(step)])
         steps = self._explorer.follow(steps, exploration) if exploration else steps
         return live.follow(steps) if live else steps
 
@@ -88,6 +96,10 @@ class Actor:
         elif not (live and live.base is base and (live.view is view or live.view == view)):
             self._live = LiveInputs(self.agents, view, base)
         return self._live
+
+
+def _goes_as_planned(step: Step) -> bool:
+    return not (step.terminated or step.truncated or step.info.get("override") or step.info.get("interrupted"))
 
 
 def _require_numbers(observations: Arrays) -> None:

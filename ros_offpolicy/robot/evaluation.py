@@ -50,7 +50,7 @@ class Evaluation:
     def _round(self, which: int, seed: int) -> list[Result]:
         """One episode of each agent. Taking the first to end would favour the short ones."""
         actor, policy, trivial = self._actor, self._policies[which], 0
-        actor.reset()
+        actor.reset(seed)
         actor.agents.spaces.angles.update(policy.spaces.angles)
         actor.agents.seed, results = seed, [Result("", (0, agent, 0)) for agent in range(actor.agents.count)]
         while not all(result.ended for result in results):

@@ -1,6 +1,7 @@
 """Exploring as the algorithm would. The policy file gives distributions; all randomness is the robot's own."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -65,8 +66,9 @@ class Explorer:
             ticks = max(1, round(_SMOOTH_SECONDS * spaces.interface["rate"]))
             self._smooth = SmoothNoise(self._shape, ticks, self._random)
 
-    def act(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
-        """One action for each agent, in the environment's units."""
+    def act(self, policy: Policy, observations: Arrays, how: Exploration, own: Callable[[], np.ndarray]) -> np.ndarray:
+        """One action for each agent, in the environment's units. `own` gives the policy's, without exploration."""
+        self._own = own
         for agent in range(self._shape[0]):
             if agent not in self._trials:
                 self._begin_episode(agent, how)
@@ -76,7 +78,7 @@ class Explorer:
         if greedy := [
             i for i, trial in self._trials.items() if trial == GREEDY and self._lengths[i] <= 2 * self._longest
         ]:
-            actions[greedy] = policy.run(["action"], observations)[0][greedy]
+            actions[greedy] = own()[greedy]
         return actions
 
     def _begin_episode(self, agent: int, how: Exploration) -> None:
@@ -122,7 +124,7 @@ class Explorer:
 
     def _explore(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
         if self._discrete:
-            return self._choose(policy, observations, 1.0 if how.warm_up else how.epsilon)
+            return self._choose(1.0 if how.warm_up else how.epsilon)
         if how.warm_up:
             unit = self._random.uniform(-1, 1, self._shape)
         elif "latent" in policy.outputs:
@@ -131,9 +133,9 @@ class Explorer:
             mean, std = policy.run(["mean", "std"], observations)
             unit = np.tanh(mean + std * self._random.standard_normal(mean.shape, np.float32)).reshape(self._shape)
         else:
-            unit = (policy.run(["action"], observations)[0] - self._middle) / self._half
+            unit = (self._own() - self._middle) / self._half
         if how.noise_type:
-            unit = unit + self._noise(how)
+            unit = unit + policy.noise_scale * self._noise(how)
         action = (self._middle + self._half * unit).astype(np.float32, copy=False)
         return np.minimum(np.maximum(action, self._space.low), self._space.high)
 
@@ -146,14 +148,14 @@ class Explorer:
             positions = self._middle + self._half * np.tanh(noise)
         elif self._based or policy.demonstrated_change is not None:
             step = np.where(channels.ramped, np.minimum(channels.usual_change, channels.max_change), 0)
-            positions = policy.run(["action"], seen)[0] + std * step * noise
+            positions = self._own() + std * step * noise
         elif "std" in policy.outputs and "latent" not in policy.outputs:
             mean, own_std = policy.run(["mean", "std"], seen)
             positions = self._middle + self._half * (
                 np.tanh(mean + own_std * noise) + bool(how.noise_type) * std * noise
             )
         else:
-            positions = policy.run(["action"], seen)[0] + std * self._half * noise
+            positions = self._own() + std * self._half * noise
         positions = np.clip(positions, self._space.low, self._space.high)
         return np.where(channels.ramped, positions, actions).astype(np.float32)
 
@@ -164,8 +166,8 @@ class Explorer:
         if how.sde_steps == 0 and self._sde_weights is not None:
             self._sde_weights[agent] = self._random.standard_normal(self._sde_weights.shape[1:])
 
-    def _choose(self, policy: Policy, observations: Arrays, epsilon: float) -> np.ndarray:
-        actions = policy.run(["action"], observations)[0]
+    def _choose(self, epsilon: float) -> np.ndarray:
+        actions = self._own().copy()
         explores = self._random.random(self._shape) < epsilon
         if explores.any():
             actions[explores] = self._space.start + self._random.integers(self._space.n, size=explores.sum())

@@ -10,7 +10,7 @@ from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.loading import parse_yaml, to_yaml, with_overrides
 from ros_offpolicy.data.journal import Arrival
-from ros_offpolicy.learner.algorithms.apprentice_networks import Features
+from ros_offpolicy.learner.algorithms.features import Features
 from ros_offpolicy.learner.run.replies import exploration
 from ros_offpolicy.learner.run.status import Watch
 from ros_offpolicy.learner.training import Training, configure_torch
@@ -73,7 +73,7 @@ def practise(training, episodes):
     for _ in range(episodes):
         records, over = [], False
         while not over:
-            unit = actor({key: torch.tensor(value) for key, value in agents.observe().items()}).numpy()
+            unit = actor({key: torch.tensor(value) for key, value in agents.observe().items()})[:, 0].numpy()
             (step,) = agents.step(np.float32(0.1 * np.clip(unit + random.normal(0, 0.1, 2), -1, 1)))
             records.append(recorder.record(step, 1, 0.0, 0.0))
             over = step.terminated or step.truncated
@@ -167,7 +167,7 @@ def test_a_resumed_run_keeps_its_algorithm_and_does_not_begin_to_imitate(tmp_pat
 def test_networks_that_are_taken_over_go_on_from_the_acting_one_and_are_not_cloned_anew(tmp_path):
     demonstrate(tmp_path / "shown")
     first = pretrained(planned(tmp_path, pretrain_updates=2))
-    first.algorithm.actor.layers[-1].bias.fill_(5)  # as a pin would
+    first.algorithm.actor.flow[-1].bias.fill_(5)  # as a pin would
     chosen = planned(tmp_path, pretrain_updates=50, initial_policy=str(tmp_path / "run"))
     second = Training(chosen, first.spaces)
     second.take_networks(first.state())

@@ -19,9 +19,13 @@ from support.data import SPACES, policy_file, settings, training_for
 ZERO = {"observation": np.zeros((1, 1), np.float32)}
 
 
+def own(policy, observation):
+    return lambda: policy.run(["action"], observation)[0]
+
+
 def actions(policy, how, seed=0, count=2000, observation=ZERO):
     explorer = Explorer(policy.spaces, 1, seed)
-    return np.ravel([explorer.act(policy, observation, how) for _ in range(count)])
+    return np.ravel([explorer.act(policy, observation, how, own(policy, observation)) for _ in range(count)])
 
 
 def test_warm_up_and_action_noise():
@@ -68,7 +72,7 @@ def test_noise_std_also_governs_the_probes_and_overdue_episodes_of_a_base_policy
 
     def spread(noise_std):
         explorer, how = Explorer(spaces, 1, 0), Exploration(noise_std=noise_std, probe_share=1.0, overdue=5)
-        return np.std([explorer.act(policy, seen, how) for _ in range(500)])
+        return np.std([explorer.act(policy, seen, how, own(policy, seen)) for _ in range(500)])
 
     assert spread(0) == 0 and spread(0.02) == pytest.approx(2 * spread(0.01), rel=0.01) and spread(0.01) > 0
 
@@ -81,5 +85,5 @@ def test_absolute_positions_are_explored_smoothly_and_after_demonstrations_by_th
     policy.demonstrated_change = demonstrated and np.array(demonstrated)
     arm.actuator.set_speed(policy.demonstrated_change)
     how, seen = Exploration(noise_type="normal", noise_std=0.1), {"observation": np.zeros((1, 3), np.float32)}
-    wishes = np.concatenate([explorer.act(policy, seen, how) for _ in range(3000)])
+    wishes = np.concatenate([explorer.act(policy, seen, how, own(policy, seen)) for _ in range(3000)])
     assert wishes[:, 0].std() == pytest.approx(spread, rel=0.2) and motion([wishes])[2] < 0.1

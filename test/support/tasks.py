@@ -232,3 +232,19 @@ def always(step):
 
 def moves(step):
     return step.action[0] > 0
+
+
+class Detour(gymnasium.Env):
+    """Get past a wall that stands straight ahead. An action is an absolute position, which the point follows."""
+
+    observation_space = action_space = spaces.Box(-2, 2, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = np.float32([self.np_random.normal(0, 0.01), -1]), 0
+        return self.place, {}
+
+    def step(self, action):
+        self.place, self.steps = np.float32((self.place + action) / 2), self.steps + 1
+        crashed, success = bool((abs(self.place) < (0.3, 0.4)).all()), bool(self.place[1] > 0.9)
+        return self.place, float(success), success or crashed, self.steps == 150, {"is_success": success}

@@ -53,10 +53,8 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     options = {key: value for key, value in given.for_constructor().items() if key not in _APPLIED_BY_THE_LEARNER}
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
     options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
-    if settings.algorithm == APPRENTICE and settings.base_policy:
-        options["base"] = settings.base_policy
-    if settings.algorithm == APPRENTICE and spaces.positions:
-        options["robot"] = spaces
+    if settings.algorithm == APPRENTICE:
+        options |= {"base": settings.base_policy, "robot_actions": spaces.action}
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ros_offpolicy.core.classifier import FORMAT
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.algorithms.apprentice_networks import Features
+from ros_offpolicy.learner.algorithms.features import Features
 from ros_offpolicy.learner.classifier.labels import Labelled
 from ros_offpolicy.learner.policies.export import to_onnx
 from ros_offpolicy.learner.replay.normalizer import Normalizer, from_zero

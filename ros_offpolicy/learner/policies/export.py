@@ -15,20 +15,23 @@ import torch
 
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.files import POLICY_FORMAT
-from ros_offpolicy.core.policy import DEMONSTRATED_CHANGE, Policy
+from ros_offpolicy.core.policy import DEMONSTRATED_CHANGE, NOISE_SCALE, Policy
 from ros_offpolicy.learner.acting import Acting, stored_name
 
-_OUTPUTS = ("action", "mean", "std", "latent")
+_NOISE = "actor.noise"
+"""It is an input with a default, so that a file can be run on observations alone."""
 _PLACEHOLDER = "ros_offpolicy/"
 _WITHOUT_BRANCHES = ("ros_offpolicy.", "stable_baselines3.", "sb3_contrib.", "torch.nn.")
 
 
-def load_policy_file(acting: Acting, path: Path) -> None:
+def load_policy_file(acting: Acting, algorithm: Any, path: Path) -> None:
     """Give the acting network and the normaliser the weights of one of their own policy files."""
-    weights = acting.weights()
-    for initializer in onnx.load(path).graph.initializer:
-        if initializer.name in weights:
-            weights[initializer.name].copy_(torch.tensor(onnx.numpy_helper.to_array(initializer)))
+    stored = {part.name: torch.tensor(onnx.numpy_helper.to_array(part)) for part in onnx.load(path).graph.initializer}
+    if acting.chunked:
+        algorithm.load_actor({name[6:]: value for name, value in stored.items() if name.startswith("actor.")})
+    for name, value in acting.weights().items():
+        if name in stored:
+            value.copy_(stored[name])
 
 
 def _rename(graph: Any, ours: set[str]) -> None:
@@ -65,8 +68,8 @@ def _convert(network: torch.nn.Module, inputs: tuple[torch.Tensor, ...], names: 
             **names,
         )
         proto = onnx.load(file.name)
-    ours = [value for value in proto.graph.input if value.name in names["input_names"]]
-    del proto.graph.input[len(ours) :]
+    for value in [value for value in proto.graph.input if value.name not in (*names["input_names"], _NOISE)]:
+        proto.graph.input.remove(value)
     return proto
 
 
@@ -102,7 +105,7 @@ class Exporter:
         modes = {module: module.training for module in acting.modules()}
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         try:
-            self._template = to_onnx(acting.eval(), acting.inputs, _OUTPUTS).SerializeToString()
+            self._template = to_onnx(acting.eval(), acting.inputs, acting.outputs).SerializeToString()
         except torch.onnx.OnnxExporterError as error:
             cause = str(error.__cause__ or error).strip().splitlines()[0]
             raise SettingsError(f"the acting network cannot be exported to ONNX: {cause}") from error
@@ -121,7 +124,10 @@ class Exporter:
         metadata = {"format": 1, "version": version, "spaces": json.dumps(view.spaces.describe())}
         if not view.plain:
             options = {key: getattr(view, key) for key in ("history", "frame_stack", "max_correction")}
-            metadata |= {"format": POLICY_FORMAT, "view": json.dumps(options)}
+            metadata |= {"format": 2, "view": json.dumps(options)}
+        if self._acting.chunked:
+            scale = self._acting.actor.noise_scale().tolist()  # type: ignore[operator]
+            metadata |= {"format": POLICY_FORMAT, NOISE_SCALE: json.dumps(scale)}
         if demonstrated_change is not None:
             metadata[DEMONSTRATED_CHANGE] = json.dumps(demonstrated_change.tolist())
         for key, value in metadata.items():

@@ -39,7 +39,7 @@ def _take_over(training: Training, run: Path) -> None:
     except (RuntimeError, KeyError, ValueError) as error:
         raise SettingsError(f"the checkpoint of {run} does not fit: {' '.join(str(error).split())[:400]}") from error
     if earlier := pinned_policy(run) or earlier:
-        load_policy_file(training.acting(), run / f"policies/{earlier}.onnx")
+        load_policy_file(training.acting(), training.algorithm, run / f"policies/{earlier}.onnx")
     log.info(f"starting from the networks of {run}{f', with its policy {earlier} as the actor' * bool(earlier)}")
 
 

@@ -36,7 +36,7 @@ class Batches:
                 f"and this machine has {memory_bytes() / 1e9:.0f} GB; lower hyperparameters.batch_size"
             )
         self.replay, self._normalizer, self._given, self._device = replay, normalizer, given, device
-        self._relabeller = relabeller
+        self._relabeller, self.n_steps = relabeller, given.n_steps
         self._positions = np.zeros(0, np.int64)
         self.after_success = 0.0
         """The value that follows a success which ends its episode."""
@@ -54,7 +54,7 @@ class Batches:
         return self.replay.shares.draw(1, count, self.random).slots
 
     def of(self, slots: np.ndarray, n_steps: int | None = None) -> Batch:
-        samples = self.replay.samples(slots, n_steps or self._given.n_steps)
+        samples = self.replay.samples(slots, n_steps or self.n_steps)
         if self._relabeller:
             self._relabeller.relabel(slots, samples, self.random)
         if self.after_success:
@@ -67,6 +67,15 @@ class Batches:
             self._column(samples.terminated),
             self._column(samples.discounts),
         )
+
+    def actions_from(self, slots: np.ndarray, steps: int, speeds: np.ndarray | None = None) -> torch.Tensor:
+        """So many actions from each slot on, as (slots, steps, numbers), played at each one's speed of 1 or more."""
+        if speeds is None or speeds.max() == 1:
+            return torch.as_tensor(self.replay.actions_from(slots, steps), device=self._device)
+        places = self._column(speeds) * torch.arange(1, steps + 1, device=self._device) - 1
+        actions, earlier = self.actions_from(slots, int(places.max()) + 2), places.long()
+        rows = torch.arange(len(slots), device=self._device)[:, None]
+        return torch.lerp(actions[rows, earlier], actions[rows, earlier + 1], (places - earlier)[..., None])
 
     def among(self, examples: Examples) -> tuple[Any, torch.Tensor]:
         """A batch of observations and their actions."""

@@ -78,7 +78,7 @@ class Replay:
         self.frame, self.next_frame, self._successor, self.tick_counts = (
             np.zeros(capacity, np.int32) for _ in range(4)
         )
-        self.durations = np.zeros(capacity * goals, np.float32)
+        self.durations = np.zeros(capacity, np.float32)
         self.stretches: Any = np.empty(capacity, object) if goals else None
         """For relabelling: each slot's unbroken stretch of steps as a list of slots, and its place in that list."""
         self._spaces, self._capacity, self._slot_pool = spaces, capacity, Pool(capacity)
@@ -136,9 +136,8 @@ class Replay:
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
         self.overridden[slots] = transitions.flagged(t.OVERRIDE)[taken]
         self._succeeded[slots] = transitions.flagged(t.SUCCESS)[taken]
+        self.durations[slots] = rows["duration"][taken]
         self._used = max(self._used, len(self))
-        if self.stretches is not None:
-            self.durations[slots] = rows["duration"][taken]
 
     def terminate(self, episode: Key, step: int, reward: float, success: bool) -> None:
         slots = np.flatnonzero((self._episode == hash(episode)) & (self._step == step))
@@ -202,6 +201,15 @@ class Replay:
             self._terminated[last],
             self._succeeded[last],
         )
+
+    def actions_from(self, slots: np.ndarray, steps: int) -> np.ndarray:
+        """As (slots, steps, numbers). The last is repeated at an episode's end, a break, and where a person lets go."""
+        chain = [slots]
+        for _ in range(steps - 1):
+            last, following = chain[-1], self._successor[chain[-1]]
+            goes_on = self.frame[following] == self.next_frame[last]
+            chain.append(np.where(goes_on & (self.overridden[following] >= self.overridden[last]), following, last))
+        return self._actions.take(np.stack(chain, 1), axis=0)
 
     def _hold_back(self, robot: str, agent: int, episode: int, queue: int, slot: int) -> None:
         held = self._unfinished.setdefault((robot, agent), (episode, []))[1]

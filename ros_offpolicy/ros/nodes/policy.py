@@ -86,7 +86,7 @@ class PolicyNode(LifecycleNode):
         share_ros()
         try:
             agents = make_agents(self._settings, self._settings.robot, place)
-            self._deployment.actor = Actor(agents, self._safety)
+            self._deployment.actor = Actor(agents, self._safety, self._settings.seed)
             self._policies = Policies(self._settings, agents.spaces, lambda: self._safety.closing)
             if self._settings.dry_run and not self._safety.attached:
                 raise SettingsError(

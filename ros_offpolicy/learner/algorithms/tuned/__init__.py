@@ -18,7 +18,7 @@ from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 
 def tune(settings: Settings, model: Any) -> tuple[updates.TunedUpdate | None, str]:
     """The tuned update for this model, or why there is none."""
-    if obstacle := _obstacle(settings, model) or _missing_operation():
+    if obstacle := _obstacle(settings, model) or missing_operation():
         return None, obstacle
     kind = getattr(updates, kind_of(settings.algorithm).tuned)
     return (GraphedSAC if kind is updates.TunedSAC and not model.use_sde else kind)(model), ""
@@ -43,7 +43,7 @@ def _obstacle(settings: Settings, model: Any) -> str:
     return next((reason for reason, applies in reasons.items() if applies), "")
 
 
-def _missing_operation() -> str:
+def missing_operation() -> str:
     """It calls private operations, which any release of torch may change. So a tiny network tries them all."""
     try:
         with torch.random.fork_rng([]), torch.no_grad():

@@ -103,9 +103,10 @@ class Stack:
 
     def _drop_and_normalize(self, x: Tensor, layer: Any) -> tuple[Tensor, Any]:
         # A Poisson number of random places drops each independently, at a hundredth of the cost of a whole mask.
-        hits = int(torch.poisson(torch.tensor(-x.numel() * math.log1p(-self._dropout)))) if self._dropout else 0
-        dropped = torch.randint(x.numel(), (hits,))
-        x.view(-1).index_fill_(0, dropped, 0)
+        dropped = None
+        if self._dropout:
+            hits = int(torch.poisson(torch.tensor(-x.numel() * math.log1p(-self._dropout))))
+            x.view(-1).index_fill_(0, dropped := torch.randint(x.numel(), (hits,)), 0)
         # Dropout's scaling by 1 / (1 - p) cancels in LayerNorm, except against its epsilon.
         normal, mean, scale = torch.native_layer_norm(x, x.shape[2:], None, None, 1e-5 * (1 - self._dropout) ** 2)
         return torch.addcmul(layer.shift, normal, layer.gain), (x, normal, mean, scale, dropped)
@@ -118,5 +119,6 @@ class Stack:
             torch.sum(g, 1, keepdim=True, out=self.gradients[index].shift)
         backward = torch.ops.aten.native_layer_norm_backward.default
         g = backward(g.mul_(layer.gain), x, x.shape[2:], mean, scale, None, None, (True, False, False))[0]
-        g.view(-1).index_fill_(0, dropped, 0)
+        if dropped is not None:
+            g.view(-1).index_fill_(0, dropped, 0)
         return g

@@ -1,14 +1,11 @@
-"""The apprentice's networks, and the features that let them generalise from a few demonstrations."""
+"""The features that let the apprentice and the success classifier generalise from a few episodes."""
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.algorithms.anchors import Anchors
 from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 
 _MOST_PAIRS, _MOMENTS, _MOST_CANDIDATES = 24, 12, 1024
@@ -17,11 +14,8 @@ _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
 _CLOSED, _MOST_CLOSED = 0.5, 10
 _LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
-_LASSO, _MODEL_WIDTH = 0.003, 128
-_LEAST_SPREAD_WITH_ANCHORS = 0.01
+_LEAST_FINE_SPREAD = 0.01
 """Beside joints in radians, an object's place in metres varies little, and still decides the grasp."""
-_LASSO_WITH_ANCHORS = 6e-5
-"""No difference between a joint and an object's place is a feature, so the actor needs nearly all of its inputs."""
 
 
 class Features(nn.Module):
@@ -33,8 +27,6 @@ class Features(nn.Module):
     that value.
 
     The observation's last `passed` numbers, a base policy's action, are handed on at the end, times `leans`.
-
-    For a `robot` with absolute positions, all networks take and give those as offsets: see `Anchors`.
     """
 
     mean: Tensor
@@ -45,13 +37,12 @@ class Features(nn.Module):
     leans: Tensor
     """1 for an actor that corrects the base policy, and 0 for one that replaces it."""
 
-    def __init__(self, space: Any, passed: int = 0, robot: Spaces | None = None) -> None:
+    def __init__(self, space: Any, passed: int = 0) -> None:
         super().__init__()
         self._space, numbers = space, vector_size(space) - passed
         pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
         self.size = numbers + 2 * pairs + passed
-        self._passes = bool(passed)
-        self.anchors = Anchors(numbers, robot.action, robot.positions) if robot else None
+        self.passes = bool(passed)
         if passed:
             self.register_buffer("leans", torch.ones(1))
         self.register_buffer("mean", torch.zeros(numbers))
@@ -59,37 +50,27 @@ class Features(nn.Module):
         self.register_buffer("differences", torch.zeros(numbers, pairs))
         self.register_buffer("steady", torch.zeros(pairs))
 
-    def forward(self, observations: Any, moved_by: Tensor | None = None) -> Tensor:
-        vectors, numbers = as_vector(observations, self._space), len(self.mean)
-        centred = vectors[:, :numbers] - (self.mean if moved_by is None else self.mean - moved_by)
+    def forward(self, observations: Any) -> Tensor:
+        return self.of(self.vectors(observations))
+
+    def vectors(self, observations: Any) -> Tensor:
+        return as_vector(observations, self._space)
+
+    def of(self, vectors: Tensor) -> Tensor:
+        centred = vectors[:, : len(self.mean)] - self.mean
         apart = centred @ self.differences - self.steady
-        parts = [
-            centred / self.spread,
-            apart,
-            (_ZOOM * apart).tanh(),
-        ]
-        parts += [self.leans * self.to_offsets(observations, vectors[:, numbers:])] if self._passes else []
+        parts = [centred / self.spread, apart, (_ZOOM * apart).tanh()]
+        parts += [self.leans * vectors[:, len(self.mean) :]] if self.passes else []
         return torch.cat(parts, 1).clamp(-_FARTHEST, _FARTHEST)
 
-    def to_imitate(self, observations: Any, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """The features of examples, and what the actor should give for them."""
-        moved_by, offsets = self.anchors.stray(offsets) if self.anchors else (None, offsets)
-        return self(observations, moved_by), offsets
-
     def numbers(self, observations: Any) -> Tensor:
-        return as_vector(observations, self._space)[:, : len(self.mean)]
+        return self.vectors(observations)[:, : len(self.mean)]
 
-    def to_offsets(self, observations: Any, actions: Tensor) -> Tensor:
-        return self.anchors.to_offsets(self.numbers(observations), actions) if self.anchors else actions
-
-    def to_actions(self, observations: Any, offsets: Tensor) -> Tensor:
-        return self.anchors.to_actions(self.numbers(observations), offsets) if self.anchors else offsets
-
-    def fit(self, episodes: Sequence[Any], everywhere: Any = None) -> None:
+    def fit(self, episodes: Sequence[Any], everywhere: Any = None, fine: bool = False) -> None:
         """Each episode is a batch of its observations, in order. `everywhere` is a batch that also has failures."""
         vectors = list(map(self.numbers, episodes))
         spread, self.mean[:] = torch.std_mean(rows := torch.cat(vectors), 0, correction=0)
-        least = _LEAST_SPREAD_WITH_ANCHORS if self.anchors else _LEAST_SPREAD
+        least = _LEAST_FINE_SPREAD if fine else _LEAST_SPREAD
         self.spread[:] = spread.clamp(min=min(least, float(spread.max()) / 4) or 1.0)
         moments = torch.stack([v[torch.linspace(0, len(v) - 1, _MOMENTS).round().long()] for v in vectors], 1)
         pairs = _pairs(moments, spread)[: len(self.steady)]
@@ -139,67 +120,3 @@ def _pairs(moments: Tensor, spread: Tensor) -> list[tuple[int, int, int]]:
     found = (least < _IN_STEP).triu(1).nonzero()
     found = found[least[found[:, 0], found[:, 1]].argsort()[:_MOST_PAIRS]]
     return [(int(candidates[i]), int(candidates[j]), int(when[i, j])) for i, j in found.tolist()]
-
-
-class ApprenticeActor(nn.Module):
-    """It has no normalisation between its layers, which would keep it from going on straight beyond what it saw."""
-
-    def __init__(
-        self, features: Features, hidden: Sequence[int], actions: int, max_correction: float | None = None
-    ) -> None:
-        super().__init__()
-        self.features, self._max_correction = features, max_correction
-        self.layers: Any = nn.ModuleList(
-            nn.Linear(*sizes) for sizes in itertools.pairwise([features.size, *hidden, actions])
-        )
-
-    def forward(self, observations: Any) -> Tensor:
-        return self.features.to_actions(observations, self.act(self.features(observations)))
-
-    def act(self, features: Tensor) -> Tensor:
-        x = features
-        for i, layer in enumerate(self.layers):
-            x = layer(x.relu() if i else x)
-        if not self._max_correction:
-            return x.tanh()
-        actions = features[..., -self.layers[-1].out_features :] + self._max_correction * x.tanh()
-        return actions + (actions.clamp(-1, 1) - actions).detach()  # one that is at a bound can still be drawn back
-
-    def lasso(self) -> Tensor:
-        return (_LASSO_WITH_ANCHORS if self.features.anchors else _LASSO) * self.layers[0].weight.norm(dim=0).sum()
-
-
-class Model(nn.Module):
-    """The features after one step. Most of an action's effect is the same everywhere, so that has a path of its own."""
-
-    step_sizes: Tensor
-
-    def __init__(self, features: int, actions: int) -> None:
-        super().__init__()
-        self.hidden, self.output = nn.Linear(features + actions, _MODEL_WIDTH), nn.Linear(_MODEL_WIDTH, features)
-        self.direct = nn.Linear(actions, features)
-        self.register_buffer("step_sizes", torch.ones(features))
-
-    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        change = self.output(self.hidden(torch.cat([features, 3 * actions], -1)).relu()) + self.direct(actions)
-        return torch.addcmul(features, self.step_sizes, change)
-
-
-class Critics(nn.Module):
-    """`count` MLPs as one batched product. LayerNorm bounds their values for actions that nobody took."""
-
-    def __init__(self, count: int, inputs: int, hidden: Sequence[int]) -> None:
-        super().__init__()
-        sizes = list(itertools.pairwise([inputs, *hidden, 1]))
-        weights = [torch.empty(count, rows, columns).uniform_(-1, 1) / rows**0.5 for rows, columns in sizes]
-        weights[-1] /= 10
-        self.weights = nn.ParameterList(weights)
-        self.biases = nn.ParameterList(torch.zeros(count, 1, columns) for _, columns in sizes)
-        self.count, self._layers = count, list(zip(self.weights, self.biases, strict=True))
-
-    def forward(self, features: Tensor, actions: Tensor) -> Tensor:
-        """As (critics, rows, 1)."""
-        x = torch.cat([features, actions], -1).expand(self.count, -1, -1)
-        for i, (weight, bias) in enumerate(self._layers):
-            x = torch.baddbmm(bias, nn.functional.layer_norm(x, x.shape[2:]).relu() if i else x, weight)
-        return x

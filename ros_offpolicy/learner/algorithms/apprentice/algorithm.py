@@ -1,0 +1,258 @@
+"""Clone the examples as a flow over chunks of actions, and improve on them with critics that also see the failures.
+
+People do one thing in several ways, whose average is wrong, so the actor is generative. The critics learn by implicit
+Q-learning (Kostrikov et al., 2021), from chunks that were played. They improve the policy in three ways: they choose
+among its candidates, they weigh its examples, and they shift those a little. The robots' successes become examples.
+
+With a base policy, it clones that one's successes, and so leaves behind what the base does only when it fails. Where
+there are too few, or `max_correction` asks to stay near the base, it learns a correction of the base's action instead.
+"""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ros_offpolicy.core.algorithms import ALGORITHMS
+from ros_offpolicy.core.hyperparameters import Hyperparameters
+from ros_offpolicy.core.options import BasePolicy
+from ros_offpolicy.learner.algorithms import BuiltIn, scheduled
+from ros_offpolicy.learner.algorithms.apprentice import migration
+from ros_offpolicy.learner.algorithms.apprentice.actor import ChunkActor, mlp
+from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
+from ros_offpolicy.learner.algorithms.apprentice.trainers import Trainer, TunedTrainer
+from ros_offpolicy.learner.algorithms.tuned import missing_operation
+from ros_offpolicy.learner.interface import Progress, Sampler
+from ros_offpolicy.learner.replay.batches import Batches
+from ros_offpolicy.learner.replay.examples import Examples
+
+_MOST_FITTED, _MOST_ROWS = 200, 2000
+_LEAST_VALUE = 0.05
+_WARM_UP = 0.02
+"""The share of the pretraining in which the actor's rate rises."""
+
+
+class Steps(NamedTuple):
+    """A batch of chunks that were played."""
+
+    before: Tensor
+    pairs: Tensor
+    """The features before each, and its halves."""
+    after: Tensor
+    rewards: Tensor
+    discounts: Tensor
+
+
+class Lesson(NamedTuple):
+    """What the actor is to do in a batch of examples."""
+
+    features: Tensor
+    knots: Tensor
+    time: Tensor
+    noise: Tensor
+
+
+class Apprentice(BuiltIn):
+    faster_on_cpu = True
+    recipe = Recipe()
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        device: torch.device,
+        robot_actions: Any,
+        tuned_update: bool = True,
+        learning_rate: float | str = 1e-3,
+        tau: float = 0.02,
+        policy_delay: int = 1,
+        policy_kwargs: dict[str, Any] | None = None,
+        base: BasePolicy | None = None,
+    ) -> None:
+        """`robot_actions` is the action space in the robot's units."""
+        self.recipe = recipe = _with_networks(self.recipe, **policy_kwargs or {})
+        self._robot_actions, self._base = robot_actions, base
+        self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
+        self.actor = ChunkActor(observation_space, action_space.shape[0], bool(base), recipe).to(device)
+        self.obstacle = "the tuned one is for the CPU" if device.type != "cpu" else missing_operation()
+        self.obstacle = self.obstacle if tuned_update else "tuned_update is false"
+        self.tuned = not self.obstacle
+        trainer = TunedTrainer if self.tuned else Trainer
+        self._flow, self._critics = trainer([self.actor.flow]), trainer(self.actor.critics)
+        self._value = trainer([mlp([self.actor.features.size, *recipe.critic_widths, 1], normalized=True).to(device)])
+
+    @torch.no_grad()
+    def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
+        """Before any update. Networks that have been trained keep their features and their chunks."""
+        self._batches, self._examples = batches, examples
+        # Or a robot that is paid for each step near the goal would learn to put its success off.
+        batches.after_success = 2 * batches.replay.max_nonterminal_return()
+        episodes = examples.demonstrations()[-_MOST_FITTED:]
+        self._episode_steps = max(1, statistics.median(map(len, episodes)))
+        self._patience = self._patience_for(np.concatenate(episodes))
+        if start == "taken over":  # the actor may be a pinned one
+            self._flow.start_from_averages()
+        elif start == "new":
+            self._fit_scales(episodes)
+        self._lasso = self.recipe.lasso / max(1, sum(map(len, episodes))) / int(self.actor.chunks.length) ** 2
+
+    @torch.no_grad()
+    def pretrain(self, count: int, remaining: float) -> dict[str, float]:
+        rate, metrics = self.recipe.pretraining_rate * min(remaining, (1.001 - remaining) / _WARM_UP), {}
+        slots = self._examples.draw(count * self._batches.size, self._batches.random)
+        if len(openings := self._examples.openings):
+            slots[::2] = self._batches.random.choice(openings, len(slots[::2]))
+        for lesson in self._lessons(self._batches.random.permutation(slots), count, hasten=False):
+            metrics["imitation_loss"] = self._fit_flow(lesson, rate, max(self._tau, remaining))
+        for steps in self._mixed_steps(count) if remaining < self.recipe.critics_pretraining else ():
+            metrics |= self._fit_critics(steps, scheduled(self._rate, 1.0))
+        return {name: float(value) for name, value in metrics.items()}
+
+    @torch.no_grad()
+    def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
+        """The batches of all updates are made at once, which saves most of the time spent in Python."""
+        recipe, rate, metrics = self.recipe, scheduled(self._rate, progress.remaining), dict[str, Tensor]()
+        for steps in self._mixed_steps(count):
+            metrics |= self._fit_critics(steps, rate)
+        if turns := (progress.updates + count) // self._delay - progress.updates // self._delay:
+            random = self._batches.random
+            slots = random.permutation(self._examples.draw(turns * self._batches.size, random))
+            for lesson, steps in zip(self._lessons(slots, turns, hasten=True), self._steps(slots, turns), strict=True):
+                lesson = lesson._replace(knots=lesson.knots + self._shifts(steps))
+                weights = self._weights(steps)
+                metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, self._tau / 2, weights)
+        trust = progress.transitions / (recipe.episodes_to_trust * self._episode_steps)
+        self.actor.untrusted[: math.ceil(recipe.candidates * min(1, trust) ** 2)] = 0
+        return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if migration.is_plain(state["actor"]):
+            self.load_actor(state["actor"])
+            return
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def load_actor(self, weights: dict[str, Tensor]) -> None:
+        """From a checkpoint or a policy file, which leaves out what acting does not need."""
+        if migration.is_plain(weights):
+            migration.take_plain(self.actor, weights, (self._base and self._base.max_correction) or 1.0)
+        else:
+            self.actor.load_state_dict(self.actor.state_dict() | weights)
+        self._flow.start_from_averages()
+
+    def _fit_critics(self, steps: Steps, rate: float) -> dict[str, Tensor]:
+        """Q learns a chunk's rewards plus V after it, and V an upper expectile of Q. No action is ever made up."""
+        size, bound = len(steps.rewards), ALGORITHMS["apprentice"].value_bound
+        then = self._value.forward(steps.after).clamp(-bound, bound)
+        excess = self._value.forward(steps.before) - self._critics.average(steps.pairs).amin(0)
+        self._value.backward(excess * (self.recipe.expectile - (excess > 0).float()).abs() / size)
+        self._value.step(rate, 0)
+        errors = self._critics.forward(steps.pairs) - torch.addcmul(steps.rewards, steps.discounts, then)
+        self._critics.backward(errors / size)
+        self._critics.step(rate, self._tau)
+        return {"critic_loss": errors.square().mean()}
+
+    def _fit_flow(self, lesson: Lesson, rate: float, tau: float, weights: Tensor | float = 1.0) -> Tensor:
+        """The loss is each error's length, and not its square, so that rare slips of a hand weigh little."""
+        features, knots, time, noise = lesson
+        inputs = self.actor.flow_input(features, torch.lerp(noise, knots, time[..., None]), time)
+        clean, derivative = self.actor.clean(self._flow.forward(inputs)[0])
+        left = (1 - time).clamp(min=self.recipe.least_time_left)
+        errors = (clean - knots).flatten(1) / left
+        losses = (errors.square().mean(1, keepdim=True) + 1e-3).sqrt()
+        gradient = errors * derivative.flatten(1) * (weights / (losses * left * errors.numel()))
+        first, size = self._flow.networks[0][0].weight, features.shape[1]
+        shrinking = first[:, :size] / (first[:, :size].norm(dim=0) + 1e-8)
+        self._flow.backward(gradient[None])[:, :size].add_(shrinking, alpha=self._lasso)
+        self._flow.step(rate, tau)
+        return losses.mean()
+
+    def _weights(self, steps: Steps) -> Tensor:
+        """As in advantage-weighted regression, so that hesitation dies out."""
+        now, then = self._value.forward(torch.cat([steps.before, steps.after]))[0].chunk(2)
+        advantages = torch.addcmul(steps.rewards - now, steps.discounts, then)
+        spread, mean = torch.std_mean(advantages, correction=0)
+        weights = (self.recipe.advantage_weight * (advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()
+        return weights / weights.mean()
+
+    def _shifts(self, steps: Steps) -> Tensor:
+        """Up the critics' slope. The robots try the result, and its successes are the next examples."""
+        values = self._critics.forward(steps.pairs)
+        first, second = (self._critics.slope(2 * len(self.actor.chunks.spread)) / len(values)).chunk(2, 1)
+        shifts = self.recipe.shift_gain * (first + second) / values.abs().mean().clamp(min=_LEAST_VALUE)
+        return shifts.renorm(2, 0, self.recipe.shift_reach * math.sqrt(first.shape[1]))[:, None]
+
+    def _lessons(self, slots: np.ndarray, count: int, hasten: bool) -> Iterator[Lesson]:
+        chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
+        haste = self.recipe.haste if hasten and chunks.usual.any() else 0
+        actions = self._batches.actions_from(slots, chunks.foreseen, 1 + haste * random.random(len(slots)))
+        vectors, actions = chunks.stray(features.vectors(self._batches.of(slots, 1).observations), actions)
+        seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
+        seen += self.recipe.input_noise * torch.randn_like(seen)
+        columns = seen, knots, torch.rand_like(seen[:, :1]), torch.randn_like(knots)
+        return map(Lesson._make, zip(*(column.chunk(count) for column in columns), strict=True))
+
+    def _mixed_steps(self, count: int) -> Iterator[Steps]:
+        size, random = count * self._batches.size, self._batches.random
+        shown = self._examples.draw(int(self.recipe.examples_share * size), random)
+        return self._steps(random.permutation(np.append(shown, self._batches.draw(size - len(shown)))), count)
+
+    def _steps(self, slots: np.ndarray, count: int) -> Iterator[Steps]:
+        chunks, features, length = self.actor.chunks, self.actor.features, int(self.actor.chunks.length)
+        batch = self._batches.of(slots, max(length, self._batches.n_steps))
+        before, after = features.vectors(batch.observations), features.vectors(batch.next_observations)
+        halves = chunks.halves(chunks.scaled(before, self._batches.actions_from(slots, length)))
+        before, after = features.of(before), features.of(after)
+        columns = before, torch.cat([before, halves], 1), after, batch.rewards, (1 - batch.dones) * batch.discounts**self._patience
+        return map(Steps._make, zip(*(column.chunk(count) for column in columns), strict=True))
+
+    def _fit_scales(self, episodes: list[np.ndarray]) -> None:
+        """The demonstrations tell a chunk's length, which numbers are positions, and how much each varies."""
+        batches, features, chunks, recipe = self._batches, self.actor.features, self.actor.chunks, self.recipe
+        shown = batches.of(slots := np.concatenate(episodes), 1)
+        before, after = features.vectors(shown.observations), features.vectors(shown.next_observations)
+        if self._base and (self._base.max_correction or not self._examples.has_successes()):
+            chunks.anchor_to_base(self._base.max_correction or 1.0)
+        else:
+            if self._base:  # which is asked at each step, so a chunk is one action
+                features.leans.zero_()
+            else:
+                longest = recipe.longest_chunk / max(1.0, float(np.median(batches.replay.durations[slots])))
+                longest = min(longest + 0.5, self._episode_steps / recipe.chunks_in_an_episode)
+                chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)
+            observed = len(features.mean)
+            chunks.anchor_to_positions(before[:, :observed], shown.actions, after[:, :observed], self._robot_actions)
+            chunks.fit(before, batches.actions_from(slots, chunks.foreseen), bool(self._base))
+        everywhere = batches.of(batches.draw(_MOST_ROWS), 1).observations if self._base else None
+        fine = bool(chunks.usual.any())
+        features.fit([batches.of(slots, 1).observations for slots in episodes], everywhere, fine)
+
+    def _patience_for(self, slots: np.ndarray) -> float:
+        """A power of the discounts. In a long task that pays only at its end, the default gamma would have a robot
+        give up a quarter of its successes to be a sixth faster.
+        """
+        replay, shown = self._batches.replay, self._batches.of(slots, 1)
+        if replay.gamma != Hyperparameters().gamma or ((1 - shown.dones) * shown.rewards).any():
+            return 1.0
+        ticks = self._episode_steps * float(replay.durations[slots].mean())
+        return min(1.0, self.recipe.patient_ticks / max(1.0, ticks))
+
+    def _parts(self) -> dict[str, Any]:
+        return {"actor": self.actor, "flow": self._flow, "critics": self._critics, "value": self._value}
+
+
+def _with_networks(recipe: Recipe, net_arch: Any = None, n_critics: Any = None, **others: Any) -> Recipe:
+    if any(value is not None for value in others.values()) or n_critics not in (None, *range(1, 1001)):
+        raise ValueError("its policy_kwargs are net_arch, and n_critics of 1 or more")
+    if net_arch is not None:
+        widths = net_arch if isinstance(net_arch, dict) else {"pi": net_arch, "qf": net_arch}
+        recipe = dataclasses.replace(recipe, actor_widths=widths["pi"], critic_widths=widths["qf"])
+    return dataclasses.replace(recipe, critics=n_critics or recipe.critics)

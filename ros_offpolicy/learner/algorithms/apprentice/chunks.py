@@ -1,0 +1,121 @@
+"""Chunks of actions as the networks see them: a few knots of offsets, in units of their demonstrated spread."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool1d, interpolate
+
+from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
+
+_LEAST_SPREAD = 0.01
+_EXPLORED_SPREAD = 0.3
+"""The least spread beside a base policy, whose probes leave what it has shown."""
+
+
+class Chunks(nn.Module):
+    """An offset is an action's distance from its anchor: the position that it commands, or a base policy's action.
+
+    A joint's range is some fifty of its steps, so in that unit a clone's errors would exceed its steps. Other numbers
+    have the anchor 0. Actions are in [-1, 1]. No shape depends on the demonstrations, so a policy file is traced once.
+    """
+
+    anchors: Tensor
+    """With `bias`, from an observation's vector to each number's anchor."""
+    bias: Tensor
+    bound: Tensor
+    centre: Tensor
+    spread: Tensor
+    usual: Tensor
+    """The root mean square of a position's next offset. It is 0 for any other number."""
+    length: Tensor
+    """So many steps are played."""
+    to_steps: Tensor
+    to_knots: Tensor
+    to_halves: Tensor
+    """The critics see the mean of each half of the played steps."""
+
+    def __init__(self, numbers: int, actions: int, recipe: Recipe) -> None:
+        super().__init__()
+        self._recipe, longest = recipe, recipe.longest_chunk
+        self.register_buffer("anchors", torch.zeros(numbers, actions))
+        for name, value in {"bias": 0, "bound": 1, "centre": 0, "spread": 1, "usual": 0}.items():
+            self.register_buffer(name, torch.full((actions,), float(value)))
+        self.register_buffer("length", torch.tensor(1))
+        self.register_buffer("to_steps", torch.zeros(longest, recipe.knots))
+        self.register_buffer("to_knots", torch.zeros(recipe.knots, recipe.foresight * longest))
+        self.register_buffer("to_halves", torch.zeros(2, recipe.foresight * longest))
+        self.set_length(1)
+
+    @property
+    def foreseen(self) -> int:
+        """The steps that a prediction spans."""
+        return self._recipe.foresight * int(self.length) if self.length > 1 else 1
+
+    def set_length(self, length: int) -> None:
+        self.length.fill_(length)
+        knots, steps = self._recipe.knots, self.foreseen
+        lines = interpolate(torch.eye(knots)[None], steps, mode="linear", align_corners=True)[0].T
+        lines = lines if steps > 1 else torch.full((1, knots), 1 / knots)
+        self.to_steps.zero_()[:length] = lines[:length]
+        self.to_knots.zero_()[:, :steps] = torch.linalg.pinv(lines)
+        self.to_halves.zero_()[:, :length] = adaptive_avg_pool1d(torch.eye(length)[None], 2)[0].T
+
+    def fit_length(self, episodes: list[Tensor], most: float) -> None:
+        """From each episode's actions. A script's jump within a step or two, and a person's take their time."""
+        variance, changes = 2 * torch.cat(episodes).var(0, correction=0).sum(), []
+        for lag in range(1, int(most) + 1):
+            changes.append(torch.cat([(part[lag:] - part[:-lag]).square().sum(1) for part in episodes]).mean())
+        steady = sum(bool(change - changes[0] < self._recipe.chunk_change * (variance - changes[0])) for change in changes)
+        self.set_length(max(1, steady))
+
+    def anchor_to_positions(self, before: Tensor, actions: Tensor, after: Tensor, space: Any) -> None:
+        """Find the numbers of an action that an observed number follows. `space` has the robot's units."""
+        moves = after - before
+        self.anchors.zero_()
+        for i, (low, high) in enumerate(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)):
+            half, middle = (high - low) / 2, (high + low) / 2
+            offsets = actions[:, i, None] - (before - middle) / (half or 1)
+            distance, nearest = offsets.square().mean(0).sqrt().min(0)
+            pull = torch.cosine_similarity(offsets[:, nearest], moves[:, nearest], 0)
+            spread = actions[:, i].std(correction=0)
+            if distance < self._recipe.anchor_distance * spread and pull > self._recipe.anchor_pull:
+                self.anchors[nearest, i], self.bias[i], self.usual[i] = 1 / half, -middle / half, distance
+
+    def anchor_to_base(self, max_correction: float) -> None:
+        """Its action is the end of the observation's vector."""
+        self.anchors[-len(self.bias) :] = torch.eye(len(self.bias))
+        self.bound.fill_(max_correction)
+        self.spread.fill_(_EXPLORED_SPREAD * max_correction)
+
+    def fit(self, vectors: Tensor, actions: Tensor, has_base: bool) -> None:
+        """`actions` are those that follow each vector, as (rows, steps, numbers)."""
+        offsets, positions = actions - self._anchor(vectors), self.usual > 0
+        spread, self.centre[:] = torch.std_mean(offsets, (0, 1), correction=0)
+        self.spread[:] = spread.maximum(torch.where(positions | (not has_base), _LEAST_SPREAD, _EXPLORED_SPREAD))
+        self.bound[:] = torch.where(positions, self._recipe.offset_room * offsets.abs().amax((0, 1)), 1)
+
+    def scaled(self, vectors: Tensor, actions: Tensor) -> Tensor:
+        return (actions - self._anchor(vectors) - self.centre) / self.spread
+
+    def knots(self, scaled: Tensor) -> Tensor:
+        return self.to_knots[:, : scaled.shape[1]] @ scaled
+
+    def halves(self, scaled: Tensor) -> Tensor:
+        return (self.to_halves[:, : scaled.shape[-2]] @ scaled).flatten(-2)
+
+    def actions(self, vectors: Tensor, scaled: Tensor) -> Tensor:
+        return (self._anchor(vectors) + self.centre + self.spread * scaled).clamp(-1, 1)
+
+    def stray(self, vectors: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """Each example from a random pose beside its own, with actions that lead back.
+
+        Offsets add up, so a robot that leaves the examples' path would otherwise go on straight for ever.
+        """
+        away = torch.randn_like(actions[:, 0]) * torch.rand_like(vectors[:, :1]) * (self._recipe.stray * self.usual)
+        left = (1 - self._recipe.stray_return) ** torch.arange(1, actions.shape[1] + 1, device=away.device)
+        moved = away @ torch.where(self.anchors != 0, 1 / self.anchors, 0).T
+        return vectors + moved, actions + left[:, None] * away[:, None]
+
+    def _anchor(self, vectors: Tensor) -> Tensor:
+        return (vectors @ self.anchors + self.bias)[:, None]

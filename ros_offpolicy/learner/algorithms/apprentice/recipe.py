@@ -1,0 +1,63 @@
+"""The apprentice's numbers. benchmarks/README.md says what is lost when a part is taken away."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Recipe:
+    # The networks. `policy_kwargs` replaces these three.
+    actor_widths: tuple[int, ...] = (256, 256, 256)
+    critic_widths: tuple[int, ...] = (128, 128)
+    critics: int = 2
+
+    # Chunks.
+    chunk_change: float = 0.1
+    """A chunk lasts while the demonstrated actions change by under this share of their variance, apart from noise."""
+    chunks_in_an_episode: float = 12
+    """At least."""
+    longest_chunk: int = 8
+    """In ticks."""
+    foresight: int = 3
+    """The actor predicts so many chunks' lengths, and plays the first."""
+    knots: int = 4
+    """A prediction is a polyline through so many actions. That is smooth, and averages a demonstrator's noise away."""
+    anchor_distance: float = 0.5
+    """A number is a position if its commands are nearer to an observed number than this share of their spread..."""
+    anchor_pull: float = 0.3
+    """...and that number's steps correlate with the difference by more than this."""
+    offset_room: float = 1.25
+    """A position may be commanded so many times as far away as it ever was in the demonstrations."""
+
+    # The flow.
+    flow_steps: int = 4
+    least_time_left: float = 0.2
+    """An error is divided by the flow's time that is left, but by no less."""
+    input_noise: float = 0.01
+    lasso: float = 12.0
+    """The weight of a penalty that drops idle features, times the demonstrated steps and a chunk's length squared."""
+    pretraining_rate: float = 4e-3
+    actor_rate: float = 0.5
+    """After pretraining, as a share of the critics' rate."""
+    stray: float = 1.0
+    """The robot is imagined beside an example, by up to so many of its usual offsets..."""
+    stray_return: float = 0.4
+    """...and each step of the example then leads back by this share."""
+
+    # Beyond the teacher.
+    candidates: int = 16
+    episodes_to_trust: int = 80
+    """The critics choose among all candidates after so many episodes. At first they have seen no failure."""
+    patient_ticks: float = 50
+    """A longer demonstration is discounted as if it had so many."""
+    expectile: float = 0.7
+    examples_share: float = 0.25
+    """Of the critics' batches."""
+    critics_pretraining: float = 0.3
+    """They learn in this last share of the pretraining."""
+    advantage_weight: float = 1.0
+    """An example weighs the exponential of this times its standardised advantage."""
+    haste: float = 0.5
+    """Examples of positions are also imitated at up to this much more than their speed."""
+    shift_gain: float = 10.0
+    shift_reach: float = 0.2
+    """An example moves along the critics' slope by at most so many of the actions' standard deviations."""
