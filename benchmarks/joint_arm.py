@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import clone
 from benchmarks.common import ROOT, SEEDS, evaluate, namespace, save, start, stop, train, words
 from benchmarks.motion import motion
-from ros_offpolicy import read_transitions
 from ros_offpolicy.envs.joint_arm_world import joints_for
 
 TRANSITIONS = round(float(os.environ.get("MINUTES", 5)) * 60 * 30)
@@ -38,27 +38,9 @@ class Misaimed:
         return target
 
 
-class Clone:
-    """Three layers of 256, fitted to the demonstrations in SHOWN by squared error in 6,000 updates."""
-
+class Clone(clone.Clone):
     def __init__(self):
-        import torch
-        from torch import nn
-
-        torch.set_num_threads(1)
-        data = read_transitions(os.environ["SHOWN"])
-        seen, done = (torch.tensor(data[key]) for key in ("observation", "action"))
-        self._mean, self._spread = seen.mean(0), seen.std(0).clamp(min=0.01)
-        hidden = [layer for size in (seen.shape[1], 256, 256) for layer in (nn.Linear(size, 256), nn.ReLU())]
-        self._network = nn.Sequential(*hidden, nn.Linear(256, done.shape[1]))
-        optimizer = torch.optim.Adam(self._network.parameters(), 3e-4)
-        for rows in torch.randint(len(seen), (6000, 128)):
-            optimizer.zero_grad()
-            (self._network((seen[rows] - self._mean) / self._spread) - done[rows]).square().mean().backward()
-            optimizer.step()
-
-    def __call__(self, observation):
-        return self._network((self._mean.new_tensor(observation) - self._mean) / self._spread).detach().numpy()
+        super().__init__(os.environ["SHOWN"])
 
 
 def watched(log, seed, *variables):

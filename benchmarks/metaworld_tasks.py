@@ -79,7 +79,7 @@ def play(env, act, seed=None):
     before, steps, over = env.reset(seed=seed)[0], [], False
     getattr(act, "reset", bool)()
     while not over:
-        action = np.clip(act(before), -1, 1).astype(np.float32)
+        action = np.clip(act(before), env.action_space.low, env.action_space.high).astype(np.float32)
         after, reward, terminated, truncated, info = env.step(action)
         steps.append((before, action, reward, after, terminated, truncated, info["is_success"]))
         before, over = after, terminated or truncated

@@ -37,7 +37,9 @@ class PushT(_Task):
     def demonstrations(self, path):
         """The observations and actions of each that succeeds, from the arrays of Diffusion Policy's recording."""
         data, block = np.load(path), self._world.reset(seed=0) and self._world.block
-        for states, actions in zip(*(np.split(data[k], data["episode_ends"][:-1]) for k in ("state", "action")), strict=True):
+        for states, actions in zip(
+            *(np.split(data[k], data["episode_ends"][:-1]) for k in ("state", "action")), strict=True
+        ):
             for step, state in enumerate(states.tolist()):
                 block.angle = state[4]  # first, since turning a body moves its origin
                 block.position = state[2:4]

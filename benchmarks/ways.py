@@ -25,7 +25,7 @@ def without_graphs():
 
 
 def ways_of(algorithm):
-    general = {} if algorithm == "apprentice" else {"general update": {"tuned_update": False}}
+    general = {"general update": {"tuned_update": False}}
     in_torch = {"no graphs": {"observers": ["benchmarks.ways:without_graphs"]}} if algorithm == "sac" else {}
     return general | in_torch | THREADS
 

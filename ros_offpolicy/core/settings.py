@@ -31,7 +31,7 @@ FOLLOW = "learner"
 _ON_POLICY = ("ppo", "a2c", "trpo", "recurrentppo", "ppo_lstm", "maskableppo")
 _MOST_RATIO = 10_000
 _PRETRAIN_UPDATES = 1500
-_APPRENTICE_PRETRAIN_UPDATES = 6000
+_APPRENTICE_PRETRAIN_UPDATES = 5000
 
 
 class Settings(RobotOptions):
@@ -336,6 +336,8 @@ class Settings(RobotOptions):
             values["demonstrations"] = self.demonstrations.model_dump(exclude_unset=True)
             if not self.base_policy:
                 del values["pretrain_updates"]
+                if self.updates_per_transition == 1 == kind_of(self.algorithm).ratio:
+                    del values["updates_per_transition"]
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):
             if block.get("topic_namespace") is not None:

@@ -28,8 +28,8 @@ _CLEAR = 2.0
 _OVER_THE_NEWEST = 0.8
 _RISING = 0.25
 """While a run rises by so much, an earlier policy needs a clear lead."""
-_OVER_THE_BASE = 1.7
-_PER_DOUBLING = 0.3
+_OVER_THE_BASE = 1.3
+_PER_DOUBLING = 0.2
 _DECIDED = 3.0
 """Below this lead either way, the base keeps playing."""
 _LUCK = 2.0

@@ -48,7 +48,7 @@ def export_zip(settings: Settings, run_dir: Path, output: Path) -> None:
     model = learned = training.sb3.model
     if earlier:
         which = "pinned" if settings.pinned_policy else "recommended"
-        load_policy_file(training.acting(), run_dir / policy)
+        load_policy_file(training.acting(), training.algorithm, run_dir / policy)
         log.info(f"the zip acts as the {which} policy {earlier}; its other networks are the newest")
     if algorithm != settings.algorithm:
         network = given.policy_kwargs or {}

@@ -14,20 +14,22 @@ from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.learner.algorithms.apprentice.algorithm import Apprentice
+from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
 from ros_offpolicy.learner.checkpoints import load_checkpoint
 from ros_offpolicy.learner.policies.export import load_policy_file
 from ros_offpolicy.learner.training import Training
 
 from support.bases import LockStep
 from support.data import SPACES, absorbing, agents_for, policy_file, record, settings, update, weights
-from support.tasks import Detour
+from support.tasks import Wall
 
 STORED = Path(__file__).parents[1] / "fixtures/format_3"
-DETOUR = {"env": "support.tasks:Detour"}
+WALL = {"env": "support.tasks:Wall"}
 
 
 def round_the_wall(seed):
-    env, side, pace = Detour(), (-1) ** seed, np.random.default_rng(seed).uniform(0.8, 1.2)
+    env, side, pace = Wall(), (-1) ** seed, np.random.default_rng(seed).uniform(0.8, 1.2)
     seen, actions, over = [env.reset(seed=seed)[0]], [], False
     while not over:
         angle = np.pi * pace * (len(seen) + 1) / 80
@@ -38,22 +40,23 @@ def round_the_wall(seed):
 
 
 def taught(folder, episodes, **values):
-    write(folder / "shown", episodes, DETOUR)
+    write(folder / "shown", episodes, WALL)
     given = {"demonstrations.runs": str(folder / "shown"), "hyperparameters.policy_kwargs.net_arch": [64, 64]}
-    run = LockStep(settings(**DETOUR, algorithm="apprentice", **given | values))
+    run = LockStep(settings(**WALL, algorithm="apprentice", **given | values))
     while run.training.pretrain():
         pass
     return run
 
 
-def test_both_ways_are_learned_and_exploration_spoils_no_episode_and_it_ends_faster(tmp_path):
+def test_both_ways_are_learned_and_exploration_spoils_no_episode_and_it_ends_faster(tmp_path, monkeypatch):
+    monkeypatch.setattr(Apprentice, "recipe", Recipe(episodes_to_trust=20))
     shown = list(map(round_the_wall, range(10)))
     run, how = taught(tmp_path, shown, pretrain_updates=1000), Exploration(noise_type="normal", noise_std=0.1)
     episodes = []
-    for _ in range(40):
+    for _ in range(50):
         episodes.append(run.play(how))
         update(run.training, len(episodes[-1]) // 2)
-    assert sum(rows["reward"][-1] for rows in episodes[:20]) >= 17 <= sum(rows["reward"][-1] for rows in episodes[20:])
+    assert sum(rows["reward"][-1] for rows in episodes[:20]) >= 17 <= sum(rows["reward"][-1] for rows in episodes[-20:])
     assert {np.sign(rows["action"][:, 0].mean()) for rows in episodes[:20]} == {-1, 1}
     assert np.mean([len(rows) for rows in episodes[-10:]]) < 0.9 * np.mean([len(actions) for _, actions in shown])
 
@@ -90,12 +93,16 @@ def test_the_tuned_update_and_the_general_one_agree_and_resume_each_other(tmp_pa
         trained.append(training)
         assert training.tuned == tuned
     assert torch.allclose(*map(weights, trained), atol=2e-3)
-    resumed = [Training(one.settings, one.spaces, other.state()) for one, other in zip(trained, trained[::-1], strict=True)]
+    resumed = [
+        Training(one.settings, one.spaces, other.state()) for one, other in zip(trained, trained[::-1], strict=True)
+    ]
     for training in resumed:
         training.load_demonstrations()
         torch.manual_seed(0)
         update(training, 5)
-    assert torch.allclose(*map(weights, resumed), atol=2e-3) and not torch.equal(weights(resumed[0]), weights(trained[1]))
+    assert torch.allclose(*map(weights, resumed), atol=2e-3) and not torch.equal(
+        weights(resumed[0]), weights(trained[1])
+    )
 
 
 def assert_alike(file, training):

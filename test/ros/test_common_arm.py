@@ -1,5 +1,6 @@
 """The common arm on real DDS, with default settings. What its controller hears is the judge."""
 
+import contextlib
 import os
 import signal
 
@@ -12,8 +13,13 @@ from benchmarks.motion import motion
 from benchmarks.tasks import constant_policy
 from ros_offpolicy import Policy, read_transitions
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.robot.actor import Actor
+from ros_offpolicy.robot.make_env import make_agents
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.safety import Safety
 
 from support.common_arm import LEADER, STEP, RosArm, jumps
+from support.data import settings
 from support.deploying import TOPICS, write_policy
 from support.processes import wait_until
 
@@ -143,6 +149,15 @@ def test_a_sensor_that_returns_after_a_long_silence_starts_nothing(robot, monkey
     wait_until(lambda: "a release" in safety(env).waiting_for)
     safety(env).release()
     reset()
+
+
+def test_the_last_step_of_an_episode_sends_the_stop_itself(robot):
+    options = robot.options(success="manual", reward=None, max_episode_steps=2, command_timeout=600)
+    agents = make_agents(settings(env=TOPICS, env_kwargs=options), None, Placement(chain := Safety(), "/"))
+    with contextlib.closing(agents.env):
+        actor, policy = Actor(agents, chain), Policy(constant_policy(agents.spaces, [0.25, 0]))
+        assert [actor.act(policy)[0].truncated for _ in range(2)] == [False, True]
+        wait_until(lambda: robot.speeds()[:3] == [0.25, 0.25, 0])
 
 
 @pytest.mark.processes

@@ -106,7 +106,11 @@ def weights(training):
     import torch
 
     own = training.algorithm
-    networks = [own.model.policy] if training.sb3 else [own.actor] + [getattr(own, n) for n in ('critics', 'targets') if hasattr(own, n)]
+    networks = (
+        [own.model.policy]
+        if training.sb3
+        else [own.actor] + [getattr(own, n) for n in ("critics", "targets") if hasattr(own, n)]
+    )
     return torch.cat([value.flatten().float() for network in networks for value in network.state_dict().values()])
 
 

@@ -234,7 +234,7 @@ def moves(step):
     return step.action[0] > 0
 
 
-class Detour(gymnasium.Env):
+class Wall(gymnasium.Env):
     """Get past a wall that stands straight ahead. An action is an absolute position, which the point follows."""
 
     observation_space = action_space = spaces.Box(-2, 2, (2,))

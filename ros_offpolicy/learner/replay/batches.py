@@ -40,6 +40,7 @@ class Batches:
         self._positions = np.zeros(0, np.int64)
         self.after_success = 0.0
         """The value that follows a success which ends its episode."""
+        self.time_limit_terminates = False
 
     def ready(self) -> bool:
         return bool(self.replay.shares.weights().any())
@@ -59,6 +60,8 @@ class Batches:
             self._relabeller.relabel(slots, samples, self.random)
         if self.after_success:
             samples.rewards += self.after_success * samples.discounts * samples.terminated * samples.succeeded
+        if self.time_limit_terminates:
+            samples.terminated = np.maximum(samples.terminated, samples.ended)
         return Batch(
             self._inputs(samples.observations),
             torch.as_tensor(samples.actions, device=self._device),

@@ -33,6 +33,8 @@ class Samples:
     discounts: np.ndarray
     terminated: np.ndarray
     succeeded: np.ndarray
+    ended: np.ndarray
+    """Also by a time limit."""
 
 
 def memory_bytes() -> int:
@@ -85,7 +87,7 @@ class Replay:
         self._actions = np.empty((capacity, int(np.prod(spaces.action.shape))), spaces.action.dtype)
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
-        self.overridden, self._succeeded = np.zeros(capacity, bool), np.zeros(capacity, bool)
+        self.overridden, self._succeeded, self._ended = (np.zeros(capacity, bool) for _ in range(3))
         self.evictions = self._used = 0
         self._latest: dict[tuple[Hashable, int], int] = {}
         self._unfinished: dict[tuple[str, int], tuple[int, list[tuple[int, int]]]] = {}
@@ -136,6 +138,7 @@ class Replay:
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
         self.overridden[slots] = transitions.flagged(t.OVERRIDE)[taken]
         self._succeeded[slots] = transitions.flagged(t.SUCCESS)[taken]
+        self._ended[slots] = transitions.flagged(t.ENDED)[taken]
         self.durations[slots] = rows["duration"][taken]
         self._used = max(self._used, len(self))
 
@@ -200,6 +203,7 @@ class Replay:
             discounts,
             self._terminated[last],
             self._succeeded[last],
+            self._ended[last],
         )
 
     def actions_from(self, slots: np.ndarray, steps: int) -> np.ndarray:

@@ -10,8 +10,9 @@ from ros_offpolicy.core.outcomes import RECENT, Episode, Player
 from ros_offpolicy.data.episodes import Changes
 from ros_offpolicy.learner.replay.buffer import Replay
 
-_OWN_EPISODES, _FEW = 30, 5
-"""So many of the robots' latest good episodes are imitated. They get their full share once they are a few."""
+_MOST_OWN = 1000
+_FEW = 5
+"""The robots' own good episodes get their full share once they are so many."""
 _RELIABLE, _ROUNDING = 0.9, 1e-6
 _FALL, _RISE, _SPENT = 0.9, 1.5, 0.02
 """What each episode multiplies the need by, and where it ends."""
@@ -26,6 +27,8 @@ class Examples:
 
     def __init__(self, replay: Replay, demonstrations: list[Episode], played: list[Episode]) -> None:
         """`played` are a base policy's first episodes. They give way to the robots' own, as those do to later ones."""
+        self.own_episodes = 30
+        """So many of the robots' latest good episodes are imitated."""
         self.need = 1.0
         """Falls to 0 while the robots do as well as the demonstrations without help, and rises when they do not."""
         self.failure_rate = 0.5 * bool(played)
@@ -47,7 +50,7 @@ class Examples:
         self.openings = np.concatenate([np.zeros(0, int), *openings])
         """The slots of all `played` episodes, up to the length of a success. Most that fail also begin well."""
         self._shown, self._unjudged = {episode.key: episode for episode in shown}, not (marked or paid)
-        self._own: deque[Episode] = deque(filter(self._good, alone.values()), maxlen=2 * _OWN_EPISODES)
+        self._own: deque[Episode] = deque(filter(self._good, alone.values()), maxlen=_MOST_OWN)
         self._latest: deque[Episode] = deque(maxlen=RECENT)
         self._slots: tuple[np.ndarray, np.ndarray] | None = None
         self._own_share, self._evictions = 0.0, 0
@@ -73,6 +76,10 @@ class Examples:
         if taught:
             self._shown[episode.key] = episode
         self._slots = None
+
+    def is_flawless(self) -> bool:
+        """Whether all the robots' latest episodes were good, without help."""
+        return len(self._latest) == RECENT and not self.failure_rate
 
     def has_successes(self) -> bool:
         """Whether there are enough to clone."""
@@ -129,7 +136,7 @@ class Examples:
         replay = self._replay
         corrected = [e.key for e in self._taught if e.overridden and not e.is_demonstrated()]
         whole = [e.key for e in self._taught if self._good(e) and (e.is_demonstrated() or not e.overridden)]
-        own = [episode.key for episode in self._own if self._good(episode)][-_OWN_EPISODES:]
+        own = [episode.key for episode in self._own if self._good(episode)][-self.own_episodes :]
         corrections = replay.slots_of(corrected)
         taught = np.concatenate([replay.slots_of(whole), corrections[replay.overridden[corrections]]])
         owned = replay.slots_of(own)

@@ -21,7 +21,7 @@ def mlp(sizes: Sequence[int], normalized: bool) -> nn.Sequential:
     network = nn.Sequential()
     for inputs, outputs in itertools.pairwise(sizes[:-1]):
         network.extend([nn.Linear(inputs, outputs), *[nn.LayerNorm(outputs)] * normalized, nn.ReLU()])
-    return network.append(nn.Linear(*sizes[-2:]))
+    return network.append(nn.Linear(sizes[-2], sizes[-1]))
 
 
 class ChunkActor(nn.Module):
@@ -72,5 +72,7 @@ class ChunkActor(nn.Module):
         return scale * squashed - chunks.centre / chunks.spread, scale * (1 - squashed.square())
 
     def noise_scale(self) -> Tensor:
-        """What `noise_std` is multiplied by. Someone who used a tenth of a range would be drowned by noise of that."""
-        return (2 * self.chunks.spread).clamp(min=float(self._has_base), max=1)
+        """What `noise_std` is multiplied by. It would drown someone who used a tenth of a range, and chunks that are
+        drawn explore by themselves.
+        """
+        return (2 * self.chunks.spread / self.chunks.length).clamp(min=float(self._has_base), max=1)

@@ -1,14 +1,15 @@
 """Clone the examples as a flow over chunks of actions, and improve on them with critics that also see the failures.
 
 People do one thing in several ways, whose average is wrong, so the actor is generative. The critics learn by implicit
-Q-learning (Kostrikov et al., 2021), from chunks that were played. They improve the policy in three ways: they choose
-among its candidates, they weigh its examples, and they shift those a little. The robots' successes become examples.
+Q-learning (Kostrikov et al., 2021), from chunks that were played, and choose among the actor's candidates. They also
+shift its examples a little. The robots' successes become examples, so the candidates get better in turn.
 
 With a base policy, it clones that one's successes, and so leaves behind what the base does only when it fails. Where
 there are too few, or `max_correction` asks to stay near the base, it learns a correction of the base's action instead.
 """
 
 import dataclasses
+import itertools
 import math
 import statistics
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ from ros_offpolicy.learner.replay.examples import Examples
 
 _MOST_FITTED, _MOST_ROWS = 200, 2000
 _LEAST_VALUE = 0.05
+_USUAL_MISS = 0.05
+"""Where the model's Huber loss turns linear."""
 _WARM_UP = 0.02
 """The share of the pretraining in which the actor's rate rises."""
 
@@ -55,6 +58,7 @@ class Lesson(NamedTuple):
     knots: Tensor
     time: Tensor
     noise: Tensor
+    weights: Tensor | float = 1.0
 
 
 class Apprentice(BuiltIn):
@@ -84,7 +88,9 @@ class Apprentice(BuiltIn):
         self.tuned = not self.obstacle
         trainer = TunedTrainer if self.tuned else Trainer
         self._flow, self._critics = trainer([self.actor.flow]), trainer(self.actor.critics)
-        self._value = trainer([mlp([self.actor.features.size, *recipe.critic_widths, 1], normalized=True).to(device)])
+        size, actions = self.actor.features.size, action_space.shape[0]
+        self._value = trainer([mlp([size, *recipe.critic_widths, 1], normalized=True).to(device)])
+        self._model = trainer([mlp([size + 2 * actions, recipe.model_width, size], normalized=False).to(device)])
 
     @torch.no_grad()
     def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
@@ -94,7 +100,12 @@ class Apprentice(BuiltIn):
         batches.after_success = 2 * batches.replay.max_nonterminal_return()
         episodes = examples.demonstrations()[-_MOST_FITTED:]
         self._episode_steps = max(1, statistics.median(map(len, episodes)))
-        self._patience = self._patience_for(np.concatenate(episodes))
+        self._patience = 1.0
+        if not self._base:  # whose own successes must soon give way
+            examples.own_episodes = self.recipe.own_episodes
+        shown = batches.of(slots := np.concatenate(episodes), 1)
+        if not ((1 - shown.dones) * shown.rewards).any():
+            self._value_success(self._episode_steps * float(batches.replay.durations[slots].mean()))
         if start == "taken over":  # the actor may be a pinned one
             self._flow.start_from_averages()
         elif start == "new":
@@ -107,7 +118,7 @@ class Apprentice(BuiltIn):
         slots = self._examples.draw(count * self._batches.size, self._batches.random)
         if len(openings := self._examples.openings):
             slots[::2] = self._batches.random.choice(openings, len(slots[::2]))
-        for lesson in self._lessons(self._batches.random.permutation(slots), count, hasten=False):
+        for lesson in self._lessons(self._batches.random.permutation(slots), count, haste=0):
             metrics["imitation_loss"] = self._fit_flow(lesson, rate, max(self._tau, remaining))
         for steps in self._mixed_steps(count) if remaining < self.recipe.critics_pretraining else ():
             metrics |= self._fit_critics(steps, scheduled(self._rate, 1.0))
@@ -117,17 +128,16 @@ class Apprentice(BuiltIn):
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
         """The batches of all updates are made at once, which saves most of the time spent in Python."""
         recipe, rate, metrics = self.recipe, scheduled(self._rate, progress.remaining), dict[str, Tensor]()
+        trust = min(1, progress.transitions / (recipe.episodes_to_trust * self._episode_steps)) ** 2
+        self.actor.untrusted[: math.ceil(trust * recipe.candidates)] = 0
         for steps in self._mixed_steps(count):
             metrics |= self._fit_critics(steps, rate)
         if turns := (progress.updates + count) // self._delay - progress.updates // self._delay:
             random = self._batches.random
             slots = random.permutation(self._examples.draw(turns * self._batches.size, random))
-            for lesson, steps in zip(self._lessons(slots, turns, hasten=True), self._steps(slots, turns), strict=True):
-                lesson = lesson._replace(knots=lesson.knots + self._shifts(steps))
-                weights = self._weights(steps)
-                metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, self._tau / 2, weights)
-        trust = progress.transitions / (recipe.episodes_to_trust * self._episode_steps)
-        self.actor.untrusted[: math.ceil(recipe.candidates * min(1, trust) ** 2)] = 0
+            lessons = self._lessons(slots, turns, trust * recipe.haste)
+            for lesson in map(self._improved, lessons, self._steps(slots, turns)):
+                metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, recipe.averaging)
         return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}
 
     def state_dict(self) -> dict[str, Any]:
@@ -158,11 +168,16 @@ class Apprentice(BuiltIn):
         errors = self._critics.forward(steps.pairs) - torch.addcmul(steps.rewards, steps.discounts, then)
         self._critics.backward(errors / size)
         self._critics.step(rate, self._tau)
-        return {"critic_loss": errors.square().mean()}
+        if self.actor.chunks.length > 1:
+            return {"critic_loss": errors.square().mean()}
+        misses = self._model.forward(steps.pairs) - (steps.after - steps.before)
+        self._model.backward(misses.clamp(-_USUAL_MISS, _USUAL_MISS) / size)
+        self._model.step(2 * rate, 0)
+        return {"critic_loss": errors.square().mean(), "model_loss": misses.abs().mean()}
 
-    def _fit_flow(self, lesson: Lesson, rate: float, tau: float, weights: Tensor | float = 1.0) -> Tensor:
+    def _fit_flow(self, lesson: Lesson, rate: float, tau: float) -> Tensor:
         """The loss is each error's length, and not its square, so that rare slips of a hand weigh little."""
-        features, knots, time, noise = lesson
+        features, knots, time, noise, weights = lesson
         inputs = self.actor.flow_input(features, torch.lerp(noise, knots, time[..., None]), time)
         clean, derivative = self.actor.clean(self._flow.forward(inputs)[0])
         left = (1 - time).clamp(min=self.recipe.least_time_left)
@@ -175,30 +190,40 @@ class Apprentice(BuiltIn):
         self._flow.step(rate, tau)
         return losses.mean()
 
-    def _weights(self, steps: Steps) -> Tensor:
-        """As in advantage-weighted regression, so that hesitation dies out."""
+    def _improved(self, lesson: Lesson, steps: Steps) -> Lesson:
+        """Examples are weighed as in advantage-weighted regression, so that hesitation dies out."""
         now, then = self._value.forward(torch.cat([steps.before, steps.after]))[0].chunk(2)
         advantages = torch.addcmul(steps.rewards - now, steps.discounts, then)
         spread, mean = torch.std_mean(advantages, correction=0)
         weights = (self.recipe.advantage_weight * (advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()
-        return weights / weights.mean()
+        # Slopes are noisy. Chunks do better without them, and a robot with a teacher risks no success for them.
+        if self.actor.chunks.length == 1 and (self._base or self._examples.is_flawless()):
+            lesson = lesson._replace(knots=lesson.knots + self._shifts(steps))
+        return lesson._replace(weights=weights / weights.mean())
 
     def _shifts(self, steps: Steps) -> Tensor:
-        """Up the critics' slope. The robots try the result, and its successes are the next examples."""
-        values = self._critics.forward(steps.pairs)
-        first, second = (self._critics.slope(2 * len(self.actor.chunks.spread)) / len(values)).chunk(2, 1)
-        shifts = self.recipe.shift_gain * (first + second) / values.abs().mean().clamp(min=_LEAST_VALUE)
-        return shifts.renorm(2, 0, self.recipe.shift_reach * math.sqrt(first.shape[1]))[:, None]
+        """Up the value's slope. A script may be slow or wrong in all examples, which no choice among them mends.
 
-    def _lessons(self, slots: np.ndarray, count: int, hasten: bool) -> Iterator[Lesson]:
+        Noise of millimetres tells Q little about actions, so V is also asked, through a model of what an action does.
+        """
+        values, unit = self._critics.forward(steps.pairs), self.actor.chunks.shift_unit()
+        self._value.forward(steps.after)
+        self._model.forward(steps.pairs)
+        slopes = self._model.slope(self._value.slope(steps.discounts[None], steps.after.shape[1])[None], 2 * len(unit))
+        slopes += self._critics.slope(torch.full_like(values, 1 / len(values)), 2 * len(unit))
+        slopes = unit * slopes.unflatten(1, (2, -1)).sum(1) / values.abs().mean().clamp(min=_LEAST_VALUE)
+        shifts = (self.recipe.shift_gain * slopes).renorm(2, 0, self.recipe.shift_reach * math.sqrt(len(unit)))
+        return (unit * shifts)[:, None]
+
+    def _lessons(self, slots: np.ndarray, count: int, haste: float) -> Iterator[Lesson]:
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
-        haste = self.recipe.haste if hasten and chunks.usual.any() else 0
+        haste = haste if chunks.usual.any() else 0
         actions = self._batches.actions_from(slots, chunks.foreseen, 1 + haste * random.random(len(slots)))
         vectors, actions = chunks.stray(features.vectors(self._batches.of(slots, 1).observations), actions)
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
         seen += self.recipe.input_noise * torch.randn_like(seen)
         columns = seen, knots, torch.rand_like(seen[:, :1]), torch.randn_like(knots)
-        return map(Lesson._make, zip(*(column.chunk(count) for column in columns), strict=True))
+        return itertools.starmap(Lesson, zip(*(column.chunk(count) for column in columns), strict=True))
 
     def _mixed_steps(self, count: int) -> Iterator[Steps]:
         size, random = count * self._batches.size, self._batches.random
@@ -211,7 +236,13 @@ class Apprentice(BuiltIn):
         before, after = features.vectors(batch.observations), features.vectors(batch.next_observations)
         halves = chunks.halves(chunks.scaled(before, self._batches.actions_from(slots, length)))
         before, after = features.of(before), features.of(after)
-        columns = before, torch.cat([before, halves], 1), after, batch.rewards, (1 - batch.dones) * batch.discounts**self._patience
+        columns = (
+            before,
+            torch.cat([before, halves], 1),
+            after,
+            batch.rewards,
+            (1 - batch.dones) * batch.discounts**self._patience,
+        )
         return map(Steps._make, zip(*(column.chunk(count) for column in columns), strict=True))
 
     def _fit_scales(self, episodes: list[np.ndarray]) -> None:
@@ -235,18 +266,24 @@ class Apprentice(BuiltIn):
         fine = bool(chunks.usual.any())
         features.fit([batches.of(slots, 1).observations for slots in episodes], everywhere, fine)
 
-    def _patience_for(self, slots: np.ndarray) -> float:
-        """A power of the discounts. In a long task that pays only at its end, the default gamma would have a robot
-        give up a quarter of its successes to be a sixth faster.
+    def _value_success(self, ticks: float) -> None:
+        """For a task that pays only at its end, and whose demonstrations take so many ticks.
+
+        Running out of time is how it fails, so no value follows that. And in a long one, the default gamma would have
+        a robot give up a quarter of its successes to be a sixth faster, so the discounts are taken to a power below 1.
         """
-        replay, shown = self._batches.replay, self._batches.of(slots, 1)
-        if replay.gamma != Hyperparameters().gamma or ((1 - shown.dones) * shown.rewards).any():
-            return 1.0
-        ticks = self._episode_steps * float(replay.durations[slots].mean())
-        return min(1.0, self.recipe.patient_ticks / max(1.0, ticks))
+        self._batches.time_limit_terminates = True
+        if self._batches.replay.gamma == Hyperparameters().gamma:
+            self._patience = self.recipe.patient_ticks / max(self.recipe.patient_ticks, ticks)
 
     def _parts(self) -> dict[str, Any]:
-        return {"actor": self.actor, "flow": self._flow, "critics": self._critics, "value": self._value}
+        return {
+            "actor": self.actor,
+            "flow": self._flow,
+            "critics": self._critics,
+            "value": self._value,
+            "model": self._model,
+        }
 
 
 def _with_networks(recipe: Recipe, net_arch: Any = None, n_critics: Any = None, **others: Any) -> Recipe:

@@ -66,7 +66,9 @@ class Chunks(nn.Module):
         variance, changes = 2 * torch.cat(episodes).var(0, correction=0).sum(), []
         for lag in range(1, int(most) + 1):
             changes.append(torch.cat([(part[lag:] - part[:-lag]).square().sum(1) for part in episodes]).mean())
-        steady = sum(bool(change - changes[0] < self._recipe.chunk_change * (variance - changes[0])) for change in changes)
+        steady = sum(
+            bool(change - changes[0] < self._recipe.chunk_change * (variance - changes[0])) for change in changes
+        )
         self.set_length(max(1, steady))
 
     def anchor_to_positions(self, before: Tensor, actions: Tensor, after: Tensor, space: Any) -> None:
@@ -94,6 +96,10 @@ class Chunks(nn.Module):
         spread, self.centre[:] = torch.std_mean(offsets, (0, 1), correction=0)
         self.spread[:] = spread.maximum(torch.where(positions | (not has_base), _LEAST_SPREAD, _EXPLORED_SPREAD))
         self.bound[:] = torch.where(positions, self._recipe.offset_room * offsets.abs().amax((0, 1)), 1)
+
+    def shift_unit(self) -> Tensor:
+        """In spreads. A script at a constant speed has next to no spread, and could still be faster."""
+        return torch.where(self.usual > 0, 1, (_EXPLORED_SPREAD * self.bound / self.spread).clamp(min=1))
 
     def scaled(self, vectors: Tensor, actions: Tensor) -> Tensor:
         return (actions - self._anchor(vectors) - self.centre) / self.spread

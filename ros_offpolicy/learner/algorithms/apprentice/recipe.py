@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Recipe:
     # The networks. `policy_kwargs` replaces these three.
     actor_widths: tuple[int, ...] = (256, 256, 256)
-    critic_widths: tuple[int, ...] = (128, 128)
+    critic_widths: tuple[int, ...] = (192, 192)
     critics: int = 2
 
     # Chunks.
@@ -38,26 +38,31 @@ class Recipe:
     pretraining_rate: float = 4e-3
     actor_rate: float = 0.5
     """After pretraining, as a share of the critics' rate."""
-    stray: float = 1.0
+    averaging: float = 0.005
+    """The robots act on a slow average of the flow, which follows it by this share in each update."""
+    stray: float = 0.7
     """The robot is imagined beside an example, by up to so many of its usual offsets..."""
     stray_return: float = 0.4
     """...and each step of the example then leads back by this share."""
 
     # Beyond the teacher.
-    candidates: int = 16
+    own_episodes: int = 300
+    """So many of the robots' latest successes are examples."""
+    candidates: int = 32
     episodes_to_trust: int = 80
     """The critics choose among all candidates after so many episodes. At first they have seen no failure."""
-    patient_ticks: float = 50
+    patient_ticks: float = 40
     """A longer demonstration is discounted as if it had so many."""
     expectile: float = 0.7
     examples_share: float = 0.25
     """Of the critics' batches."""
     critics_pretraining: float = 0.3
     """They learn in this last share of the pretraining."""
+    haste: float = 1.0
+    """Examples of positions are also imitated at up to this much more than their speed."""
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
-    haste: float = 0.5
-    """Examples of positions are also imitated at up to this much more than their speed."""
-    shift_gain: float = 10.0
+    model_width: int = 128
+    shift_gain: float = 15.0
     shift_reach: float = 0.2
-    """An example moves along the critics' slope by at most so many of the actions' standard deviations."""
+    """An example moves along the critics' slope by at most so many standard deviations."""
