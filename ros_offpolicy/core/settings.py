@@ -88,9 +88,9 @@ class Settings(RobotOptions):
     pretrain_updates: Count = Field(
         0,
         ge=0,
-        description="Updates before the learned policy acts. With a `base_policy`, or with `demonstrations.runs` and "
-        f"no `initial_policy`, they are {_APPRENTICE_PRETRAIN_UPDATES} for the apprentice and {_PRETRAIN_UPDATES} for "
-        "any other algorithm. With 0, only the apprentice imitates.",
+        description=f"Updates before the learned policy acts: {_PRETRAIN_UPDATES} with a `base_policy`, or with "
+        f"`demonstrations.runs` and no `initial_policy`; {_APPRENTICE_PRETRAIN_UPDATES} for the apprentice without a "
+        "base. With 0, only the apprentice imitates.",
     )
     encoder: EncoderSpec | None = Field(
         None, description="A frozen network for all images of an environment. The policy sees its features."
@@ -208,7 +208,8 @@ class Settings(RobotOptions):
         if self.algorithm in ALGORITHMS:
             self.hyperparameters.check_for(self.algorithm)
         if "updates_per_transition" not in self.model_fields_set:
-            self.updates_per_transition = kind_of(self.algorithm).ratio
+            probed = self.base_policy and self.algorithm == APPRENTICE  # probes are costly, so it makes more of them
+            self.updates_per_transition = 1.0 if probed else kind_of(self.algorithm).ratio
         if self.updates_per_transition > _MOST_RATIO:
             raise ValueError(
                 f"updates_per_transition is {self.updates_per_transition:g}, so the robots would hardly ever move; "
@@ -236,7 +237,9 @@ class Settings(RobotOptions):
         if (
             self.base_policy or (shown and not self.initial_policy)
         ) and "pretrain_updates" not in self.model_fields_set:
-            self.pretrain_updates = _APPRENTICE_PRETRAIN_UPDATES if self.algorithm == APPRENTICE else _PRETRAIN_UPDATES
+            # A base policy's few successes would be learned by heart, and its faults with them.
+            longer = self.algorithm == APPRENTICE and not self.base_policy
+            self.pretrain_updates = _APPRENTICE_PRETRAIN_UPDATES if longer else _PRETRAIN_UPDATES
         if self.pretrain_updates and not (self.demonstrations.runs or self.base_policy):
             raise ValueError("pretrain_updates needs demonstrations.runs or a base_policy")
         if self.base_policy and not self.pretrain_updates:

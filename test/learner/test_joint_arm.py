@@ -35,7 +35,9 @@ def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_p
     pytest.importorskip("mujoco")
     shown = motion(demonstrate(tmp_path / "shown"))
     given = {"env_kwargs.seed": 1, "algorithm": "apprentice", "demonstrations.runs": str(tmp_path / "shown")}
-    run = LockStep(settings(**ARM, **given, pretrain_updates=1500))
+    run = LockStep(
+        settings(**ARM, **given | {"pretrain_updates": 3000, "hyperparameters.policy_kwargs.net_arch": [128, 128]})
+    )
     while run.training.pretrain():
         pass
     lifts = [run.play(Exploration(noise_type="normal", noise_std=0.1))["reward"][-1] for _ in range(10)]

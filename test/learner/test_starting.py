@@ -87,7 +87,7 @@ def test_robots_begin_on_the_pretrained_policy(fleet):
     assert "apprentice on cpu" in output and "pretrained for 200 of 200" in output
     data, summary = read_transitions(fleet.run_dir, stop=100), fleet.summary()
     assert np.corrcoef(data["observation"][:, 0], data["action"][:, 0])[0, 1] > 0.6
-    assert summary["updates"] == summary["transitions"] - 100
+    assert summary["updates"] == (summary["transitions"] - 100) // 2
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,8 @@ def test_after_demonstrations_training_moves_as_they_did_and_the_policy_keeps_th
     options["teleop"], arm.at, arm.heard[:] = None, np.array([0, 0, 0.9]), []
     taught = {"demonstrations.runs": shown, "pretrain_updates": 20, "total_transitions": 60}
     fleet.do("train", env=TOPICS, env_kwargs=options, **taught)
-    _, largest, reversals = motion([arm.commands(60)])
+    data, largest = read_transitions(fleet.run_dir, stop=60), motion([arm.commands(60)])[1]
+    reversals = motion(np.split(data["action"], np.flatnonzero(data["step"] == 0)))[2]
     assert 0 < largest <= 2 * fastest and reversals < 1 / 5
     assert 0.02 - 1e-5 <= Policy.load(fleet.run_dir / "policy.onnx").demonstrated_change[1] <= fastest + 1e-5
 
