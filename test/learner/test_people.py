@@ -66,6 +66,14 @@ def test_both_ways_are_learned_and_exploration_spoils_no_episode_and_it_ends_fas
     assert actions == pytest.approx(run.training.acting()(torch.tensor(seen["observation"]))[1].numpy(), abs=1e-4)
 
 
+def test_no_position_is_commanded_much_farther_away_than_any_that_was_shown(tmp_path):
+    shown = list(map(round_the_wall, range(2)))
+    training = taught(tmp_path, shown, pretrain_updates=1).training
+    training.algorithm.actor.flow[-1].bias.fill_(50)
+    farthest = np.max([abs(actions - seen[:-1]).max(0) for seen, actions in shown], 0)
+    assert Policy(policy_file(training))([0, 0]) == pytest.approx(1.25 * farthest, abs=1e-4)
+
+
 @pytest.mark.parametrize("jumpy", [False, True])
 def test_the_demonstrations_tell_a_chunks_length_and_which_numbers_are_positions(tmp_path, jumpy):
     shown = list(map(round_the_wall, range(4)))

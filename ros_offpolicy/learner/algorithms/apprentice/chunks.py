@@ -24,6 +24,8 @@ class Chunks(nn.Module):
     """With `bias`, from an observation's vector to each number's anchor."""
     bias: Tensor
     bound: Tensor
+    reach: Tensor
+    """The largest offset at each played step. So haste never commands a jump far beyond any that was shown."""
     centre: Tensor
     spread: Tensor
     usual: Tensor
@@ -41,6 +43,7 @@ class Chunks(nn.Module):
         self.register_buffer("anchors", torch.zeros(numbers, actions))
         for name, value in {"bias": 0, "bound": 1, "centre": 0, "spread": 1, "usual": 0}.items():
             self.register_buffer(name, torch.full((actions,), float(value)))
+        self.register_buffer("reach", torch.full((longest, actions), 2.0))
         self.register_buffer("length", torch.tensor(1))
         self.register_buffer("to_steps", torch.zeros(longest, recipe.knots))
         self.register_buffer("to_knots", torch.zeros(recipe.knots, recipe.foresight * longest))
@@ -96,6 +99,8 @@ class Chunks(nn.Module):
         spread, self.centre[:] = torch.std_mean(offsets, (0, 1), correction=0)
         self.spread[:] = spread.maximum(torch.where(positions | (not has_base), _LEAST_SPREAD, _EXPLORED_SPREAD))
         self.bound[:] = torch.where(positions, self._recipe.offset_room * offsets.abs().amax((0, 1)), 1)
+        largest = offsets[:, : self.length].abs().amax(0)
+        self.reach[: self.length] = torch.where(positions, self._recipe.offset_room * largest, 2)
 
     def shift_unit(self) -> Tensor:
         """In spreads. A script at a constant speed has next to no spread, and could still be faster."""
@@ -111,7 +116,8 @@ class Chunks(nn.Module):
         return (self.to_halves[:, : scaled.shape[-2]] @ scaled).flatten(-2)
 
     def actions(self, vectors: Tensor, scaled: Tensor) -> Tensor:
-        return (self._anchor(vectors) + self.centre + self.spread * scaled).clamp(-1, 1)
+        offsets = (self.centre + self.spread * scaled).minimum(self.reach).maximum(-self.reach)
+        return (self._anchor(vectors) + offsets).clamp(-1, 1)
 
     def stray(self, vectors: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
         """Each example from a random pose beside its own, with actions that lead back.

@@ -1,4 +1,4 @@
-"""The apprentice's numbers. benchmarks/README.md says what is lost when a part is taken away."""
+"""The apprentice's numbers. `benchmarks.people`, `demonstrations` and `base_policy` measure what a change does."""
 
 from dataclasses import dataclass
 
