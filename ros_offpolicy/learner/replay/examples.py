@@ -77,10 +77,6 @@ class Examples:
             self._shown[episode.key] = episode
         self._slots = None
 
-    def is_flawless(self) -> bool:
-        """Whether all the robots' latest episodes were good, without help."""
-        return len(self._latest) == RECENT and not self.failure_rate
-
     def has_successes(self) -> bool:
         """Whether there are enough to clone."""
         return sum(bool(episode.success) for episode in (*self._taught, *self._own)) >= _FEW

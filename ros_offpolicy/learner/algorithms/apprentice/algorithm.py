@@ -1,8 +1,8 @@
 """Clone the examples as a flow over chunks of actions, and improve on them with critics that also see the failures.
 
 People do one thing in several ways, whose average is wrong, so the actor is generative. The critics learn by implicit
-Q-learning (Kostrikov et al., 2021), from chunks that were played, and choose among the actor's candidates. They also
-shift its examples a little. The robots' successes become examples, so the candidates get better in turn.
+Q-learning (Kostrikov et al., 2021), from chunks that were played, and choose among the actor's candidates. The robots'
+successes become examples, so the candidates get better in turn.
 
 With a base policy, it clones that one's successes, and so leaves behind what the base does only when it fails. Where
 there are too few, or `max_correction` asks to stay near the base, it learns a correction of the base's action instead.
@@ -34,8 +34,6 @@ from ros_offpolicy.learner.replay.examples import Examples
 
 _MOST_FITTED, _MOST_ROWS = 200, 2000
 _LEAST_VALUE = 0.05
-_USUAL_MISS = 0.05
-"""Where the model's Huber loss turns linear."""
 _WARM_UP = 0.02
 """The share of the pretraining in which the actor's rate rises."""
 
@@ -88,9 +86,7 @@ class Apprentice(BuiltIn):
         self.tuned = not self.obstacle
         trainer = TunedTrainer if self.tuned else Trainer
         self._flow, self._critics = trainer([self.actor.flow]), trainer(self.actor.critics)
-        size, actions = self.actor.features.size, action_space.shape[0]
-        self._value = trainer([mlp([size, *recipe.critic_widths, 1], normalized=True).to(device)])
-        self._model = trainer([mlp([size + 2 * actions, recipe.model_width, size], normalized=False).to(device)])
+        self._value = trainer([mlp([self.actor.features.size, *recipe.critic_widths, 1], normalized=True).to(device)])
 
     @torch.no_grad()
     def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
@@ -168,12 +164,7 @@ class Apprentice(BuiltIn):
         errors = self._critics.forward(steps.pairs) - torch.addcmul(steps.rewards, steps.discounts, then)
         self._critics.backward(errors / size)
         self._critics.step(rate, self._tau)
-        if self.actor.chunks.length > 1:
-            return {"critic_loss": errors.square().mean()}
-        misses = self._model.forward(steps.pairs) - (steps.after - steps.before)
-        self._model.backward(misses.clamp(-_USUAL_MISS, _USUAL_MISS) / size)
-        self._model.step(2 * rate, 0)
-        return {"critic_loss": errors.square().mean(), "model_loss": misses.abs().mean()}
+        return {"critic_loss": errors.square().mean()}
 
     def _fit_flow(self, lesson: Lesson, rate: float, tau: float) -> Tensor:
         """The loss is each error's length, and not its square, so that rare slips of a hand weigh little."""
@@ -196,24 +187,18 @@ class Apprentice(BuiltIn):
         advantages = torch.addcmul(steps.rewards - now, steps.discounts, then)
         spread, mean = torch.std_mean(advantages, correction=0)
         weights = (self.recipe.advantage_weight * (advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()
-        # Slopes are noisy. Chunks do better without them, and a robot with a teacher risks no success for them.
-        if self.actor.chunks.length == 1 and (self._base or self._examples.is_flawless()):
-            lesson = lesson._replace(knots=lesson.knots + self._shifts(steps))
-        return lesson._replace(weights=weights / weights.mean())
+        knots = lesson.knots + self._shifts(steps) if self._base else lesson.knots
+        return lesson._replace(knots=knots, weights=weights / weights.mean())
 
     def _shifts(self, steps: Steps) -> Tensor:
-        """Up the value's slope. A script may be slow or wrong in all examples, which no choice among them mends.
+        """Up the critics' slope. A base policy may be wrong in all its examples, which no choice among them mends.
 
-        Noise of millimetres tells Q little about actions, so V is also asked, through a model of what an action does.
+        The slope is noisy, and would cost a robot that has good examples some of its successes.
         """
-        values, unit = self._critics.forward(steps.pairs), self.actor.chunks.shift_unit()
-        self._value.forward(steps.after)
-        self._model.forward(steps.pairs)
-        slopes = self._model.slope(self._value.slope(steps.discounts[None], steps.after.shape[1])[None], 2 * len(unit))
-        slopes += self._critics.slope(torch.full_like(values, 1 / len(values)), 2 * len(unit))
-        slopes = unit * slopes.unflatten(1, (2, -1)).sum(1) / values.abs().mean().clamp(min=_LEAST_VALUE)
-        shifts = (self.recipe.shift_gain * slopes).renorm(2, 0, self.recipe.shift_reach * math.sqrt(len(unit)))
-        return (unit * shifts)[:, None]
+        values, numbers = self._critics.forward(steps.pairs), len(self.actor.chunks.spread)
+        slopes = self._critics.slope(2 * numbers).unflatten(1, (2, -1)).sum(1) / len(values)
+        shifts = self.recipe.shift_gain * slopes / values.abs().mean().clamp(min=_LEAST_VALUE)
+        return shifts.renorm(2, 0, self.recipe.shift_reach * math.sqrt(numbers))[:, None]
 
     def _lessons(self, slots: np.ndarray, count: int, haste: float) -> Iterator[Lesson]:
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
@@ -277,13 +262,7 @@ class Apprentice(BuiltIn):
             self._patience = self.recipe.patient_ticks / max(self.recipe.patient_ticks, ticks)
 
     def _parts(self) -> dict[str, Any]:
-        return {
-            "actor": self.actor,
-            "flow": self._flow,
-            "critics": self._critics,
-            "value": self._value,
-            "model": self._model,
-        }
+        return {"actor": self.actor, "flow": self._flow, "critics": self._critics, "value": self._value}
 
 
 def _with_networks(recipe: Recipe, net_arch: Any = None, n_critics: Any = None, **others: Any) -> Recipe:

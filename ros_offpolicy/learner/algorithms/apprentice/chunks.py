@@ -102,10 +102,6 @@ class Chunks(nn.Module):
         largest = offsets[:, : self.length].abs().amax(0)
         self.reach[: self.length] = torch.where(positions, self._recipe.offset_room * largest, 2)
 
-    def shift_unit(self) -> Tensor:
-        """In spreads. A script at a constant speed has next to no spread, and could still be faster."""
-        return torch.where(self.usual > 0, 1, (_EXPLORED_SPREAD * self.bound / self.spread).clamp(min=1))
-
     def scaled(self, vectors: Tensor, actions: Tensor) -> Tensor:
         return (actions - self._anchor(vectors) - self.centre) / self.spread
 

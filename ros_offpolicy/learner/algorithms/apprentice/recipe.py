@@ -62,7 +62,6 @@ class Recipe:
     """Examples of positions are also imitated at up to this much more than their speed."""
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
-    model_width: int = 128
-    shift_gain: float = 15.0
+    shift_gain: float = 10.0
     shift_reach: float = 0.2
-    """An example moves along the critics' slope by at most so many standard deviations."""
+    """With a base policy, an example moves along the critics' slope by at most so many standard deviations."""

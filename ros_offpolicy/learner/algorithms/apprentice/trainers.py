@@ -34,9 +34,9 @@ class Trainer:
         self._outputs.backward(gradient, inputs=list(self.networks.parameters()))
         return self.networks[0][0].weight.grad
 
-    def slope(self, gradient: Tensor, numbers: int) -> Tensor:
-        """The gradient of the last so many inputs, given that of the latest output."""
-        return torch.autograd.grad(self._outputs, self._inputs, gradient)[0][:, -numbers:]
+    def slope(self, numbers: int) -> Tensor:
+        """Of the latest outputs' sum, by the last so many inputs."""
+        return torch.autograd.grad(self._outputs, self._inputs, torch.ones_like(self._outputs))[0][:, -numbers:]
 
     def step(self, rate: float, tau: float) -> None:
         self._optimizer.param_groups[0]["lr"] = rate
@@ -61,7 +61,8 @@ class TunedTrainer(Trainer):
         self._stack, self._slow = Stack(self.networks, self._optimizer), Stack(list(self._averages))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._stack.forward(inputs)
+        self._outputs = self._stack.forward(inputs)
+        return self._outputs
 
     def average(self, inputs: Tensor) -> Tensor:
         return self._slow.forward(inputs)
@@ -70,8 +71,8 @@ class TunedTrainer(Trainer):
         self._stack.backward(gradient)
         return self._stack.gradients[0].weight[0]
 
-    def slope(self, gradient: Tensor, numbers: int) -> Tensor:
-        return self._stack.action_gradient(gradient, numbers)
+    def slope(self, numbers: int) -> Tensor:
+        return self._stack.action_gradient(torch.ones_like(self._outputs), numbers)
 
     def step(self, rate: float, tau: float) -> None:
         self._stack.flat.step(rate)
