@@ -120,10 +120,7 @@ class Policy:
             return self._session.run(outputs, inputs)
         # The base policy that it contains takes one observation at a time.
         rows = range(len(inputs[self.inputs[0]]))
-        noise = {name: inputs[name] for name in self.noise if name in inputs}
-        results = [
-            self._session.run(outputs, {key: inputs[key][i : i + 1] for key in self.inputs} | noise) for i in rows
-        ]
+        results = [self._session.run(outputs, {key: inputs[key][i : i + 1] for key in self.inputs}) for i in rows]
         return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*results, strict=True)]
 
     def require_fit(self, robot: Spaces) -> None:

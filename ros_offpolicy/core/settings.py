@@ -208,8 +208,8 @@ class Settings(RobotOptions):
         if self.algorithm in ALGORITHMS:
             self.hyperparameters.check_for(self.algorithm)
         if "updates_per_transition" not in self.model_fields_set:
-            probed = self.base_policy and self.algorithm == APPRENTICE  # probes are costly, so it makes more of them
-            self.updates_per_transition = 1.0 if probed else kind_of(self.algorithm).ratio
+            refines = self.base_policy and self.algorithm == APPRENTICE
+            self.updates_per_transition = 1.0 if refines else kind_of(self.algorithm).ratio
         if self.updates_per_transition > _MOST_RATIO:
             raise ValueError(
                 f"updates_per_transition is {self.updates_per_transition:g}, so the robots would hardly ever move; "
@@ -237,7 +237,6 @@ class Settings(RobotOptions):
         if (
             self.base_policy or (shown and not self.initial_policy)
         ) and "pretrain_updates" not in self.model_fields_set:
-            # A base policy's few successes would be learned by heart, and its faults with them.
             longer = self.algorithm == APPRENTICE and not self.base_policy
             self.pretrain_updates = _APPRENTICE_PRETRAIN_UPDATES if longer else _PRETRAIN_UPDATES
         if self.pretrain_updates and not (self.demonstrations.runs or self.base_policy):

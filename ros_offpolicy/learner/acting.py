@@ -47,7 +47,6 @@ class Acting(torch.nn.Module):
         steps = (output.shape[0], -1) if self.chunked else (-1,)
         action = self.low + 0.5 * (output.reshape(*steps, *self.low.shape) + 1) * (self.high - self.low)
         if base is not None:
-            base = base[:, None] if self.chunked else base
             reach = self.corrects * (self.high - self.low) * (view.max_correction or 2) / 2
             action = torch.minimum(torch.maximum(action, base - reach), base + reach)
         action = torch.minimum(torch.maximum(action, self.low), self.high)  # rounding may pass a bound

@@ -21,7 +21,7 @@ from ros_offpolicy.learner.policies.export import load_policy_file
 from ros_offpolicy.learner.training import Training
 
 from support.bases import LockStep
-from support.data import SPACES, absorbing, agents_for, policy_file, record, settings, update, weights
+from support.data import absorbing, agents_for, policy_file, record, settings, update, weights
 from support.tasks import Wall
 
 STORED = Path(__file__).parents[1] / "fixtures/format_3"
@@ -115,16 +115,21 @@ def test_the_tuned_update_and_the_general_one_agree_and_resume_each_other(tmp_pa
 
 def assert_alike(file, training):
     before, after = Policy.load(file), Policy(policy_file(training))
-    spaces, random = before.view.inputs | {"base_action": SPACES.action}, np.random.default_rng(0)
+    spaces, random = before.view.inputs, np.random.default_rng(0)
     inputs = {key: np.float32(random.uniform(-0.5, 0.5, (9, *spaces[key].shape))) for key in before.inputs}
     assert after.run(["action"], inputs)[0] == pytest.approx(before.run(["action"], inputs)[0], abs=1e-5)
 
 
-def test_the_checkpoint_of_a_plain_actor_that_corrects_a_base_acts_exactly_as_it_did(tmp_path):
-    run = shutil.copytree(STORED / "run", tmp_path / "run")
-    chosen = make_plan("train", {"run_dir": str(run), "resume": True}).settings
+def test_a_stored_run_with_a_plain_actor_acts_exactly_as_it_did_and_goes_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(STORED / "taught", tmp_path / "taught"))
+    chosen, run = make_plan("train", {"run_dir": "run", "resume": True}).settings, Path("run")
     with Journal.of_run(run) as journal:
-        assert_alike(run / "policies/12.onnx", Training(chosen, journal.spaces(), load_checkpoint(run)))
+        training = Training(chosen, journal.spaces(), load_checkpoint(run))
+    assert_alike(run / "policy.onnx", training)
+    training.load_demonstrations()
+    assert not training.pretrain()
+    update(training, 2)
+    training.require_finite()
 
 
 def test_so_does_the_policy_file_of_one_with_the_smaller_default_networks():

@@ -20,6 +20,7 @@ from ros_offpolicy.learner.interface import Algorithm
 from ros_offpolicy.learner.replay.normalizer import network_spaces
 
 _MEMBERS = ("actor", "update", "state_dict", "load_state_dict")
+_REFINER = "ros_offpolicy.learner.algorithms.refiner.algorithm:Refiner"
 _APPLIED_BY_THE_LEARNER = ("gamma", "learning_starts", "batch_size", *EPSILON)
 
 
@@ -42,7 +43,10 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     kind, given = kind_of(settings.algorithm), settings.hyperparameters
     if kind.tuned:  # which never calls an optimiser's `step`
         _leave_compiler_unloaded()
-    made = resolve((given.prioritized_replay and kind.with_priorities) or kind.implementation, "algorithm")
+    refines = settings.algorithm == APPRENTICE and settings.base_policy
+    made = resolve(
+        _REFINER if refines else (given.prioritized_replay and kind.with_priorities) or kind.implementation, "algorithm"
+    )
     if isinstance(made, type) and issubclass(made, BaseAlgorithm):
         model = build_model(made, settings, spaces, device)
         if fresh and settings.initial_policy and not settings.initial_run():
@@ -52,9 +56,9 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
         raise SettingsError(f"initial_policy is a zip of Stable-Baselines3, which {settings.algorithm} is not built on")
     options = {key: value for key, value in given.for_constructor().items() if key not in _APPLIED_BY_THE_LEARNER}
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
-    options |= {"tuned_update": settings.tuned_update} if kind.tuned else {}
+    options |= {"tuned_update": settings.tuned_update} if kind.tuned and not refines else {}
     if settings.algorithm == APPRENTICE:
-        options |= {"base": settings.base_policy, "robot_actions": spaces.action}
+        options |= {"base": settings.base_policy, "robot": spaces} if refines else {"robot_actions": spaces.action}
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

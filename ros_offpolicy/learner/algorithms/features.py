@@ -25,8 +25,6 @@ class Features(nn.Module):
     network to find that among all coordinates. But it shows in them: halfway through, gripper and object are somewhere
     else in each episode, and their difference is the same. Each such difference is given plainly, and magnified near
     that value.
-
-    The observation's last `passed` numbers, a base policy's action, are handed on at the end, times `leans`.
     """
 
     mean: Tensor
@@ -34,17 +32,13 @@ class Features(nn.Module):
     differences: Tensor
     """A column for each pair. Those that are left over stay zero."""
     steady: Tensor
-    leans: Tensor
-    """1 for an actor that corrects the base policy, and 0 for one that replaces it."""
 
-    def __init__(self, space: Any, passed: int = 0) -> None:
+    def __init__(self, space: Any, left_out: int = 0) -> None:
+        """So many numbers at the observation's end are `left_out`."""
         super().__init__()
-        self._space, numbers = space, vector_size(space) - passed
+        self._space, numbers = space, vector_size(space) - left_out
         pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
-        self.size = numbers + 2 * pairs + passed
-        self.passes = bool(passed)
-        if passed:
-            self.register_buffer("leans", torch.ones(1))
+        self.size = numbers + 2 * pairs
         self.register_buffer("mean", torch.zeros(numbers))
         self.register_buffer("spread", torch.ones(numbers))
         self.register_buffer("differences", torch.zeros(numbers, pairs))
@@ -57,11 +51,9 @@ class Features(nn.Module):
         return as_vector(observations, self._space)
 
     def of(self, vectors: Tensor) -> Tensor:
-        centred = vectors[:, : len(self.mean)] - self.mean
+        centred = vectors - self.mean
         apart = centred @ self.differences - self.steady
-        parts = [centred / self.spread, apart, (_ZOOM * apart).tanh()]
-        parts += [self.leans * vectors[:, len(self.mean) :]] if self.passes else []
-        return torch.cat(parts, 1).clamp(-_FARTHEST, _FARTHEST)
+        return torch.cat([centred / self.spread, apart, (_ZOOM * apart).tanh()], 1).clamp(-_FARTHEST, _FARTHEST)
 
     def numbers(self, observations: Any) -> Tensor:
         return self.vectors(observations)[:, : len(self.mean)]

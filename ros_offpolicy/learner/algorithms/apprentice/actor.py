@@ -34,10 +34,10 @@ class ChunkActor(nn.Module):
     untrusted: Tensor
     """1 for each candidate that the critics may not choose yet."""
 
-    def __init__(self, space: Any, actions: int, has_base: bool, recipe: Recipe) -> None:
+    def __init__(self, space: Any, actions: int, recipe: Recipe) -> None:
         super().__init__()
-        self._recipe, self._has_base, size = recipe, has_base, recipe.knots * actions
-        self.features = Features(space, actions * has_base)
+        self._recipe, size = recipe, recipe.knots * actions
+        self.features = Features(space)
         self.chunks = Chunks(vector_size(space), actions, recipe)
         self.flow = mlp([self.features.size + size + 1, *recipe.actor_widths, size], normalized=False)
         critic = [self.features.size + 2 * actions, *recipe.critic_widths, 1]
@@ -75,4 +75,4 @@ class ChunkActor(nn.Module):
         """What `noise_std` is multiplied by. It would drown someone who used a tenth of a range, and chunks that are
         drawn explore by themselves.
         """
-        return (2 * self.chunks.spread / self.chunks.length).clamp(min=float(self._has_base), max=1)
+        return (2 * self.chunks.spread / self.chunks.length).clamp(max=1)

@@ -3,13 +3,9 @@
 People do one thing in several ways, whose average is wrong, so the actor is generative. The critics learn by implicit
 Q-learning (Kostrikov et al., 2021), from chunks that were played, and choose among the actor's candidates. The robots'
 successes become examples, so the candidates get better in turn.
-
-With a base policy, it clones that one's successes, and so leaves behind what the base does only when it fails. Where
-there are too few, or `max_correction` asks to stay near the base, it learns a correction of the base's action instead.
 """
 
 import dataclasses
-import itertools
 import math
 import statistics
 from collections.abc import Iterator
@@ -21,7 +17,6 @@ from torch import Tensor
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.hyperparameters import Hyperparameters
-from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.learner.algorithms import BuiltIn, scheduled
 from ros_offpolicy.learner.algorithms.apprentice import migration
 from ros_offpolicy.learner.algorithms.apprentice.actor import ChunkActor, mlp
@@ -32,8 +27,8 @@ from ros_offpolicy.learner.interface import Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.examples import Examples
 
-_MOST_FITTED, _MOST_ROWS = 200, 2000
-_LEAST_VALUE = 0.05
+_MOST_FITTED = 200
+"""Demonstrations, for the features and the chunks."""
 _WARM_UP = 0.02
 """The share of the pretraining in which the actor's rate rises."""
 
@@ -56,7 +51,6 @@ class Lesson(NamedTuple):
     knots: Tensor
     time: Tensor
     noise: Tensor
-    weights: Tensor | float = 1.0
 
 
 class Apprentice(BuiltIn):
@@ -74,13 +68,12 @@ class Apprentice(BuiltIn):
         tau: float = 0.02,
         policy_delay: int = 1,
         policy_kwargs: dict[str, Any] | None = None,
-        base: BasePolicy | None = None,
     ) -> None:
         """`robot_actions` is the action space in the robot's units."""
         self.recipe = recipe = _with_networks(self.recipe, **policy_kwargs or {})
-        self._robot_actions, self._base = robot_actions, base
+        self._robot_actions = robot_actions
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
-        self.actor = ChunkActor(observation_space, action_space.shape[0], bool(base), recipe).to(device)
+        self.actor = ChunkActor(observation_space, action_space.shape[0], recipe).to(device)
         self.obstacle = "the tuned one is for the CPU" if device.type != "cpu" else missing_operation()
         self.obstacle = self.obstacle if tuned_update else "tuned_update is false"
         self.tuned = not self.obstacle
@@ -97,8 +90,7 @@ class Apprentice(BuiltIn):
         episodes = examples.demonstrations()[-_MOST_FITTED:]
         self._episode_steps = max(1, statistics.median(map(len, episodes)))
         self._patience = 1.0
-        if not self._base:  # whose own successes must soon give way
-            examples.own_episodes = self.recipe.own_episodes
+        examples.own_episodes = self.recipe.own_episodes
         shown = batches.of(slots := np.concatenate(episodes), 1)
         if not ((1 - shown.dones) * shown.rewards).any():
             self._value_success(self._episode_steps * float(batches.replay.durations[slots].mean()))
@@ -112,8 +104,6 @@ class Apprentice(BuiltIn):
     def pretrain(self, count: int, remaining: float) -> dict[str, float]:
         rate, metrics = self.recipe.pretraining_rate * min(remaining, (1.001 - remaining) / _WARM_UP), {}
         slots = self._examples.draw(count * self._batches.size, self._batches.random)
-        if len(openings := self._examples.openings):
-            slots[::2] = self._batches.random.choice(openings, len(slots[::2]))
         for lesson in self._lessons(self._batches.random.permutation(slots), count, haste=0):
             metrics["imitation_loss"] = self._fit_flow(lesson, rate, max(self._tau, remaining))
         for steps in self._mixed_steps(count) if remaining < self.recipe.critics_pretraining else ():
@@ -132,8 +122,8 @@ class Apprentice(BuiltIn):
             random = self._batches.random
             slots = random.permutation(self._examples.draw(turns * self._batches.size, random))
             lessons = self._lessons(slots, turns, trust * recipe.haste)
-            for lesson in map(self._improved, lessons, self._steps(slots, turns)):
-                metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, recipe.averaging)
+            for lesson, weights in zip(lessons, map(self._weights, self._steps(slots, turns)), strict=True):
+                metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, recipe.averaging, weights)
         return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}
 
     def state_dict(self) -> dict[str, Any]:
@@ -149,7 +139,7 @@ class Apprentice(BuiltIn):
     def load_actor(self, weights: dict[str, Tensor]) -> None:
         """From a checkpoint or a policy file, which leaves out what acting does not need."""
         if migration.is_plain(weights):
-            migration.take_plain(self.actor, weights, (self._base and self._base.max_correction) or 1.0)
+            migration.take_plain(self.actor, weights)
         else:
             self.actor.load_state_dict(self.actor.state_dict() | weights)
         self._flow.start_from_averages()
@@ -166,9 +156,9 @@ class Apprentice(BuiltIn):
         self._critics.step(rate, self._tau)
         return {"critic_loss": errors.square().mean()}
 
-    def _fit_flow(self, lesson: Lesson, rate: float, tau: float) -> Tensor:
+    def _fit_flow(self, lesson: Lesson, rate: float, tau: float, weights: Tensor | float = 1.0) -> Tensor:
         """The loss is each error's length, and not its square, so that rare slips of a hand weigh little."""
-        features, knots, time, noise, weights = lesson
+        features, knots, time, noise = lesson
         inputs = self.actor.flow_input(features, torch.lerp(noise, knots, time[..., None]), time)
         clean, derivative = self.actor.clean(self._flow.forward(inputs)[0])
         left = (1 - time).clamp(min=self.recipe.least_time_left)
@@ -181,24 +171,13 @@ class Apprentice(BuiltIn):
         self._flow.step(rate, tau)
         return losses.mean()
 
-    def _improved(self, lesson: Lesson, steps: Steps) -> Lesson:
-        """Examples are weighed as in advantage-weighted regression, so that hesitation dies out."""
+    def _weights(self, steps: Steps) -> Tensor:
+        """Of examples, as in advantage-weighted regression, so that hesitation dies out."""
         now, then = self._value.forward(torch.cat([steps.before, steps.after]))[0].chunk(2)
         advantages = torch.addcmul(steps.rewards - now, steps.discounts, then)
         spread, mean = torch.std_mean(advantages, correction=0)
         weights = (self.recipe.advantage_weight * (advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()
-        knots = lesson.knots + self._shifts(steps) if self._base else lesson.knots
-        return lesson._replace(knots=knots, weights=weights / weights.mean())
-
-    def _shifts(self, steps: Steps) -> Tensor:
-        """Up the critics' slope. A base policy may be wrong in all its examples, which no choice among them mends.
-
-        The slope is noisy, and would cost a robot that has good examples some of its successes.
-        """
-        values, numbers = self._critics.forward(steps.pairs), len(self.actor.chunks.spread)
-        slopes = self._critics.slope(2 * numbers).unflatten(1, (2, -1)).sum(1) / len(values)
-        shifts = self.recipe.shift_gain * slopes / values.abs().mean().clamp(min=_LEAST_VALUE)
-        return shifts.renorm(2, 0, self.recipe.shift_reach * math.sqrt(numbers))[:, None]
+        return weights / weights.mean()
 
     def _lessons(self, slots: np.ndarray, count: int, haste: float) -> Iterator[Lesson]:
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
@@ -208,7 +187,7 @@ class Apprentice(BuiltIn):
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
         seen += self.recipe.input_noise * torch.randn_like(seen)
         columns = seen, knots, torch.rand_like(seen[:, :1]), torch.randn_like(knots)
-        return itertools.starmap(Lesson, zip(*(column.chunk(count) for column in columns), strict=True))
+        return map(Lesson._make, zip(*(column.chunk(count) for column in columns), strict=True))
 
     def _mixed_steps(self, count: int) -> Iterator[Steps]:
         size, random = count * self._batches.size, self._batches.random
@@ -235,21 +214,12 @@ class Apprentice(BuiltIn):
         batches, features, chunks, recipe = self._batches, self.actor.features, self.actor.chunks, self.recipe
         shown = batches.of(slots := np.concatenate(episodes), 1)
         before, after = features.vectors(shown.observations), features.vectors(shown.next_observations)
-        if self._base and (self._base.max_correction or not self._examples.has_successes()):
-            chunks.anchor_to_base(self._base.max_correction or 1.0)
-        else:
-            if self._base:  # which is asked at each step, so a chunk is one action
-                features.leans.zero_()
-            else:
-                longest = recipe.longest_chunk / max(1.0, float(np.median(batches.replay.durations[slots])))
-                longest = min(longest + 0.5, self._episode_steps / recipe.chunks_in_an_episode)
-                chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)
-            observed = len(features.mean)
-            chunks.anchor_to_positions(before[:, :observed], shown.actions, after[:, :observed], self._robot_actions)
-            chunks.fit(before, batches.actions_from(slots, chunks.foreseen), bool(self._base))
-        everywhere = batches.of(batches.draw(_MOST_ROWS), 1).observations if self._base else None
-        fine = bool(chunks.usual.any())
-        features.fit([batches.of(slots, 1).observations for slots in episodes], everywhere, fine)
+        longest = recipe.longest_chunk / max(1.0, float(np.median(batches.replay.durations[slots])))
+        longest = min(longest + 0.5, self._episode_steps / recipe.chunks_in_an_episode)
+        chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)
+        chunks.anchor_to_positions(before, shown.actions, after, self._robot_actions)
+        chunks.fit(before, batches.actions_from(slots, chunks.foreseen))
+        features.fit([batches.of(slots, 1).observations for slots in episodes], fine=bool(chunks.usual.any()))
 
     def _value_success(self, ticks: float) -> None:
         """For a task that pays only at its end, and whose demonstrations take so many ticks.

@@ -9,12 +9,10 @@ from torch.nn.functional import adaptive_avg_pool1d, interpolate
 from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
 
 _LEAST_SPREAD = 0.01
-_EXPLORED_SPREAD = 0.3
-"""The least spread beside a base policy, whose probes leave what it has shown."""
 
 
 class Chunks(nn.Module):
-    """An offset is an action's distance from its anchor: the position that it commands, or a base policy's action.
+    """An offset is an action's distance from its anchor, which is the measured value of the position that it commands.
 
     A joint's range is some fifty of its steps, so in that unit a clone's errors would exceed its steps. Other numbers
     have the anchor 0. Actions are in [-1, 1]. No shape depends on the demonstrations, so a policy file is traced once.
@@ -77,7 +75,6 @@ class Chunks(nn.Module):
     def anchor_to_positions(self, before: Tensor, actions: Tensor, after: Tensor, space: Any) -> None:
         """Find the numbers of an action that an observed number follows. `space` has the robot's units."""
         moves = after - before
-        self.anchors.zero_()
         for i, (low, high) in enumerate(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)):
             half, middle = (high - low) / 2, (high + low) / 2
             offsets = actions[:, i, None] - (before - middle) / (half or 1)
@@ -87,17 +84,11 @@ class Chunks(nn.Module):
             if distance < self._recipe.anchor_distance * spread and pull > self._recipe.anchor_pull:
                 self.anchors[nearest, i], self.bias[i], self.usual[i] = 1 / half, -middle / half, distance
 
-    def anchor_to_base(self, max_correction: float) -> None:
-        """Its action is the end of the observation's vector."""
-        self.anchors[-len(self.bias) :] = torch.eye(len(self.bias))
-        self.bound.fill_(max_correction)
-        self.spread.fill_(_EXPLORED_SPREAD * max_correction)
-
-    def fit(self, vectors: Tensor, actions: Tensor, has_base: bool) -> None:
+    def fit(self, vectors: Tensor, actions: Tensor) -> None:
         """`actions` are those that follow each vector, as (rows, steps, numbers)."""
         offsets, positions = actions - self._anchor(vectors), self.usual > 0
         spread, self.centre[:] = torch.std_mean(offsets, (0, 1), correction=0)
-        self.spread[:] = spread.maximum(torch.where(positions | (not has_base), _LEAST_SPREAD, _EXPLORED_SPREAD))
+        self.spread[:] = spread.clamp(min=_LEAST_SPREAD)
         self.bound[:] = torch.where(positions, self._recipe.offset_room * offsets.abs().amax((0, 1)), 1)
         largest = offsets[:, : self.length].abs().amax(0)
         self.reach[: self.length] = torch.where(positions, self._recipe.offset_room * largest, 2)

@@ -11,12 +11,10 @@ def is_plain(weights: dict[str, Tensor]) -> bool:
 
 
 @torch.no_grad()
-def take_plain(actor: ChunkActor, weights: dict[str, Tensor], max_correction: float) -> None:
+def take_plain(actor: ChunkActor, weights: dict[str, Tensor]) -> None:
     """The flow is as wide and as deep at least. It ignores its noise, and gives that action for every knot."""
     features = {name.removeprefix("features."): value for name, value in weights.items()}
     actor.features.load_state_dict({name: features.get(name, own) for name, own in actor.features.state_dict().items()})
-    if actor.features.passes and actor.features.leans:
-        actor.chunks.anchor_to_base(max_correction)
     count = sum(name.startswith("layers.") for name in weights) // 2
     *hidden, last = ((weights[f"layers.{i}.weight"], weights[f"layers.{i}.bias"]) for i in range(count))
     layers, width = [layer for layer in actor.flow if isinstance(layer, nn.Linear)], last[0].shape[1]

@@ -62,6 +62,3 @@ class Recipe:
     """Examples of positions are also imitated at up to this much more than their speed."""
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
-    shift_gain: float = 10.0
-    shift_reach: float = 0.2
-    """With a base policy, an example moves along the critics' slope by at most so many standard deviations."""

@@ -21,8 +21,7 @@ class Trainer:
 
     def forward(self, inputs: Tensor) -> Tensor:
         with torch.enable_grad():
-            self._inputs = inputs.detach().requires_grad_()
-            self._outputs = torch.stack([network(self._inputs) for network in self.networks])
+            self._outputs = torch.stack([network(inputs) for network in self.networks])
         return self._outputs.detach()
 
     def average(self, inputs: Tensor) -> Tensor:
@@ -33,10 +32,6 @@ class Trainer:
         self._optimizer.zero_grad()
         self._outputs.backward(gradient, inputs=list(self.networks.parameters()))
         return self.networks[0][0].weight.grad
-
-    def slope(self, numbers: int) -> Tensor:
-        """Of the latest outputs' sum, by the last so many inputs."""
-        return torch.autograd.grad(self._outputs, self._inputs, torch.ones_like(self._outputs))[0][:, -numbers:]
 
     def step(self, rate: float, tau: float) -> None:
         self._optimizer.param_groups[0]["lr"] = rate
@@ -61,8 +56,7 @@ class TunedTrainer(Trainer):
         self._stack, self._slow = Stack(self.networks, self._optimizer), Stack(list(self._averages))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        self._outputs = self._stack.forward(inputs)
-        return self._outputs
+        return self._stack.forward(inputs)
 
     def average(self, inputs: Tensor) -> Tensor:
         return self._slow.forward(inputs)
@@ -70,9 +64,6 @@ class TunedTrainer(Trainer):
     def backward(self, gradient: Tensor) -> Tensor:
         self._stack.backward(gradient)
         return self._stack.gradients[0].weight[0]
-
-    def slope(self, numbers: int) -> Tensor:
-        return self._stack.action_gradient(torch.ones_like(self._outputs), numbers)
 
     def step(self, rate: float, tau: float) -> None:
         self._stack.flat.step(rate)
