@@ -122,7 +122,9 @@ class Apprentice(BuiltIn):
             random = self._batches.random
             slots = random.permutation(self._examples.draw(turns * self._batches.size, random))
             lessons = self._lessons(slots, turns, trust * recipe.haste)
-            for lesson, weights in zip(lessons, map(self._weights, self._steps(slots, turns)), strict=True):
+            # A script does not hesitate. Weights would only hurry it, at the cost of some successes.
+            weighed = map(self._weights, self._steps(slots, turns)) if self.actor.chunks.length > 1 else [1.0] * turns
+            for lesson, weights in zip(lessons, weighed, strict=True):
                 metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, recipe.averaging, weights)
         return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}
 
