@@ -338,7 +338,7 @@ class Settings(RobotOptions):
             values["demonstrations"] = self.demonstrations.model_dump(exclude_unset=True)
             if not self.base_policy:
                 del values["pretrain_updates"]
-                if self.updates_per_transition == 1 == kind_of(self.algorithm).ratio:
+                if self.updates_per_transition == 1 == kind_of(self.algorithm).ratio and not values["hyperparameters"]:
                     del values["updates_per_transition"]
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}
         for block in (values, *values["robots"].values()):

@@ -172,7 +172,8 @@ class Training:
         remaining = left / self.settings.pretrain_updates
         cloning = not self.settings.initial_run()  # or it would undo what that run has learned
         if self._imitates and cloning:
-            count = min(_PRETRAINING_TURN, math.ceil(self.settings.pretrain_updates / 100), left)
+            if not self.settings.base_policy:  # whose algorithm gains nothing from making its batches together
+                count = min(_PRETRAINING_TURN, math.ceil(self.settings.pretrain_updates / 100), left)
             self.metrics |= self._imitates.pretrain(count, remaining)
         else:
             # Its own clock, since DQN copies its targets by transitions.

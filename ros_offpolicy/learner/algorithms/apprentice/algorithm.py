@@ -8,7 +8,7 @@ successes become examples, so the candidates get better in turn.
 import dataclasses
 import math
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -122,11 +122,7 @@ class Apprentice(BuiltIn):
             random = self._batches.random
             slots = random.permutation(self._examples.draw(turns * self._batches.size, random))
             lessons = self._lessons(slots, turns, trust * recipe.haste)
-            # A script does not hesitate. Weights would only hurry it, at the cost of some successes.
-            weighed: Iterable[Tensor | float] = [1.0] * turns
-            if self.actor.chunks.length > 1:
-                weighed = map(self._weights, self._steps(slots, turns))
-            for lesson, weights in zip(lessons, weighed, strict=True):
+            for lesson, weights in zip(lessons, map(self._weights, self._steps(slots, turns)), strict=True):
                 metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, recipe.averaging, weights)
         return {name: float(value) for name, value in metrics.items()} | {"learning_rate": rate}
 
