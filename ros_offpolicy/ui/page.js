@@ -1,13 +1,16 @@
 // What must work in the browser itself: the stop, noticing that the server is gone, and never losing a mark unseen.
 
+// In milliseconds: the silence that counts as a lost connection, and the wait for an answer.
+const patience = { silence: 3500, answer: 4000 };
+
 let heardAt = Date.now();
 const heard = () => (heardAt = Date.now());
-const isSilent = () => Date.now() - heardAt > 3500;
+const isSilent = () => Date.now() - heardAt > patience.silence;
 setInterval(() => document.body?.classList.toggle("silent", isSilent()), 250);
 
 async function post(path, body) {
   const headers = { "Content-Type": "application/json" };
-  const answer = await fetch(path, { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(4000) });
+  const answer = await fetch(path, { method: "POST", headers, body: JSON.stringify(body), signal: AbortSignal.timeout(patience.answer) });
   if (!answer.ok) throw new Error(answer.statusText);
   return answer.json();
 }

@@ -45,6 +45,9 @@ def page(browser):
     """It fails the test if a script breaks, if text runs as one, or if anything is asked of another host."""
     page, faults = browser.new_page(viewport=LAPTOP), []
     page.set_default_timeout(_PATIENCE)
+    # A busy machine must not pass for a lost connection, at which the page drops keys.
+    limits = f"Object.assign(patience, {{silence: {_PATIENCE}, answer: {_PATIENCE}}})"
+    page.add_init_script(f"addEventListener('DOMContentLoaded', () => typeof patience === 'object' && {limits})")
     page.on("pageerror", faults.append)
     page.on("dialog", faults.append)
     page.on("request", lambda asked: asked.url.startswith(("http://127.0.0.1", "data:")) or faults.append(asked.url))
@@ -70,6 +73,10 @@ def stored(tmp_path_factory):
     write_transitions(runs / "camera", arrays, {"env": "support.tasks:Camera", "seed": 7})
     with Fleet(runs.parent) as fleet:
         yield runs, *serve(fleet, python=(sys.executable, "-c", WITHOUT_ROS_OR_TORCH))[1].split("/?token=")
+
+
+def notice_losses(page):
+    page.evaluate("Object.assign(patience, {silence: 3500, answer: 4000})")
 
 
 def visit(page, stored, path):
@@ -224,6 +231,7 @@ def test_a_live_robot_is_marked_and_stopped_and_nothing_stale_is_shown(page, fle
     training.signal_all(signal.SIGKILL)
     expect(page.get_by_text("The learner has not been heard since")).to_be_visible()
     expect(page.get_by_text("Steps per second")).to_be_hidden()
+    notice_losses(page)
     server.signal_all(signal.SIGINT)
     expect(page.get_by_text("so nothing here is current")).to_be_visible()
     page.keyboard.press(" ")
@@ -259,6 +267,7 @@ def test_through_a_poor_link_each_typed_mark_is_on_its_episode_or_the_page_says_
     with contextlib.closing(Relay(stored[1], 0.03)) as relay:
         page.goto(f"{relay.address}/episodes?run=typed&token={stored[2]}")
         expect(page.locator(".chosen")).to_have_text("Episode 1")
+        notice_losses(page)
         for count in range(MARKS):
             if count % 10 in (5, 8):
                 page.wait_for_function("waiting.length < 4 && !isSilent()")
@@ -280,6 +289,7 @@ def test_through_a_poor_link_each_tapped_mark_is_on_the_episode_that_was_shown_o
         page.set_viewport_size(TABLET)
         page.goto(relay.address.replace("/?", "/live?"))
         expect(row).to_be_visible()
+        notice_losses(page)
         assert row.get_by_role("button").first.bounding_box()["height"] >= 48
         for count in range(MARKS // 4):
             page.wait_for_function(
