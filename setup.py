@@ -37,10 +37,12 @@ setup(
         "data": ["av>=14", "mcap>=1.6", "minari[arrow,hdf5]>=0.5.3", "pillow", "rosbags>=0.11.9", "scipy>=1.13"],
         "encoders": ["huggingface-hub", "onnx", "safetensors"],
         "images": ["opencv-python-headless>=4.10"],
+        "jpeg": ["pillow"],
         "learner": [
             "matplotlib>=3.9",  # an older one, such as Ubuntu 22.04's, cannot be imported beside NumPy 2
             "onnx",
             "onnxscript",
+            "pillow",
             "sb3-contrib>=2.9",
             "stable-baselines3>=2.9",
             "tensorboard",

@@ -3,6 +3,7 @@
 Ten lifts are recorded through its leader. It trains for MINUTES (5) of robot time, and the result is evaluated and
 deployed. A plain clone of the demonstrations is evaluated too. Then it trains again, with a base policy that is a
 script whose aim varies by about 1 cm. All figures are of the commands that the simulator got.
+With CAMERAS=1 the policy sees the cube only through the two cameras, and is only trained and evaluated.
 """
 
 import json
@@ -20,6 +21,8 @@ from ros_offpolicy.envs.joint_arm_world import joints_for
 
 TRANSITIONS = round(float(os.environ.get("MINUTES", 5)) * 60 * 30)
 SPEED = os.environ.get("SPEED", "3")
+CAMERAS = bool(os.environ.get("CAMERAS"))
+CONFIG = "joint_arm_cameras" if CAMERAS else "joint_arm_lift"
 EPISODES = 30
 
 
@@ -45,7 +48,7 @@ class Clone(clone.Clone):
 
 def watched(log, seed, *variables):
     simulator = [sys.executable, "-m", "benchmarks.watched_joint_arm", "--speed", SPEED, "--seed", str(seed)]
-    return {"config": "joint_arm_lift", "env_kwargs.simulator": ["env", f"EPISODES={log}", *variables, *simulator]}
+    return {"config": CONFIG, "env_kwargs.simulator": ["env", f"EPISODES={log}", *variables, *simulator]}
 
 
 def episodes(log):
@@ -93,6 +96,8 @@ def lift(folder, seed):
     taught = {"seed": seed, "demonstrations.runs": shown, "total_transitions": TRANSITIONS}
     train(folder / "run", watched(logs["train"], 100 + seed) | taught)
     evaluate(folder / "run", EPISODES, *words(watched(logs["evaluate"], 200 + seed)))
+    if CAMERAS:
+        return {name: figures(logs[name]) for name in ("shown", "train", "evaluate")}
     deploy(folder / "run", logs["deploy"], 300 + seed)
     evaluate("benchmarks.joint_arm:Clone", 10, *words(watched(logs["clone"], 200 + seed)))
     based = {"base_policy": "benchmarks.joint_arm:Misaimed"}
@@ -104,4 +109,4 @@ if __name__ == "__main__":
     os.chdir(ROOT)
     for number in SEEDS:
         with tempfile.TemporaryDirectory() as scratch:
-            save(f"joint_arm_{number}", lift(Path(scratch), number))
+            save(f"{CONFIG}_{number}", lift(Path(scratch), number))

@@ -3,6 +3,7 @@
 It needs Meta-World 3.1.2, which pins MuJoCo 3.3.0, so install it in a virtual environment of its own.
 """
 
+import pkgutil
 import warnings
 
 import gymnasium
@@ -53,6 +54,42 @@ class Task(gymnasium.Env):
         return np.float32([*self._state[:18], *self._state[-3:]])
 
 
+class Seen(Task):
+    """The tool's place and opening, and two cameras in place of the poses. It needs OpenGL, such as `MUJOCO_GL=osmesa`.
+
+    `light` multiplies the pixels, and `noise` is a sensor's, in levels of 255.
+    """
+
+    def __init__(self, task, size=96, light=1.0, noise=0.0):
+        import mujoco
+
+        super().__init__(task)
+        image, model = gymnasium.spaces.Box(0, 255, (size, size, 3), np.uint8), self._world.model
+        state = gymnasium.spaces.Box(-np.inf, np.inf, (4,))
+        self.observation_space = gymnasium.spaces.Dict({"state": state, "front": image, "wrist": image})
+        model.vis.quality.offsamples = 0
+        self._renderer, front = mujoco.Renderer(model, size, size), mujoco.MjvCamera()
+        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+            self._renderer.scene.flags[flag] = False
+        front.lookat[:], front.distance, front.azimuth, front.elevation = (0, 0.68, 0.08), 0.85, -130, -40
+        self._cameras = {"front": front, "wrist": "gripperPOV"}
+        self._light, self._noise = light, noise
+
+    def _observe(self):
+        return {"state": np.float32(self._state[:4])} | {key: self._picture(key) for key in self._cameras}
+
+    def close(self):
+        self._renderer.close()
+
+    def _picture(self, key):
+        self._renderer.update_scene(self._world.data, self._cameras[key])
+        pixels = self._renderer.render()
+        if (self._light, self._noise) == (1, 0):
+            return pixels
+        pixels = self._light * pixels
+        return np.clip(pixels + self.np_random.normal(0, self._noise, pixels.shape), 0, 255).round().astype(np.uint8)
+
+
 class Misaimed:
     """A task's script, which sees the object `error` metres from where it is."""
 
@@ -98,13 +135,25 @@ def score(env, act, seed, episodes=50):
 
 def demonstrate(folder, settings, seed, successes=10, failures=0):
     """The script's first successes, with noise, which it returns. In a failure, the hand also drifts to one side."""
-    env, random, kept = Task(**settings["env_kwargs"]), np.random.default_rng(seed), {True: [], False: []}
+    env = pkgutil.resolve_name(settings["env"])(**settings["env_kwargs"])
+    random, kept = np.random.default_rng(seed), {True: [], False: []}
     env.reset(seed=seed)
     for wanted, count in ((True, successes), (False, failures)):
         while len(kept[wanted]) < count:
             drift = np.zeros(4) if wanted else np.append(random.normal(0, 0.5, 3), 0)
             steps = play(env, lambda _, drift=drift: env.scripted() + drift + random.normal(0, NOISE, 4))
             kept[wanted] += [steps] * (steps[-1][-1] == wanted)
-    columns = zip(*(step for steps in kept[True] + kept[False] for step in steps), strict=True)
-    write_transitions(folder, dict(zip(KEYS, map(np.array, columns), strict=True)), settings)
+    write_transitions(folder, columns([step for steps in kept[True] + kept[False] for step in steps]), settings)
+    env.close()
     return kept[True]
+
+
+def columns(steps):
+    """As `write_transitions` takes them."""
+    return dict(zip(KEYS, map(_stacked, zip(*steps, strict=True)), strict=True))
+
+
+def _stacked(column):
+    if isinstance(column[0], dict):
+        return {key: np.array([row[key] for row in column]) for key in column[0]}
+    return np.array(column)

@@ -11,6 +11,7 @@ from typing import Any
 
 from ros_offpolicy.cli.plan import make_plan, training_settings
 from ros_offpolicy.core import wire
+from ros_offpolicy.core.algorithms import learns_to_see
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.findings import Finding
 from ros_offpolicy.core.imports import installed, loading_without_gc, require
@@ -115,17 +116,21 @@ class Checks:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(place.safety.detach)
             cleanup.callback(agents.env.close)
+            files: list[Any] = [getattr(agents, "classifier", None)]
             if deploying and settings.policy != FOLLOW:
                 with contextlib.suppress(Failure):  # the policy's own check says why
-                    Policies(settings, agents.spaces).load(settings.policy or "")
+                    files.append(Policies(settings, agents.spaces).load(settings.policy or ""))
             elif not deploying:
                 attach_base(settings, agents, place.safety)
             connection: Any
             for connection in place.safety.attached:
-                from ros_offpolicy.ros.check.preflight import preflight
+                from ros_offpolicy.ros.check.preflight import preflight, view
 
                 for finding in preflight(connection):
                     self._print(finding)
+                for scenes in (file.scenes for file in files if file and file.scenes and agents.check_view):
+                    for finding in view(connection, agents, scenes):
+                        self._print(finding)
         reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
             raise Failure(reason)
@@ -144,7 +149,9 @@ class Checks:
 
     def _replay(self, spaces: Spaces) -> str:
         given = self._settings.hyperparameters
-        needed, memory = replay_bytes(View.of(self._settings, spaces).seen, given.buffer_size, given.frame_stack or 1)
+        view = View.of(self._settings, spaces)
+        held = view.by_id if learns_to_see(self._settings, spaces) else view
+        needed, memory = replay_bytes(held.seen, given.buffer_size, given.frame_stack or 1)
         return f"{needed / 1e9:.2f} GB when full, of {memory / 1e9:.0f} GB"
 
     def _learner(self, spaces: Spaces) -> str:

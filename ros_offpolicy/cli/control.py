@@ -24,6 +24,7 @@ _SERVICES = (
     "stop",
     "release",
     "confirm-reset",
+    "accept-view",
     "take-over",
     "hand-back",
     "pause",

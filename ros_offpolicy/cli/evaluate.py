@@ -80,6 +80,7 @@ def _read(words: list[str], overrides: dict[str, Any]) -> tuple[list[str], Setti
     settings = load_settings(overrides, next(filter(None, (beside(p) for p in paths if not is_code(p))), None))
     refuse_deployment_options(settings)
     forget_picked_namespace(settings, overrides)
+    settings.policy = paths[0]
     if "config" not in overrides and any(key.endswith("topic_namespace") for key in flatten(overrides)):
         forget_simulator(settings, overrides)
     return paths, settings

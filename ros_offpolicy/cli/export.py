@@ -48,7 +48,7 @@ def _dataset(run_dir: Path, output: Path, arguments: argparse.Namespace) -> None
 
     writer, spaces = importlib.import_module(f"ros_offpolicy.data.exporting.{arguments.format}"), episodes.spaces()
     with new_folder(output) as folder:
-        writer.write(folder, spaces, counted(), output.resolve().name, arguments.task or run_dir.resolve().name)
+        writer.write(folder, episodes, counted(), output.resolve().name, arguments.task or run_dir.resolve().name)
         if not lengths:
             raise SettingsError(f"{run_dir} has no step to export: all are discarded or were interrupted")
     print(f"wrote {sum(lengths)} transitions of {len(lengths)} episodes to {output}")

@@ -15,7 +15,7 @@ from ros_offpolicy.core.exiting import ends_surely
 from ros_offpolicy.core.log import log
 
 _CONTROLS = """\
-  arm | disarm | stop | release | confirm-reset [NAME...]
+  arm | disarm | stop | release | confirm-reset | accept-view [NAME...]
   take-over | hand-back [NAME]    give control to a leader arm, or back to the policy
   pause | resume [NAME...]        robots, or `learner`
   discard | discard-last NAME     a robot's current episode, or its last finished one

@@ -122,13 +122,20 @@ def warm_up_of(algorithm: str, spaces: Spaces | None) -> int:
     return max(100, min(5000, 60 * spaces.action.low.size**2)) if spaces and algorithm == "xqc" else 100
 
 
-def misfit_of(algorithm: str, spaces: Spaces) -> str | None:
+def learns_to_see(settings: Any, spaces: Spaces) -> bool:
+    """Whether the run trains an encoder of its own, so that its algorithm takes no images."""
+    single = not settings.base_policy and (settings.hyperparameters.frame_stack or 1) == 1
+    return settings.algorithm == APPRENTICE and single and any(map(is_image, spaces.inputs.values()))
+
+
+def misfit_of(settings: Any, spaces: Spaces) -> str | None:
     """Why a built-in algorithm cannot learn in these spaces."""
-    kind = ALGORITHMS.get(algorithm)
+    kind = ALGORITHMS.get(algorithm := settings.algorithm)
     if kind and spaces.discrete != kind.discrete:
         return f"{algorithm} cannot act in {spaces.action}; use algorithm:={'dqn' if spaces.discrete else 'sac'}"
     if kind and spaces.keyed and not kind.dict_observations:
         return f"{algorithm} cannot take a Dict observation; use sac, or flatten it with an env_wrapper"
-    if kind and not kind.images and any(map(is_image, spaces.inputs.values())):
-        return f"{algorithm} takes no raw images; give them an `encoder`, or use sac"
+    if kind and not kind.images and any(map(is_image, spaces.inputs.values())) and not learns_to_see(settings, spaces):
+        beside = " beside a base policy or a frame_stack" * (algorithm == APPRENTICE)
+        return f"{algorithm} takes no raw images{beside}; give them an `encoder`, or use sac"
     return None

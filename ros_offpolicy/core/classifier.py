@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from ros_offpolicy.core import scene
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.policy import open_session
-from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.policy import SCENES, open_session
+from ros_offpolicy.core.spaces import Spaces, is_image
 
 FORMAT = 1
 
@@ -26,6 +27,7 @@ class Classifier:
                     f"its format is {metadata.get('classifier', 'not stated')}, and this release reads {FORMAT}"
                 )
             self.threshold, trained = float(metadata["threshold"]), Spaces.parse(json.loads(metadata["spaces"]))
+            self.scenes = scene.parse(metadata.get(SCENES, ""))
         except OSError as error:
             raise SettingsError(f"cannot read the classifier {file}: {error.strerror}") from error
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
@@ -33,6 +35,7 @@ class Classifier:
         if reason := observed(trained).mismatch(observed(robot), "the classifier", "the robot"):
             raise SettingsError(f"the classifier {file} does not fit this robot: {reason}")
         self._spaces, self._inputs = robot, [given.name for given in self._session.get_inputs()]
+        self.takes_frames = any(is_image(robot.inputs[key]) for key in self._inputs)
 
     def __call__(self, observation: Any) -> bool:
         return bool(self._run("success", self._spaces.copy_observation(observation))[0])

@@ -18,6 +18,7 @@ _EXTRAS = {
     "learner": "stable_baselines3",
     "sim": "mujoco",
     "images": "cv2",
+    "jpeg": "PIL",
     "arms": "scipy",
     "data": "rosbags",
     "encoders": "safetensors",

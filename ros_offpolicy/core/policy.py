@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
+from ros_offpolicy.core import scene
 from ros_offpolicy.core.action_queue import ActionQueue
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import POLICY_FORMAT
-from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
+from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces, is_image
 from ros_offpolicy.core.view import Memory, View
 
 DEMONSTRATED_CHANGE = "demonstrated_change"
 NOISE_SCALE = "noise_scale"
+SCENES = "scenes"
+KEYPOINTS = "keypoints"
 
 
 @functools.lru_cache(maxsize=1)
@@ -57,10 +60,13 @@ class Policy:
     noise_scale: Any = 1.0
     """What the noise of each number is multiplied by, in training."""
 
+    scenes: tuple[scene.Scene, ...] = ()
+    """What its cameras saw in training."""
+
     def __init__(self, model: bytes, source: str = "the policy") -> None:
         try:
             self._session = open_session(model)
-            metadata = self._session.get_modelmeta().custom_metadata_map
+            self.metadata = metadata = self._session.get_modelmeta().custom_metadata_map
             if metadata.get("format") not in map(str, range(1, POLICY_FORMAT + 1)):
                 raise ValueError(
                     f"its format is {metadata.get('format', 'not stated')}, and this release reads {POLICY_FORMAT}"
@@ -72,6 +78,7 @@ class Policy:
             self.outputs = [value.name for value in self._session.get_outputs()]
             self.noise = {value.name: value.shape for value in self._session.get_overridable_initializers()}
             self._try_once()
+            self.scenes = scene.parse(metadata.get(SCENES, ""))
             if NOISE_SCALE in metadata:
                 self.noise_scale = np.reshape(json.loads(metadata[NOISE_SCALE]), self.spaces.action.shape)
             if DEMONSTRATED_CHANGE in metadata:
@@ -122,6 +129,12 @@ class Policy:
         rows = range(len(inputs[self.inputs[0]]))
         results = [self._session.run(outputs, {key: inputs[key][i : i + 1] for key in self.inputs}) for i in rows]
         return [parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*results, strict=True)]
+
+    def keypoints(self, observation: Any) -> Arrays:
+        """Where it looks in each camera's frame: rows of down and across, from -1 to 1, and a weight from 0 to 1."""
+        inputs = Memory(self.view, observation if self.spaces.keyed else {"observation": observation}).inputs
+        cameras = [key for key, space in self.spaces.inputs.items() if is_image(space)]
+        return dict(zip(cameras, self.run([KEYPOINTS], inputs)[0][0], strict=True))
 
     def require_fit(self, robot: Spaces) -> None:
         if reason := self.spaces.mismatch(robot, "the policy", "the robot"):

@@ -99,6 +99,13 @@ class Settings(RobotOptions):
         None, description="`{classifier: FILE}`. Its success ends the episode, and pays 1 in place of the rewards."
     )
     keep_frames: bool = Field(False, description="Also journal the frames that it saw, to try another encoder later.")
+    lossless_frames: bool = Field(
+        False,
+        description="Store a colour camera's frames exactly, not as JPEG. They then take about five times the room.",
+    )
+    check_view: bool = Field(
+        True, description="Stop if a camera's view has changed since training. Set false where it is meant to vary."
+    )
     observers: list[str] = Field(
         default_factory=list, description="Classes, as `module:Name`, that are told of episodes, updates and the end."
     )

@@ -232,3 +232,9 @@ def is_image(space: Any) -> bool:
 def channel_axis(space: Any) -> int:
     """Stable-Baselines3's rule: an image has its channels first if that is its shortest side, else last."""
     return 0 if is_image(space) and np.argmin(space.shape) == 0 else -1
+
+
+def as_rgb(images: np.ndarray, space: Any) -> np.ndarray:
+    """With three channels last. Of a stack of frames, that is the newest."""
+    images = np.moveaxis(images, -3, -1) if channel_axis(space) == 0 else images
+    return images[..., -1:].repeat(3, -1) if images.shape[-1] % 3 else images[..., -3:]

@@ -26,6 +26,7 @@ TRIVIAL = 8192  # the success held before the episode's first action
 GREEDY = 16384  # of an episode that the policy played without exploring
 ENDED = TERMINATED | TRUNCATED
 NO_STEP = DISCARD | AMENDMENT
+SIDES = ("observation", "next_observation")
 _LARGEST_REWARD = 1e15
 """Adam squares gradients, and float32 ends at 3e38."""
 

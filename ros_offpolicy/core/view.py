@@ -13,9 +13,11 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.spaces import BASE_ACTION, MAX_VALUES, Arrays, Spaces, channel_axis
+from ros_offpolicy.core.spaces import BASE_ACTION, MAX_VALUES, Arrays, Spaces, channel_axis, is_image
 
 HISTORY = "history"
+FEATURES = "features of the cameras"
+"""The last part of what an algorithm sees, in place of the images, where the run learns an encoder."""
 _GOALS = ("achieved_goal", "desired_goal")
 """They are never stacked, since hindsight gives them to a reward function."""
 
@@ -84,6 +86,16 @@ class View:
         keyed = self.spaces.keyed or len(parts) > 1
         observation = Dict(list(parts.items())) if keyed else parts["observation"]
         return dataclasses.replace(self.spaces, observation=observation, frames={}, base="")
+
+    @cached_property
+    def by_id(self) -> "View":
+        """With a frame's id in place of each image, as a journal has them."""
+        parts = {
+            key: Box(-(2**62), 2**62, (1,), np.int64) if is_image(space) else space
+            for key, space in self.spaces.inputs.items()
+        }
+        observation = Dict(list(parts.items())) if self.spaces.keyed else parts["observation"]
+        return dataclasses.replace(self, spaces=dataclasses.replace(self.spaces, observation=observation, frames={}))
 
     def join(self, inputs: dict[str, Any], concatenate: Callable[[list[Any], int], Any]) -> dict[str, Any]:
         """From a batch of a policy file's inputs to one of `seen`. The base's action must have passed `as_inputs`."""

@@ -52,6 +52,19 @@ class Batch(Message):
     records: list[bytes]
 
 
+class ChangedView(Message):
+    """`then` and `now` are rows of RGB pixels, in base64."""
+
+    camera: Annotated[str, Field(max_length=1000)]
+    change: Annotated[str, Field(max_length=2000)]
+    width: Annotated[int, Field(ge=1, le=256)]
+    then: Annotated[str, Field(max_length=2**16)]
+    now: Annotated[str, Field(max_length=2**16)]
+
+
+Views = Annotated[list[ChangedView], Field(max_length=256)]
+
+
 class Report(Message):
     """From a robot: a heartbeat, which may carry its spaces and its transitions."""
 
@@ -66,6 +79,7 @@ class Report(Message):
     backlog: Number = 0
     dropped: dict[Id, Number] = Field(default_factory=dict)
     warnings: Warnings = Field(default_factory=list)
+    views: Views = Field(default_factory=list)
     angles: Angles = Field(default_factory=dict)
     hello: Hello | None = None
     batch: Batch | None = None
@@ -144,6 +158,7 @@ class RobotStatus(Message):
     policy_age: float | None = None
     latency: int | None = None
     """The ticks by which it answers late, as far as its latest transitions show."""
+    views: Views = Field(default_factory=list)
 
     def may_be_moving(self) -> bool:
         """Whether a stop must reach it. One that is frozen or cut off cannot be discovered, but is known here."""
@@ -225,6 +240,7 @@ class PolicyNodeStatus(Message):
     waiting_for: str
     warnings: list[str]
     control: str = ""
+    views: Views = Field(default_factory=list)
 
 
 def doing(waiting_for: str, control: str) -> str:

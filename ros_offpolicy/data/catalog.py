@@ -12,7 +12,7 @@ import numpy as np
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.outcomes import Episode
-from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.spaces import Spaces, is_image
 from ros_offpolicy.data.edits import Edit, Edits, End
 from ros_offpolicy.data.episodes import recorded
 from ros_offpolicy.data.journal import Journal
@@ -32,6 +32,8 @@ FILTERS: dict[str, Any] = {
     "helped": lambda entry: entry["overridden"] and entry["control"] != "person",
 }
 """The kinds of episodes that a list can be narrowed to."""
+_BYTES_AT_ONCE = 4 * 2**20
+_STEPS_AT_ONCE = 64
 _TIME = "SELECT time FROM transitions WHERE id = ?"
 
 
@@ -62,11 +64,29 @@ class Episodes:
         return spaces
 
     def rows(self, id: int, images: bool = True, whole: bool = False) -> t.Transitions:
-        """An episode's steps. With `whole`, as they were before any edit. Without `images`, those are left black."""
+        """An episode's steps. With `whole`, as they were before any edit. Without `images`, each is its frame's id."""
         episode = self._find(id)
         with Journal.of_run(self.folder) as journal:
             arrival = journal.read_episode(episode.key, episode.first_row, episode.last_row, images)
         return with_amendments((arrival if whole else self._edits.apply(arrival)).transitions)
+
+    def frames(self, key: str, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """The images with those ids, which that part of an observation gave. They come a few megabytes at a time."""
+        ids, space = ids.ravel(), self.spaces().recorded[key]
+        count = _BYTES_AT_ONCE // space.low.size + 1
+        with Journal.of_run(self.folder) as journal:
+            for start in range(0, len(ids), count):
+                yield np.array([journal.image(key, number, space) for number in ids[start : start + count].tolist()])
+
+    def probabilities(self, classifier: Any, rows: np.ndarray) -> np.ndarray:
+        """Of a success after each of those steps, which were read without their images."""
+        seen, inputs = rows["next_observation"], self.spaces().inputs
+        images = [key for key, space in inputs.items() if is_image(space) and classifier.takes_frames]
+        found: builtins.list[np.ndarray] = []
+        for part in np.array_split(seen, len(seen) // _STEPS_AT_ONCE + 1) if images else [seen]:
+            frames = {key: np.concatenate(list(self.frames(key, part[key]))) for key in images}
+            found.append(classifier.probabilities({key: part[key] for key in inputs} | frames))
+        return np.concatenate(found)
 
     def step(self, id: int, step: int) -> Any:
         """One step's record as it was stored, with its images."""
@@ -176,7 +196,7 @@ class Episodes:
         return episodes[number]
 
     def _end(self, episode: Episode, edit: Edit, step: int | None, mark: bool | None, marking: Any) -> End | None:
-        rows = self.rows(episode.id, images=mark is not None and marking.needs_steps(episode.robot), whole=True).rows
+        rows = self.rows(episode.id, images=False, whole=True).rows
         usable = rows["step"][rows["flags"] & t.INTERRUPTED == 0].tolist()
         if step is None and usable:
             step = edit.end.step if edit.end else usable[-1]
@@ -190,7 +210,9 @@ class Episodes:
             return edit.end
         if mark is None and rows["flags"][-1] & t.ENDED:
             return None
-        reward = float(rows["reward"][-1]) if mark is None else marking.reward(episode.robot, rows[-1], mark)
+        with Journal.of_run(self.folder) as journal:
+            (last,) = journal.with_images(t.Transitions(rows[-1:], {}), self.spaces()).rows
+        reward = float(last["reward"]) if mark is None else marking.reward(episode.robot, last, mark)
         total = float(rows["episode_return"][-1] - rows["reward"][-1] + reward)
         success = t.success(int(rows["flags"][-1])) if mark is None else mark
         return End(

@@ -19,4 +19,4 @@ class Corrections:
         with Journal.of_run(self._folder) as journal:
             for episode in filter(None, (listed_by_key(journal, key) for key in changed)):
                 if (last := episode.last_row if until is None else min(episode.last_row, until)) >= episode.first_row:
-                    yield self.edits.apply(journal.read_episode(episode.key, episode.first_row, last))
+                    yield self.edits.apply(journal.read_episode(episode.key, episode.first_row, last, images=False))

@@ -101,7 +101,7 @@ def demonstrated_spaces(run: str, folder: str, ours: Spaces) -> Spaces:
 
 def read_demonstrations(run: str, folder: str) -> Iterator[Arrival]:
     with Journal.of_run(folder) as journal:
-        yield from (as_demonstration(arrival, run) for arrival in read_edited(journal))
+        yield from (as_demonstration(arrival, run) for arrival in read_edited(journal, images=False))
 
 
 def require_alike(spaces: Spaces, theirs: Spaces | None, run: str) -> None:
@@ -145,4 +145,4 @@ def chosen_by_data(settings: Settings) -> dict[str, Any]:
     if spaces and spaces.discrete:
         return {"algorithm": "dqn"}
     zipped = settings.initial_policy and not settings.initial_run()
-    return {"algorithm": "sac"} if zipped or (spaces and misfit_of(settings.algorithm, spaces)) else {}
+    return {"algorithm": "sac"} if zipped or (spaces and misfit_of(settings, spaces)) else {}

@@ -151,10 +151,10 @@ def _plain(edit: Edit) -> dict[str, Any]:
     return {"discarded": edit.discarded, "end": edit.end and edit.end._asdict()}
 
 
-def read_edited(journal: Journal, until: int | None = None) -> Iterator[Arrival]:
+def read_edited(journal: Journal, until: int | None = None, images: bool = True) -> Iterator[Arrival]:
     """A run's records, with its edits."""
     edits = Edits(journal.path.parent)
-    return (arrival for arrival in map(edits.apply, journal.read(until)) if len(arrival.ids))
+    return (arrival for arrival in map(edits.apply, journal.read(until, images=images)) if len(arrival.ids))
 
 
 def edited_episodes(journal: Journal) -> list[Episode]:

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import struct
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,9 +16,10 @@ import numpy as np
 
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.files import refuse_newer
-from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.core.transition import HEADER_TYPE, Transitions, record_type
-from ros_offpolicy.data.pictures import Pictures
+from ros_offpolicy.core.spaces import Spaces, channel_axis
+from ros_offpolicy.core.transition import HEADER_TYPE, SIDES, Transitions, record_type
+from ros_offpolicy.data.codec import compress, decompress
+from ros_offpolicy.data.pictures import Pictures, planes_of
 from ros_offpolicy.data.stacked import Stacked
 
 FORMAT = 4
@@ -172,26 +173,41 @@ class Journal:
     def last_policy(self) -> int:
         return self._largest("SELECT max(version) FROM policies")
 
-    def pack(self, spaces: Spaces, transitions: Transitions) -> list[bytes] | None:
-        """Store the images of the next transitions, and give their records. None if they have no images."""
+    def pack(self, spaces: Spaces, transitions: Transitions, lossless: bool) -> Transitions:
+        """Store the images of the next transitions, and give those with the frames' ids."""
+
+        def store(planes: np.ndarray) -> int:
+            return self._db.execute("INSERT INTO frames VALUES (NULL, ?)", (compress(planes, lossless),)).lastrowid or 0
+
         if self._pictures is None:
-            self._pictures = Pictures(spaces, 1)
+            self._pictures = Pictures(spaces)
             if self._pictures.counts and not self.get("frames"):
                 self.set("frames", {"after": self.last_id(), "stack": 1})  # earlier records stay as they are
                 self.query("CREATE TABLE IF NOT EXISTS frames (id INTEGER PRIMARY KEY, pixels BLOB)")
-        return self._pictures.pack(transitions, self._store_frame) if self._pictures.counts else None
+        return self._pictures.pack(transitions, store) if self._pictures.counts else transitions
 
-    def read(self, until: int | None = None, after: int = 0, stacks: bool = False) -> Iterator[Arrival]:
+    def with_images(self, transitions: Transitions, spaces: Spaces) -> Transitions:
+        """Those that were read without."""
+        pictures = Pictures(spaces)
+        return pictures.unpack(transitions, self._frame) if pictures.counts else transitions
+
+    def image(self, key: str, number: int, space: Any) -> np.ndarray:
+        """The frame with that id, which that part of an observation gave."""
+        return np.moveaxis(self._frame(key, number, planes_of(space.low, space).shape), 0, channel_axis(space))
+
+    def read(
+        self, until: int | None = None, after: int = 0, stacks: bool = False, images: bool = True
+    ) -> Iterator[Arrival]:
         """The stored transitions with ids above `after` and up to `until`, in the order in which they were stored.
 
-        With `stacks`, those that hold a whole `frame_stack` are left so.
+        With `stacks`, those that hold a whole `frame_stack` are left so. Without `images`, each is its frame's id.
         """
-        yield from self._read(after, self.last_id() if until is None else until, stacks)
+        yield from self._read(after, self.last_id() if until is None else until, stacks, images)
 
     def read_episode(
         self, key: tuple[Any, int, int], first: int, last: int, images: bool = True, step: int | None = None
     ) -> Arrival:
-        """The records of one session, agent and episode between those ids. Without `images`, those are left black."""
+        """The records of one session, agent and episode between those ids."""
         start = struct.pack("<II", *key[1:]) + (b"" if step is None else struct.pack("<I", step))
         where = f"AND +session = ? AND substr(record, 1, {len(start)}) = ?", key[0], start
         parts = list(self._read(first - 1, last, False, images, where))
@@ -226,7 +242,9 @@ class Journal:
         layouts = [(stacked.spaces, frames["stack"], after, min(old, until))] if stacked else []
         for layout, stack, first, last in (*layouts, (spaces, 1, max(after, old), until)):
             dtype, pictures = record_type(layout), Pictures(layout, stack)
-            step = _CHUNK_BYTES // dtype.itemsize + 1
+            referring = Pictures(spaces) if pictures.counts and not images else None
+            by_id = referring and layout is spaces and first >= frames["after"]
+            step = _CHUNK_BYTES // (pictures.packed if by_id else dtype).itemsize + 1
             for start in range(first, last, step):
                 sql = (
                     f"SELECT id, session, time, record FROM transitions WHERE id > ? AND id <= ? {where[0]} ORDER BY id"
@@ -237,10 +255,23 @@ class Journal:
                 packed = np.array(ids) > frames["after"]
                 edges = [0, *(np.flatnonzero(np.diff(sessions) | np.diff(packed)) + 1).tolist(), len(rows)]
                 for a, b in itertools.pairwise(edges):
-                    part = records[a:b]
-                    found = self._unpack(pictures, part, images) if packed[a] else Transitions.unpack(part, dtype)
-                    found = stacked.newest(found) if stacked and layout is not spaces and not stacks else found
-                    yield Arrival(robots[sessions[a]], sessions[a], found, np.array(ids[a:b]), np.array(times[a:b]))
+                    found, own = Transitions.unpack(records[a:b], pictures.packed if packed[a] else dtype), ids[a:b]
+                    if not (packed[a] and referring and layout is spaces):
+                        found = pictures.unpack(found, self._frame) if packed[a] else found
+                        found = stacked.newest(found) if stacked and layout is not spaces and not stacks else found
+                        found = referring.refer(found, np.array(own)) if referring else found
+                    yield Arrival(robots[sessions[a]], sessions[a], found, np.array(own), np.array(times[a:b]))
+
+    def _frame(self, key: str, number: int, shape: tuple[int, ...]) -> np.ndarray:
+        try:
+            if number > 0:
+                return decompress(self.query("SELECT pixels FROM frames WHERE id = ?", number)[0][0], shape)
+            record, later = divmod(-number, 2)
+            spaces: Any = self.spaces()
+            (arrival,) = self.read(record, record - 1)
+            return planes_of(arrival.transitions.rows[SIDES[later]][key][0], spaces.recorded[key])
+        except (IndexError, ValueError, OSError, zlib.error) as error:
+            raise Failure(f"cannot read {self.path}: one of its frames is missing or damaged ({error})") from error
 
     def _format(self) -> int:
         return self._largest("PRAGMA user_version")
@@ -250,18 +281,6 @@ class Journal:
             return self.get("stacked")
         stack, spaces = self.get("fixed_settings", {}).get("hyperparameters.frame_stack", 1), self.get("spaces")
         return [spaces, stack, self.last_id(), len(self.sessions())] if spaces and stack > 1 else None
-
-    def _store_frame(self, pixels: bytes) -> int:
-        return self._db.execute("INSERT INTO frames VALUES (NULL, ?)", (pixels,)).lastrowid or 0
-
-    def _unpack(self, pictures: Pictures, records: Sequence[bytes], images: bool) -> Transitions:
-        def fetch(number: int) -> bytes:
-            return self.query("SELECT pixels FROM frames WHERE id = ?", number)[0][0]
-
-        try:
-            return pictures.unpack(records, fetch if images else None)
-        except (IndexError, ValueError, zlib.error) as error:
-            raise Failure(f"cannot read {self.path}: one of its frames is missing or damaged ({error})") from error
 
     def _largest(self, sql: str) -> int:
         return next((row[0] for row in self.query(sql)), 0) or 0

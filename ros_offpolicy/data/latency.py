@@ -96,7 +96,7 @@ def describe(journal: Journal) -> list[str]:
     if not (spaces := journal.spaces()):
         return []
     robots: dict[str, Latency] = defaultdict(lambda: Latency(spaces))
-    for arrival in journal.read(after=max(0, journal.last_id() - 4 * _ROWS)):
+    for arrival in journal.read(after=max(0, journal.last_id() - 4 * _ROWS), images=False):
         robots[arrival.robot].add(arrival.session, arrival.transitions)
     history, found = journal.get("fixed_settings", {}).get("history", 0), {r: own.ticks() for r, own in robots.items()}
     return [

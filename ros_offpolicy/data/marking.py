@@ -26,12 +26,12 @@ class Marking:
         self.notes: set[str] = set()
         self._folder, self._spaces, self._episodes = folder, spaces, episodes
 
-    def needs_steps(self, robot: str) -> bool:
+    def _has_function(self, robot: str) -> bool:
         return self._tasks.get(robot, {}).get("env") == TOPICS and _FUNCTION in self._tasks[robot]
 
     def reward(self, robot: str, row: Any, success: bool) -> float:
         task, reward = self._tasks.get(robot, {}), float(row["reward"])
-        if self.needs_steps(robot):
+        if self._has_function(robot):
             return reward + self._difference(task, row, success)
         if task.get("env") == TOPICS and not any(key.startswith("env_kwargs.reward.") for key in task):
             return float(success)

@@ -15,9 +15,13 @@ from ros_offpolicy.data.journal import Arrival, Journal, Session
 
 
 class Store:
-    """Batches are written in `write`, which must run inside one of the journal's transactions."""
+    """Batches are written in `write`, which must run inside one of the journal's transactions.
 
-    def __init__(self, journal: Journal) -> None:
+    What that returns has the ids of frames in place of images.
+    """
+
+    def __init__(self, journal: Journal, lossless_frames: bool = False) -> None:
+        self._lossless = lossless_frames
         self.sessions = {(session.robot, session.key): session for session in journal.sessions()}
         self._recall = partial(listed_by_key, journal)
         self.episodes, self.edits = Ledger(MARKABLE, self._recall), Edits(journal.path.parent)
@@ -112,11 +116,12 @@ class Store:
             return None
         ids = np.arange(len(places)) + self.last_id + 1
         times = transitions.rows["ended_at"] + session.clock_offset
-        stored = self._journal.pack(spaces, transitions) or [records[i] for i in places]
+        packed = self._journal.pack(spaces, transitions, self._lossless)
+        stored = [records[i] for i in places] if packed is transitions else packed.records()
         rows = zip(ids.tolist(), places, times.tolist(), stored, strict=True)
         self._journal.insert("transitions", ((n, session.id, first + i, at, record) for n, i, at, record in rows))
         self.last_id += len(places)
-        return Arrival(session.robot, session.id, transitions, ids, times)
+        return Arrival(session.robot, session.id, packed, ids, times)
 
     def _count(self, session: Session, arrival: Arrival) -> Changes:
         changes = self.episodes.follow(arrival)

@@ -2,6 +2,7 @@
 
 import torch
 
+from ros_offpolicy.core.policy import KEYPOINTS
 from ros_offpolicy.core.spaces import BASE_ACTION
 from ros_offpolicy.core.view import View
 from ros_offpolicy.learner.replay.normalizer import Normalizer
@@ -15,12 +16,15 @@ class Acting(torch.nn.Module):
     corrects: torch.Tensor
     """1, or 0 to act as the base policy alone."""
 
-    def __init__(self, actor: torch.nn.Module, normalizer: Normalizer, view: View) -> None:
+    def __init__(
+        self, actor: torch.nn.Module, normalizer: Normalizer, view: View, encoder: torch.nn.Module | None = None
+    ) -> None:
         super().__init__()
+        self.encoder = encoder
         self.actor, self.normalizer, self.view, spaces = actor, normalizer, view, view.spaces
         self.inputs = view.inputs | ({BASE_ACTION: spaces.action} if spaces.base else {})
         self.chunked = hasattr(actor, "chunks")
-        self.outputs = ("action", "actions") if self.chunked else ("action", "mean", "std", "latent")
+        self.outputs = ("action", "actions", KEYPOINTS) if self.chunked else ("action", "mean", "std", "latent")
         if spaces.base:
             self.register_buffer("corrects", torch.ones(1, device=normalizer.returns.mean.device))
         if not spaces.discrete:
@@ -36,21 +40,22 @@ class Acting(torch.nn.Module):
             ).float()
         elif base is not None:
             inputs[BASE_ACTION] = (2 * (base - self.low) / (self.high - self.low) - 1).flatten(1)
-        output = self.actor(self.normalizer(view.join(inputs, torch.cat)))
-        more: tuple[torch.Tensor, ...] = ()
+        seen = view.join(inputs, torch.cat)
+        seen, *more = self.encoder(seen) if self.encoder else (seen,)
+        output = self.actor(self.normalizer(seen))
         if view.spaces.discrete:
             action = output.argmax(1) + int(view.spaces.action.start)
             return (action if base is None else torch.where(self.corrects > 0, action, base),)
         if not isinstance(output, torch.Tensor):
             mean, std, *latent = output
-            output, more = mean.tanh(), (mean, std if latent else std.expand_as(mean), *latent)
+            output, more = mean.tanh(), [mean, std if latent else std.expand_as(mean), *latent]
         steps = (output.shape[0], -1) if self.chunked else (-1,)
         action = self.low + 0.5 * (output.reshape(*steps, *self.low.shape) + 1) * (self.high - self.low)
         if base is not None:
             reach = self.corrects * (self.high - self.low) * (view.max_correction or 2) / 2
             action = torch.minimum(torch.maximum(action, base - reach), base + reach)
         action = torch.minimum(torch.maximum(action, self.low), self.high)  # rounding may pass a bound
-        return (action[:, 0], action) if self.chunked else (action, *more)
+        return (action[:, 0], action, *more) if self.chunked else (action, *more)
 
     def weights(self) -> dict[str, torch.Tensor]:
         """By their names in a policy file."""

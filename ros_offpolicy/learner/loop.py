@@ -102,6 +102,11 @@ class LearningLoop:
             wanted = training.settings.pretrain_updates
             if time.monotonic() - told_at > _PRETRAINING_SECONDS or training.pretrained == wanted:
                 told_at = time.monotonic()
+                if not training.pretrained and training.vision:
+                    done, loss = training.vision.pretrained, training.metrics["forecast_loss"]
+                    total = done + training.vision.pretraining_left(wanted)
+                    log.info(f"pretrained the cameras' encoder for {done} of {total} updates; its loss is {loss:.2g}")
+                    continue
                 loss = training.metrics.get("imitation_loss", 0)
                 log.info(f"pretrained for {training.pretrained} of {wanted} updates; imitation's loss is {loss:.2g}")
         return not self._steering.stopping
@@ -120,6 +125,7 @@ class LearningLoop:
     def _checkpoint(self) -> None:
         self._steering.checkpoint_wanted = False
         self._training.require_finite()
+        self._training.remember_scenes(str(self._folder))
         save_checkpoint(self._folder, self._training.state())
         self._publisher.publish(keep=True)
         self._saved_at = time.monotonic()

@@ -10,26 +10,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from ros_offpolicy.core.algorithms import kind_of
+from ros_offpolicy.core import scene
+from ros_offpolicy.core.algorithms import kind_of, learns_to_see
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.outcomes import MARKABLE
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.spaces import Arrays, Spaces, is_image
 from ros_offpolicy.core.transition import OVERRIDE
 from ros_offpolicy.core.view import View
+from ros_offpolicy.data.catalog import Episodes
 from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, located, read_demonstrations
 from ros_offpolicy.data.episodes import Changes, Ledger
 from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.data.scenes import with_latest
 from ros_offpolicy.data.speeds import Speeds, inherited_speed
 from ros_offpolicy.learner.acting import Acting
 from ros_offpolicy.learner.algorithms import BuiltIn
-from ros_offpolicy.learner.algorithms.building import build_algorithm, choose_device
+from ros_offpolicy.learner.algorithms.building import choose_device, on_best_device, working_gpu
 from ros_offpolicy.learner.algorithms.imitation import Imitation
 from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
 from ros_offpolicy.learner.algorithms.xqc import XQC
-from ros_offpolicy.learner.interface import Algorithm, Imitating, Progress
+from ros_offpolicy.learner.interface import Imitating, Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
 from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
@@ -38,6 +41,9 @@ from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.inputs import ReplayInputs
 from ros_offpolicy.learner.replay.normalizer import Normalizer
+from ros_offpolicy.learner.replay.stored_frames import StoredFrames
+from ros_offpolicy.learner.vision.features import EncodedFrames
+from ros_offpolicy.learner.vision.training import Vision
 from ros_offpolicy.robot.base import load_base
 
 MOST_THREADS = 4
@@ -61,10 +67,14 @@ class Training:
     def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
         given = settings.hyperparameters
         self.settings, self.view = settings, View.of(settings, spaces)
-        self.spaces = spaces = self.view.seen
-        self._capacity = _capacity(settings, spaces)
-        replay_bytes(spaces, self._capacity, self.view.frame_stack)
-        self.algorithm, self.device = _on_best_device(settings, spaces, fresh=checkpoint is None)
+        self._stored = StoredFrames(settings, spaces)
+        self._held = self.view.by_id if learns_to_see(settings, spaces) else self.view
+        """As replay holds it."""
+        self._capacity = _capacity(settings, self._held.seen)
+        replay_bytes(self._held.seen, self._capacity, self.view.frame_stack)
+        self.vision = None if self._held is self.view else _vision(settings, self.view)
+        self.spaces = spaces = self.vision.spaces if self.vision else self.view.seen
+        self.algorithm, self.device = on_best_device(settings, spaces, fresh=checkpoint is None)
         self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
         self._kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
         self._imitates = self.algorithm if isinstance(self.algorithm, Imitating) else None
@@ -72,7 +82,8 @@ class Training:
         self.normalizer = Normalizer(spaces, normalize, given.gamma, self._kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
         self.demonstrated_change: np.ndarray | None = None
-        """For the policy's metadata."""
+        self.scenes = ""
+        """These two are for the policy's metadata."""
         self.metrics: dict[str, float] = {}
         self._normalized_until, self._fresh = -1, checkpoint is None
         if checkpoint:
@@ -91,12 +102,15 @@ class Training:
         for arrival, key in zip(episodes, keys, strict=True):
             shown, ledger = arrival.robot == DEMONSTRATIONS, Ledger()
             with self.replay.out_of_turn(), self.normalizer.by_episode.out_of_turn():
-                for part in ReplayInputs(self.view, self._bases.get(key[0][0]) if shown else None)(arrival):
+                base = self._bases.get(key[0][0]) if shown else None
+                for part in self._as_held(arrival, ReplayInputs(self._held, base)):
                     changes = self._add(ledger, part, np.zeros(len(part.ids), bool))
             (self._shown if shown else self._episodes).replace(episode := changes.episodes()[0])
             if self.examples:
                 self.examples.replace(episode, shown)
         self.observe_anew()
+        if self.vision and self.examples:
+            self.vision.gather()
         self.apply_shares()
         self._follow_speed()
         if self.settings.demonstrations.runs and not self._shown.finished():
@@ -110,7 +124,7 @@ class Training:
         return self.algorithm.tuned if isinstance(self.algorithm, BuiltIn) else None
 
     def acting(self) -> Acting:
-        return Acting(self.algorithm.actor, self.normalizer, self.view)
+        return Acting(self.algorithm.actor, self.normalizer, self.view, self.vision.encoder if self.vision else None)
 
     def load_base(self) -> Any:
         assert self.settings.base_policy
@@ -135,10 +149,14 @@ class Training:
     def load_demonstrations(self) -> None:
         robot = self.view.spaces
         for run, folder in located(self.settings).items():
-            if demonstrated_spaces(run, folder, robot).base != robot.base and robot.base:
+            self._recorded[run] = demonstrated_spaces(run, folder, robot)
+            if self._recorded[run].base != robot.base and robot.base:
                 self._bases[run] = self.load_base()
-            inputs = ReplayInputs(self.view, self._bases.get(run))
-            for arrival in (part for stored in read_demonstrations(run, folder) for part in inputs(stored)):
+            inputs = ReplayInputs(self._held, self._bases.get(run))
+            self.remember_scenes(folder)
+            for arrival in (
+                part for stored in read_demonstrations(run, folder) for part in self._as_held(stored, inputs)
+            ):
                 self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
                 if robot.positions or robot.interface:
                     self._speeds.add(arrival)
@@ -154,6 +172,11 @@ class Training:
                 raise SettingsError("pretrain_updates needs a demonstrations.replay_share above 0")
             self._prepare()
 
+    def remember_scenes(self, folder: str) -> None:
+        """Add what the cameras saw in that run's latest episodes, if that is new."""
+        if self.settings.demonstrations.runs:
+            self.scenes = scene.dump(with_latest(scene.parse(self.scenes), Episodes(folder)))
+
     def prepare_with_base(self, warm_up: int) -> bool:
         """Once the base policy's first `warm_up` transitions are in, they are examples. Returns true at that moment."""
         waiting = self.settings.base_policy and not self.examples
@@ -168,6 +191,11 @@ class Training:
         """Do some of `pretrain_updates`, if any are left. A run that has begun its other updates gets no more."""
         if self.is_pretrained() or not self.examples:
             return False
+        if self.vision and self._encoder_comes_first():
+            self.metrics |= self.vision.pretrain(self.settings.pretrain_updates)
+            if not self._encoder_comes_first():
+                self._prepare_algorithm("new")
+            return True
         left, count = self.settings.pretrain_updates - self.pretrained, 1
         remaining = left / self.settings.pretrain_updates
         cloning = not self.settings.initial_run()  # or it would undo what that run has learned
@@ -184,7 +212,7 @@ class Training:
         return True
 
     def absorb(self, arrival: Arrival) -> None:
-        for part in self._inputs(arrival):
+        for part in self._as_held(arrival, self._inputs):
             changes = self._add(self._episodes, part, unseen := part.ids > self._normalized_until)
             if changes.discarded and unseen.any():
                 self.observe_anew()
@@ -207,12 +235,16 @@ class Training:
         """From another run's checkpoint. One of the two may have a fixed entropy coefficient."""
         ours, theirs = self.algorithm.state_dict(), _parameters(state)
         self.algorithm.load_state_dict({name: theirs.get(name, value) for name, value in ours.items()})
+        if self.vision:
+            self.vision.load_state_dict(state["vision"])
         self.normalizer.inherited = self.normalizer.inherited | state["normalizer"]
         self.normalizer.load_state_dict(self.normalizer.inherited)
 
     def require_finite(self) -> None:
         """The optimisers' state too: once that is infinite, the weights stay finite but never change again."""
-        tensors = _tensors([self.algorithm.state_dict(), list(self.normalizer.buffers())])
+        tensors = _tensors(
+            [self.algorithm.state_dict(), list(self.normalizer.buffers()), self.vision and self.vision.state_dict()]
+        )
         if not all(torch.isfinite(tensor.sum()) for tensor in tensors):
             raise Failure(
                 f"the networks' weights or their optimisers' state are no longer finite after {self.updates} updates, "
@@ -230,6 +262,8 @@ class Training:
             "normalizer": self.normalizer.state_dict(),
             "inherited": self.normalizer.inherited,
             "normalized_until": self._normalized_until,
+            "vision": self.vision and self.vision.state_dict(),
+            "scenes": self.scenes,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -238,18 +272,24 @@ class Training:
         # An older checkpoint does not keep what it inherited apart.
         self.normalizer.inherited |= state.get("inherited", state["normalizer"] if self.settings.initial_run() else {})
         self.updates, self._normalized_until = state["updates"], state["normalized_until"]
-        self.pretrained = state.get("pretrained", 0)
+        self.pretrained, self.scenes = state.get("pretrained", 0), state.get("scenes", "")
+        if self.vision:
+            self.vision.load_state_dict(state["vision"])
 
     def _begin_replay(self) -> None:
         given, seed = self.settings.hyperparameters, self.settings.seed + self.updates
         goals, hindsight = bool(given.replay_buffer_class), given.replay_buffer_kwargs
+        held, capacity = self._held.seen, self._capacity
+        frames = EncodedFrames(held, 2 * capacity + 2, self.vision.encoder, self._stored, seed) if self.vision else None
         self.replay = Replay(
-            self.spaces, self._capacity, given.gamma, given.prioritized_replay, goals, self.view.frame_stack
+            held, capacity, given.gamma, given.prioritized_replay, goals, self.view.frame_stack, frames
         )
         size = self.sb3.model.batch_size if self.sb3 else given.batch_size or self._kind.batch_size
         relabeller = Relabeller(hindsight, self._goal_reward, self.replay) if hindsight and self._goal_reward else None
         self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
-        self._inputs, self._shown = ReplayInputs(self.view), Ledger()
+        self._inputs, self._shown = ReplayInputs(self._held), Ledger()
+        self._recorded: dict[str, Spaces] = {}
+        """Of each run of demonstrations."""
         self._speeds = Speeds(self.view.spaces.positions)
         self._bases: dict[str, Any] = {}
         """For each run of demonstrations that lacks the base policy's actions."""
@@ -263,13 +303,36 @@ class Training:
         if not self._imitates:
             self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
             return
-        start: Any = "taken over" if self.settings.initial_policy else "new"
         resumed = self.updates or self.pretrained or not (self._fresh or self.settings.base_policy)
-        self._imitates.prepare(self.batches, self.examples, "resumed" if resumed else start)
+        start = "resumed" if resumed else "taken over" if self.settings.initial_policy else "new"
+        if self.vision:
+            self.vision.prepare(self.replay, self.examples, self.batches.random, start)
+        if not self._encoder_comes_first():
+            self._prepare_algorithm(start)
+
+    def _prepare_algorithm(self, start: Any) -> None:
+        assert self._imitates
+        self._imitates.prepare(self.batches, self.examples, start)
+
+    def _encoder_comes_first(self) -> bool:
+        """The algorithm fits its scales to the features, so those must mean something by then."""
+        new = self._fresh and not self.settings.initial_policy
+        return bool(self.vision and new and self.vision.pretraining_left(self.settings.pretrain_updates) > 0)
+
+    def _as_held(self, arrival: Arrival, inputs: ReplayInputs) -> Iterator[Arrival]:
+        """Frames are decoded only for a replay of pixels, and for a base policy that must be shown them."""
+        if self.vision:
+            return inputs(self._stored.numbered(arrival))
+        if inputs.base or any(map(is_image, self.view.spaces.inputs.values())):
+            run = arrival.session[0] if isinstance(arrival.session, tuple) else ""
+            arrival = self._stored.decoded(arrival, self._recorded.get(run, self.view.spaces))
+        return inputs(arrival)
 
     def _step(self, count: int, progress: Progress) -> None:
         with self._imitation.joining(self.tuned) if self._imitation else contextlib.nullcontext():
             self.metrics |= self.algorithm.update(self.batches, count, progress) or {}
+        if self.vision and self.examples:
+            self.metrics |= self.vision.update(progress.updates, count)
         if self._imitation:
             self.metrics["imitation_loss"] = self._imitation.latest_loss
         if self.examples:
@@ -309,21 +372,12 @@ class Training:
         return group, share
 
 
-def _on_best_device(settings: Settings, spaces: Spaces, fresh: bool) -> tuple[Algorithm, torch.device]:
-    """`auto` takes a GPU only if it really computes, and the CPU has no tuned update for these networks."""
+def _vision(settings: Settings, view: View) -> Vision:
+    """The apprentice is faster on a CPU, but its encoder is not."""
     auto = settings.device == "auto"
     device = choose_device("cpu" if auto else settings.device)
-    algorithm = build_algorithm(settings, spaces, device, fresh)
-    small = getattr(algorithm, "tuned", None) or getattr(algorithm, "faster_on_cpu", False)
-    if not auto or small or not torch.cuda.is_available():
-        return algorithm, device
-    try:
-        gpu = (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).device
-        torch.cuda.synchronize()
-    except (RuntimeError, AssertionError) as error:
-        log.warning(f"CUDA is listed but cannot run, so the learner uses the CPU: {str(error).splitlines()[0]}")
-        return algorithm, device
-    return build_algorithm(settings, spaces, gpu, fresh), gpu
+    torch.manual_seed(settings.seed)
+    return Vision(view.seen, device, (auto and working_gpu()) or device)
 
 
 def _parameters(state: dict[str, Any]) -> dict[str, Any]:

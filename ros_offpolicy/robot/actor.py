@@ -3,26 +3,33 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ros_offpolicy.core.action_queue import ActionQueue
-from ros_offpolicy.core.errors import Failure, Interrupted
+from ros_offpolicy.core.errors import Failure, Interrupted, SettingsError
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import Arrays
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.exploration import Explorer
 from ros_offpolicy.robot.live_inputs import LiveInputs
-from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.robot.safety import CHANGED_VIEW, Safety
+from ros_offpolicy.robot.scene_watch import SceneWatch
 
 if TYPE_CHECKING:
     from ros_offpolicy.robot.base import Base
 
 
 class Unusable(Exception):
-    """The observation or the action is not finite, so nothing was done. The message says which."""
+    """Nothing was done, since the observation or the action cannot be trusted. The message says why."""
+
+    advice = "is the observation finite?"
+
+
+class ViewChanged(Unusable):
+    advice = "put the camera back; or if that is meant, give check_view:=false"
 
 
 class Actor:
@@ -41,6 +48,7 @@ class Actor:
         self._explorer, self._base = Explorer(agents.spaces, agents.count, seed, agents.actuator), base
         self._demonstrated_change: np.ndarray | None = None
         self._live: LiveInputs | None = None
+        self._view_change = ""
         self._queue = ActionQueue(seed)
         self._planned_under: tuple[int, Policy | None] = (safety.holds, None)
 
@@ -57,8 +65,12 @@ class Actor:
         if self.agents.actuator and policy.demonstrated_change is not self._demonstrated_change:
             self._demonstrated_change = policy.demonstrated_change
             self.agents.actuator.set_speed(policy.demonstrated_change)
+        if self._view_change:
+            raise self._changed_view()
         live, inputs = self._inputs_for(policy), self.agents.observe()
         _require_numbers(inputs)
+        if self._view_has_changed(policy, "step"):
+            raise self._changed_view()
         try:
             inputs = live.look(inputs) if live else inputs
         except Failure:
@@ -79,11 +91,36 @@ class Actor:
             raise Interrupted(obstacle)
         self._on_action()
         steps = self.agents.step(actions)
+        if steps and _is_classified_success(steps[0]) and self._view_has_changed(policy, "success"):
+            info = {"interrupted": self._view_change, "duration": steps[0].info.get("duration")}
+            steps = [steps[0]._replace(reward=0.0, terminated=False, truncated=True, info=info)]
+            self.agents.between_episodes = True
+            if self._can_be_released():
+                self._safety.stop(str(self._changed_view()))
         if self.agents.between_episodes:  # a wrapper may have ended the episode, unknown to a ROS environment
             self._safety.halt()
         self._queue.keep([step.agent for step in steps if _goes_as_planned(step)])
         steps = self._explorer.follow(steps, exploration) if exploration else steps
         return live.follow(steps) if live else steps
+
+    def _view_has_changed(self, policy: Policy, moment: str) -> bool:
+        agents: Any = self.agents
+        files = (policy, agents.classifier) if agents.check_view else ()
+        if trained := [file.scenes for file in files if file and file.scenes]:
+            watch = self._safety.scene_watch or SceneWatch(getattr(agents.env.unwrapped, "offpolicy_frames", None))
+            self._safety.scene_watch = watch
+            self._view_change = watch.look(trained, agents.sample(), "start" if agents.at_start else moment)
+        return bool(self._view_change)
+
+    def _changed_view(self) -> Exception:
+        change, self._view_change = f"{CHANGED_VIEW}: {self._view_change}", ""
+        self._safety.halt()
+        if self._can_be_released():
+            return ViewChanged(change)
+        return SettingsError(f"stopped by {change}; {ViewChanged.advice}")
+
+    def _can_be_released(self) -> bool:
+        return self._real_time or bool(self._safety.attached)
 
     def _inputs_for(self, policy: Policy) -> LiveInputs | None:
         """It lasts through a change of policy, unless the new one sees something else."""
@@ -96,6 +133,10 @@ class Actor:
         elif not (live and live.base is base and (live.view is view or live.view == view)):
             self._live = LiveInputs(self.agents, view, base)
         return self._live
+
+
+def _is_classified_success(step: Step) -> bool:
+    return bool(step.info.get("by_classifier") and step.info.get("is_success"))
 
 
 def _goes_as_planned(step: Step) -> bool:

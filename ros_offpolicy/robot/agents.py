@@ -1,6 +1,7 @@
 """One environment or a vector of them, as agents that each have their own stream of episodes."""
 
 import dataclasses
+import functools
 import random
 import sys
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +10,8 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.scene import Sample
+from ros_offpolicy.core.spaces import FRAMES, Arrays, Spaces
 from ros_offpolicy.core.truth import truth
 
 _SUCCESS_KEYS = ("success", "succeed")
@@ -39,6 +41,7 @@ class Agents(Protocol):
     between_episodes: bool
     actuator: Any
     """That of a topic environment, else None."""
+    check_view: bool
 
     def observe(self) -> Arrays:
         """What each agent sees now, after the resets that are due."""
@@ -75,9 +78,11 @@ def _pack(observations: Arrays, agent: int) -> bytes:
 
 
 class OneAgent:
-    def __init__(self, env: gymnasium.Env, encoders: dict[str, Any] | None = None) -> None:
+    def __init__(self, env: gymnasium.Env, encoders: dict[str, Any] | None = None, check_view: bool = True) -> None:
         """`encoders` are those of a wrapper. An environment's own are in its interface already."""
-        self.env, self.count = env, 1
+        self.env, self.count, self.check_view = env, 1, check_view
+        judges = (getattr(layer, "offpolicy_classifier", None) for layer in (env, env.unwrapped))
+        self.classifier = next(filter(None, judges), None)
         self.actuator = getattr(env.unwrapped, "offpolicy_actuator", None)
         interface = dict(getattr(env.unwrapped, "offpolicy_interface", None) or {})
         if encoders:
@@ -93,6 +98,8 @@ class OneAgent:
             self.spaces = dataclasses.replace(self.spaces, positions=tuple(positions.tolist()))
         self.seed: int | None = None
         self.between_episodes = True
+        self.at_start = False
+        """Whether the latest observation is an episode's first."""
         self._now: Arrays = {}
         self._packed = b""
         self._held_at_reset: bool | None = None
@@ -103,17 +110,28 @@ class OneAgent:
             observation, info = self.env.reset(seed=self.seed)
             self._now, self._held_at_reset = self.spaces.copy_observation(observation), _judged(info).get("is_success")
             self.seed, self.between_episodes, self._packed = None, False, self._pack()
+            self.at_start = True
         return self._now
 
     def step(self, actions: np.ndarray) -> list[Step]:
         observation, reward, terminated, truncated, info = self.env.step(actions[0].copy())
         self._now = self.spaces.copy_observation(observation)
         ends, before, self._packed = _ends(terminated, truncated), self._packed, self._pack()
-        self.between_episodes = any(ends)
+        self.between_episodes, self.at_start = any(ends), False
         info, held, self._held_at_reset = _judged(info), self._held_at_reset, None
         if held and ends[0] and info.get("is_success"):
             info = info | {"trivial": True}
         return [Step(0, before, actions[0], self._packed, _number(reward), *ends, info)]
+
+    def sample(self, observation: Any = None) -> Sample:
+        """By default, of the latest one."""
+        parts = self._now if observation is None else self.spaces.copy_observation(observation)
+        frames = {key + FRAMES: encoder.frame for key, encoder in self.encoders.items()}
+        return Sample.of({key: values[0] for key, values in parts.items()} | frames, self._filmed)
+
+    @functools.cached_property
+    def _filmed(self) -> Spaces:
+        return dataclasses.replace(self.spaces, frames={key: own.frame_space for key, own in self.encoders.items()})
 
     def _pack(self) -> bytes:
         return b"".join([_pack(self._now, 0), *(encoder.frame for encoder in self._kept.values())])
@@ -122,7 +140,7 @@ class OneAgent:
 class ManyAgents:
     def __init__(self, env: VectorEnv) -> None:
         self.env, self.count = env, env.num_envs
-        self.actuator = None
+        self.actuator, self.check_view = None, False
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space)
         self.seed: int | None = None
         self.between_episodes = True

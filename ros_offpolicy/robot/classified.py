@@ -16,15 +16,15 @@ class Classified(gymnasium.Wrapper):
         if not isinstance(env, gymnasium.Env):
             raise SettingsError("a classifier needs a single environment, not a vector of them")
         super().__init__(env)
-        self._classifier = Classifier(file, OneAgent(env, encoders).spaces)
+        self.offpolicy_classifier = Classifier(file, OneAgent(env, encoders).spaces)
 
     def reset(self, **options: Any) -> Any:
         observation, info = self.env.reset(**options)
-        return observation, info | {"is_success": self._classifier(observation)}
+        return observation, info | {"is_success": self.offpolicy_classifier(observation)}
 
     def step(self, action: Any) -> Any:
         observation, _, terminated, truncated, info = self.env.step(action)
-        success = not info.get("interrupted") and self._classifier(observation)
+        success = not info.get("interrupted") and self.offpolicy_classifier(observation)
         if (ticks := info.get("tick_rewards")) is not None:
             info = info | {"tick_rewards": [*[0.0] * (len(ticks) - 1), float(success)]}
         info = {key: value for key, value in info.items() if key not in ("success", "succeed")}

@@ -23,7 +23,7 @@ class Courier:
         """`give_up` is called if the run is over and its learner gone, but the environment has not returned."""
         self._give_up = give_up
         self.error: BaseException | None = None
-        self._link, self._safety = link, safety
+        self._link, self._safety, link.views = link, safety, safety.changed_views
         self._acting, self._hurried = True, False
         self._thread = threading.Thread(target=self._run, name="courier", daemon=True)
         self._thread.start()

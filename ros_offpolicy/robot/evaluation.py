@@ -57,7 +57,7 @@ class Evaluation:
             try:
                 steps = actor.act(policy)
             except Unusable as fault:
-                raise Failure(f"the evaluation was ended by {fault}; is the observation finite?") from fault
+                raise Failure(f"the evaluation was ended by {fault}; {fault.advice}") from fault
             for step in (step for step in steps if not results[step.agent].ended):
                 result, (reward, duration, _) = results[step.agent], horizon(step)
                 result.add_step(result.steps, flags_of(step), 1, result.total_reward + reward)

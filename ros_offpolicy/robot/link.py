@@ -49,6 +49,7 @@ class Link:
         self.phase: Literal["running", "stopping", "left"] = "running"
         self.waiting_for = self.control = ""
         self.warnings: list[str] = []
+        self.views: Callable[[], list[wire.ChangedView]] = list
         self.angles: dict[str, list[float]] = {}
         self.wake = threading.Event()
         """Set when `poll` has something urgent to do."""
@@ -132,6 +133,7 @@ class Link:
             warnings=[warning[:1000] for warning in self.warnings[:8]],
             policy=self.policy.version if self.policy else 0,
             backlog=self.backlog(),
+            views=self.views(),
             angles=self.angles,
             control=self.control,
             dropped=self.outbox.dropped if self.outbox else {},

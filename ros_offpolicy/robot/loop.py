@@ -29,8 +29,8 @@ def collect(
             continue
         except (Stale, Unusable) as cause:
             if isinstance(cause, Unusable):
-                throttle.warn("action", f"the episode was ended by {cause}; is the observation finite?")
-                if link.hello.real_time:
+                throttle.warn("action", f"the episode was ended by {cause}; {cause.advice}")
+                if link.hello.real_time or safety.attached:
                     safety.stop(str(cause))
             actor.reset()
             reporter.abandon_episodes(by_person=isinstance(cause, Stale) and safety.held_by_person)

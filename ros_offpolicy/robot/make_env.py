@@ -9,6 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from ros_offpolicy.core.environments import apply_wrappers, make
 from ros_offpolicy.core.errors import SettingsError, blame
+from ros_offpolicy.core.held_encoders import from_the_policy
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.view import View
 from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent, seed_globals
@@ -19,10 +20,15 @@ from ros_offpolicy.robot.safety import Safety
 
 
 def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agents:
+    with from_the_policy(settings) as complete:
+        return _make_agents(complete, robot, place)
+
+
+def _make_agents(settings: Settings, robot: str | None, place: Placement) -> Agents:
     name, options = settings.require_env(robot), settings.options(robot)
     given = {key: getattr(options, key) for key in ("topic_namespace", "autostart", "use_sim_time")}
     overrides = {key: value for key, value in given.items() if value is not None}
-    token, env = placement.set(dataclasses.replace(place, overrides=overrides)), None
+    token, env = placement.set(dataclasses.replace(place, overrides=overrides, history=settings.history)), None
     try:
         seed_globals(settings.robot_seed(f"/making/{robot}"))
         env = make(name, settings.env_kwargs_of(robot))
@@ -54,7 +60,7 @@ def as_agents(env: Any, settings: Settings, scored: bool = True) -> Agents:
         from ros_offpolicy.robot.classified import Classified
 
         env = Classified(env, settings.success.classifier, encoders)
-    return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env, encoders)
+    return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env, encoders, settings.check_view)
 
 
 def attach_base(settings: Settings, agents: Agents, safety: Safety) -> Base | None:

@@ -25,6 +25,7 @@ class Placement:
     checking: bool = False
     """A dry run for `check`, which reports some wrong settings with what it has measured."""
     demonstrating: bool = False
+    history: int = 0
 
 
 placement: ContextVar[Placement | None] = ContextVar("placement", default=None)

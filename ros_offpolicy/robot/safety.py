@@ -13,10 +13,13 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.robot.marks import Marks
 
 if TYPE_CHECKING:
+    from ros_offpolicy.core.wire import ChangedView
+    from ros_offpolicy.robot.scene_watch import SceneWatch
     from ros_offpolicy.task.act.leader import Leader
 
 EMERGENCY_STOP = "an emergency stop"
 STOP_BUTTON = "the stop button"
+CHANGED_VIEW = "a changed view"
 _BUTTON_SECONDS = 1.0
 
 
@@ -63,6 +66,7 @@ class Safety:
         self.waiting_for, self.control = "", "policy"
         self.marks = Marks()
         self.leader: Leader | None = None
+        self.scene_watch: SceneWatch | None = None
         self.commands: dict[str, Callable[[], None]] = {"arm": self.arm}
         """Those that a node carries out in its own way."""
         self.correct: Callable[[str, int, float], str] = self._mark
@@ -75,6 +79,10 @@ class Safety:
         """What must happen before the robot may move; empty if it may."""
         if self.closing:
             return "the node to exit"
+        if self.stop_reason.startswith(CHANGED_VIEW):
+            return (
+                f"a release, after {self.stop_reason} (put it back, or ros-offpolicy control accept-view; then release)"
+            )
         if self.stop_reason:
             return f"a release, after {self.stop_reason} (ros-offpolicy control release)"
         if not self.armed:
@@ -98,6 +106,15 @@ class Safety:
 
     def toggle_takeover(self) -> None:
         (self.hand_back if self._require_leader().in_control() else self.take_over)()
+
+    def accept_view(self) -> str:
+        if self.scene_watch is None:
+            raise ValueError("no camera's view has changed")
+        self.scene_watch.accept()
+        return "and it goes on after a release"
+
+    def changed_views(self) -> list["ChangedView"]:
+        return self.scene_watch.views() if self.scene_watch and self.stop_reason else []
 
     def command(self, name: str) -> None:
         """What a button does. Raises ValueError if that cannot be done now."""

@@ -94,7 +94,7 @@ def offer_safety(node: Node, prefix: str, safety: "Safety", more: Actions) -> No
         switch()
         safety.confirm()
 
-    own = ("stop", "disarm", "arm", "release", "take_over", "hand_back", "toggle_takeover")
+    own = ("stop", "disarm", "arm", "release", "take_over", "hand_back", "toggle_takeover", "accept_view")
     actions = {name: getattr(safety, name) for name in own} | more
     actions |= {name: partial(confirmed, actions[name]) for name in ("stop", "disarm")}
     offer(node, hidden_prefix(prefix, safety), actions)

@@ -66,6 +66,7 @@ class Scorer:
         self._source, self._observer = source, observer
         self.guesses = bool(getattr(spec.success, "classifier", None))
         """Whether a classifier says what a success is."""
+        self.classifier: Any = None
         self._true: set[str] = set()
         self._true_before, self._on_a_topic = False, bool(getattr(spec.success, "topic", None))
         self._heard: dict[str, Any] = {}
@@ -121,7 +122,7 @@ class Scorer:
         if spec == "manual":
             return lambda step: False
         if spec.classifier:
-            classifier = self._observer.classifier(spec.classifier)
+            self.classifier = classifier = self._observer.classifier(spec.classifier)
             return lambda step: classifier(step.observation)
         if spec.topic is None:
             function = timed(resolve(spec.function, f"{name}.function"))

@@ -82,7 +82,8 @@ def of_episode(recording: Recording, classifier: Any) -> list[tuple[str, dict[st
     steps, plots = np.array(recording.steps), recording.plots()
     plots["Reward", "per step"] = {"reward": recording.rows["reward"]}
     if classifier:
-        chances = classifier.probabilities(recording.rows["next_observation"])
+        with recording.run.using() as episodes:
+            chances = episodes.probabilities(classifier, recording.rows)
         plots["Classifier", "probability"] = {
             "success": chances,
             "threshold": np.full(len(steps), classifier.threshold),

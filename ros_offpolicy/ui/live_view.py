@@ -12,6 +12,7 @@ from ros_offpolicy.core import wire
 from ros_offpolicy.core.errors import Failure, blame
 from ros_offpolicy.core.outcomes import Episode
 from ros_offpolicy.ui import charts
+from ros_offpolicy.ui.cameras import ChangedViews
 from ros_offpolicy.ui.fleet import Fleet
 from ros_offpolicy.ui.parts import address, button, card, notice, number, percent
 from ros_offpolicy.ui.runs import Runs, StoredRun
@@ -178,12 +179,13 @@ class RobotCard:
                     with ui.element("div"):
                         ui.label(title).classes("hint")
                         self._facts[title] = ui.label().classes("value")
-            self._more = ui.label()
+            self._more, self._views = ui.label(), ChangedViews()
 
     def show(self, robot: Any) -> None:
         """`robot` is what a learner or a policy node says of it, if either does."""
         self._state.text = self._state.props["title"] = _state(robot)
         self._state.classes(replace=f"tag state {'success' if self._state.text == 'acting' else 'edited'}")
+        self._views.show(getattr(robot, "views", []))
         self._table.visible = isinstance(robot, wire.RobotStatus) and robot.connected
         for title, fact in _FACTS.items() if self._table.visible else ():
             self._facts[title].text = fact(robot)

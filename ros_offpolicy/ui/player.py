@@ -99,6 +99,10 @@ class Player:
                         self._pictures[key] = ui.element("img")
                         self._pictures[key].props["alt"] = camera_name(key)
                         ui.label(camera_name(key)).classes("hint")
+            if recording.policy:
+                ui.label("The dots are where the run's policy looks. It relies more on the larger ones.").classes(
+                    "hint"
+                )
             with ui.row().classes("items-center no-wrap full-width"):
                 self._toggle = button("Play", "() => press('p')", "P").classes("play")
                 self._slider = ui.element("q-slider").classes("col").props('aria-label="Step" :min=0')

@@ -1,20 +1,16 @@
 """One episode as the player shows it: all that was recorded, with the steps that an edit left out."""
 
-import base64
-import io
 import re
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from ros_offpolicy.core import transition as t
-from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
+from ros_offpolicy.core.spaces import FRAMES, Spaces, as_rgb, is_image
 from ros_offpolicy.data.names import action_names, observation_names
-from ros_offpolicy.data.pictures import as_rgb
+from ros_offpolicy.ui.cameras import data_url
 from ros_offpolicy.ui.runs import StoredRun
 
-_MOST_NUMBERS, _LARGEST_PICTURE = 128, (640, 480)
+_MOST_NUMBERS = 128
 """A part with more numbers, such as an encoder's features or a whole lidar scan, makes no readable plot."""
 _UNITS = {
     r"accel": "",
@@ -43,6 +39,7 @@ class Recording:
         self.steps: list[int] = self.rows["step"].tolist()
         self.by_person = self.rows["flags"] & t.OVERRIDE > 0
         self.cameras = [key for key, space in self.spaces.recorded.items() if is_image(space)]
+        self.policy = run.seeing_policy() if self.cameras else None
 
     def plots(self) -> dict[tuple[str, str], dict[str, np.ndarray]]:
         """The series of each title and unit. An observation is the one that the step led to."""
@@ -58,10 +55,13 @@ class Recording:
         return plots
 
     def pictures(self, place: int) -> dict[str, str]:
-        """Each camera's frame after that step, as a data URL."""
+        """Each camera's frame after that step, with the points that the run's policy looks at, as a data URL."""
         with self.run.using() as episodes:
             seen = episodes.step(self.number, self.steps[place])["next_observation"] if self.cameras else {}
-        return {key: _png(seen[key], self.spaces.recorded[key]) for key in self.cameras}
+        points = self.policy.keypoints(seen if self.spaces.keyed else seen["observation"]) if self.policy else {}
+        return {
+            key: data_url(as_rgb(seen[key], self.spaces.recorded[key]), points.get(key, ())) for key in self.cameras
+        }
 
     def describe(self, place: int) -> str:
         row = self.rows[place]
@@ -86,10 +86,3 @@ def _unit(name: str, spaces: Spaces) -> str:
     if any(found and name in (f"{found[1]}.{axis}" for axis in "xyz") for found in places):
         return "m"
     return next((unit for pattern, unit in _UNITS.items() if re.search(pattern, name)), "")
-
-
-def _png(frame: np.ndarray, space: Any) -> str:
-    picture = Image.fromarray(as_rgb(frame, space))
-    picture.thumbnail(_LARGEST_PICTURE)
-    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

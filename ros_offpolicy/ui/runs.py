@@ -15,6 +15,7 @@ from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.hosts import host_id
 from ros_offpolicy.core.loading import parse_yaml
 from ros_offpolicy.core.outcomes import Episode, Outcomes
+from ros_offpolicy.core.policy import KEYPOINTS, Policy
 from ros_offpolicy.core.settings import flatten
 from ros_offpolicy.data.catalog import Episodes
 from ros_offpolicy.data.episodes import finished
@@ -129,6 +130,13 @@ class StoredRun:
         kept = sorted(self.path.glob("policies/*.onnx"), key=lambda path: (len(path.name), path.name), reverse=True)
         return [path for path in (self.path / "policy.onnx", self.path / "best.onnx") if path.exists()] + kept
 
+    def seeing_policy(self) -> Policy | None:
+        """The run's `policy.onnx`, if that has keypoints."""
+        with contextlib.suppress(SettingsError):
+            if (file := self.path / "policy.onnx").resolve().is_relative_to(self.path.resolve()):
+                return policy if KEYPOINTS in (policy := Policy.load(file)).outputs else None
+        return None
+
     def classifier(self) -> Any:
         """The one that `ui` was given, else the run's own, else None."""
         file = self._given or self.path / "classifier.onnx"
@@ -140,9 +148,10 @@ class StoredRun:
     def peak(self, entry: dict[str, Any]) -> float:
         """The classifier's highest probability in an episode."""
         if (key := (entry["id"], entry["steps"])) not in self._peaks:
+            classifier = self.classifier()
             with self.using() as episodes:
-                seen = episodes.rows(entry["id"], images=False).rows["next_observation"]
-            self._peaks[key] = float(self.classifier().probabilities(seen).max())
+                rows = episodes.rows(entry["id"], images=False).rows
+                self._peaks[key] = float(episodes.probabilities(classifier, rows).max())
         return self._peaks[key]
 
 

@@ -15,6 +15,8 @@ from ros_offpolicy.cli import encoder as command
 from ros_offpolicy.cli.main import parser
 from ros_offpolicy.core.encoder import Encoder
 from ros_offpolicy.core.settings import EncoderSpec
+from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.policies.publishing import as_file
 
 from support.data import agents_for, policy_file, settings, small, training_for
 from support.importing import imported, write_encoder
@@ -124,3 +126,13 @@ def test_a_run_is_recoded_only_if_nothing_else_changes(tmp_path, change, error):
     write_transitions(tmp_path / "kept", arrays | dict.fromkeys(("reward", "terminated", "truncated"), (0,)), given)
     with pytest.raises(SettingsError, match=error):
         imported(tmp_path / "kept", **given, **change)
+
+
+def test_a_policy_file_is_all_that_another_computer_needs(tmp_path):
+    given = {"env": PIXELS, "encoder": write_encoder(tmp_path / "eyes.onnx")}
+    training = training_for(small("dqn", **given), 20)
+    (tmp_path / "policy.onnx").write_bytes(as_file(training, Exporter(training.acting()))(policy_file(training)))
+    (tmp_path / "eyes.onnx").unlink()
+    agents = agents_for(settings(**given, policy=str(tmp_path / "policy.onnx")))
+    Policy.load(tmp_path / "policy.onnx").require_fit(agents.spaces)
+    assert agents.observe()["observation"][0].tolist() == pytest.approx([MEAN] * 3)

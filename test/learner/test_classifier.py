@@ -80,3 +80,30 @@ def test_too_few_marks_are_refused_with_the_number_needed(tmp_path):
         SettingsError, match="needs 10 marked episodes, of which 5 succeeded, but there are 6 and 4; record 4"
     ):
         marked_episodes([str(reaching(tmp_path, 6))], [])
+
+
+def marked(folder, observations, success):
+    """Episodes of equal length, which end in a success or not."""
+    count, steps = observations.shape[0], observations.shape[1] - 1
+    last, success = np.tile(np.arange(steps) == steps - 1, count), np.repeat(success, steps)
+    arrays = {
+        "observation": observations[:, :-1].reshape(-1, 2),
+        "next_observation": observations[:, 1:].reshape(-1, 2),
+    }
+    arrays |= {"action": np.zeros((count * steps, 2)), "truncated": last & ~success}
+    write_transitions(folder, arrays | dict.fromkeys(("reward", "terminated", "success"), last & success), arm())
+    return [str(folder)]
+
+
+def test_one_that_cannot_see_a_success_is_refused(tmp_path):
+    runs = marked(tmp_path, np.random.default_rng(0).normal(size=(30, 20, 2)), np.arange(30) < 24)
+    with pytest.raises(SettingsError, match=r"no classifier was written.* of 24 successes.*record more episodes"):
+        fit(*marked_episodes(runs, []))
+
+
+def test_episodes_that_show_nothing_but_success_are_refused(tmp_path):
+    runs = marked(tmp_path, np.random.default_rng(0).normal(size=(10, 2, 2)), np.ones(10, bool))
+    with pytest.raises(
+        SettingsError, match="must also see what is no success, but only 0 episodes show that; record 5"
+    ):
+        marked_episodes(runs, [])

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from benchmarks.motion import motion
-from ros_offpolicy import write_transitions
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.journal import Arrival
@@ -16,23 +15,10 @@ from support.data import record, settings, unpack
 ARM = {"env": "support.joint_arm:JointArm"}
 
 
-def demonstrate(folder):
-    from support.joint_arm import JointArm
-
-    arm, steps = JointArm(taught=True), []
-    for _ in range(10):
-        before, over = arm.reset()[0], False
-        while not over:
-            after, reward, lifted, truncated, info = arm.step(None)
-            steps.append((before, info["executed_action"], reward, after, lifted, truncated, lifted))
-            before, over = after, lifted or truncated
-    keys = ("observation", "action", "reward", "next_observation", "terminated", "truncated", "success")
-    write_transitions(folder, dict(zip(keys, map(np.array, zip(*steps, strict=True)), strict=True)), ARM)
-    return arm.episodes
-
-
 def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_path):
     pytest.importorskip("mujoco")
+    from support.joint_arm import demonstrate
+
     shown = motion(demonstrate(tmp_path / "shown"))
     given = {"env_kwargs.seed": 1, "algorithm": "apprentice", "demonstrations.runs": str(tmp_path / "shown")}
     run = LockStep(

@@ -1,6 +1,7 @@
 """Base policies, good and bad, and a run in lock-step to try them in."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from ros_offpolicy import Policy
 from ros_offpolicy.core.outcomes import Outcomes
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.episodes import Ledger
-from ros_offpolicy.data.journal import Arrival
+from ros_offpolicy.data.importing.new_run import NewRun
+from ros_offpolicy.data.journal import Arrival, Journal
 from ros_offpolicy.data.selection import recommend
 from ros_offpolicy.learner.policies.export import Exporter
 from ros_offpolicy.learner.policies.publishing import as_file
@@ -95,17 +97,28 @@ class LockStep:
         self.training, self.outcomes = Training(settings, self.agents.spaces), Outcomes()
         self.training.load_demonstrations()
         self._exporter, self._recorder = Exporter(self.training.acting()), Recorder(self.agents.spaces, 1)
-        self.episodes, self.rows = Ledger(), []
+        self.episodes, self.rows, self._store = Ledger(), [], None
+        if self.training.vision:  # which reads its frames from the run's journal
+            Path(settings.run_dir).mkdir()
+            self._store = NewRun(Journal(Path(settings.run_dir, "journal.db"), writable=True), None, False)
 
     def file(self, corrects=True):
         return as_file(self.training, self._exporter)(self._exporter.export(1, corrects))
 
+    def policy(self):
+        return Policy(self._exporter.export(1, True, self.training.demonstrated_change, self.training.scenes))
+
     def play(self, exploration=None):
-        policy, records = Policy(self._exporter.export(1, True, self.training.demonstrated_change)), []
+        policy, records = self.policy(), []
         while not (records and self.agents.between_episodes):
             records += [self._recorder.record(step, 1, 0.0, 0.0) for step in self.actor.act(policy, exploration)]
         ids = np.arange(len(records)) + self.episodes.transitions + 1
-        self.training.absorb(arrival := Arrival("a", 1, unpack(records, self.agents.spaces), ids, None))
+        arrival = Arrival("a", 1, unpack(records, self.agents.spaces), ids, None)
+        if self._store:
+            self._store.add("a", "1", self.agents.spaces, records)
+            with Journal.of_run(self.training.settings.run_dir) as journal:
+                (arrival,) = journal.read(after=int(ids[0]) - 1, images=False)
+        self.training.absorb(arrival)
         self.outcomes.note(self.episodes.follow(arrival).ended)
         self.rows.append(arrival.transitions.rows)
         return self.rows[-1]

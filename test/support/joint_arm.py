@@ -1,9 +1,13 @@
 """The simulated arm with absolute joints behind its real task, with no DDS and no clock."""
 
+import array
+
 import gymnasium
 from geometry_msgs.msg import PoseStamped
-from sensor_msgs.msg import JointState
+from sensor_msgs.msg import Image, JointState
 
+from benchmarks.metaworld_tasks import columns
+from ros_offpolicy import write_transitions
 from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.envs.hand import Hand
 from ros_offpolicy.envs.joint_arm_world import HOME, JOINTS, JointArmWorld
@@ -15,8 +19,9 @@ from support.offline import Offline
 class JointArm(gymnasium.Env):
     """With `taught`, the scripted hand lifts the cube by the leader."""
 
-    def __init__(self, taught=False, seed=0):
-        self.arm = arm = Offline(**load_settings({"config": "joint_arm_lift"}).env_kwargs)
+    def __init__(self, taught=False, seed=0, cameras=False):
+        config, self.cameras = ("joint_arm_cameras", ("front", "wrist")) if cameras else ("joint_arm_lift", ())
+        self.arm = arm = Offline(**load_settings({"config": config}).env_kwargs)
         self.observation_space, self.action_space = arm.task.observation_space, arm.task.action_space
         self.offpolicy_interface, self.offpolicy_actuator = arm.task.interface, arm.actuator
         self.world, self.taught = JointArmWorld(seed), taught
@@ -56,5 +61,23 @@ class JointArm(gymnasium.Env):
         place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w = self.world.pose("cube")
         self.arm.hear("object_pose", cube)
         self.arm.hear("joint_states", JointState(name=JOINTS, position=self.world.joints().tolist()))
+        for name in self.cameras:
+            pixels = array.array("B", self.world.picture(name, 96).tobytes())
+            self.arm.hear(
+                f"{name}_camera/image_raw", Image(height=96, width=96, step=288, encoding="rgb8", data=pixels)
+            )
         self.person.hear(JointState(name=JOINTS, position=self.hand.leader().tolist()), self.arm.now)
         return self.arm.task.observe(self.arm.previous)[0]
+
+
+def demonstrate(folder, seed=0, cameras=False):
+    """Ten lifts by the leader. Returns the commands of each."""
+    arm, steps = JointArm(taught=True, seed=seed, cameras=cameras), []
+    for _ in range(10):
+        before, over = arm.reset()[0], False
+        while not over:
+            after, reward, lifted, truncated, info = arm.step(None)
+            steps.append((before, info["executed_action"], reward, after, lifted, truncated, lifted))
+            before, over = after, lifted or truncated
+    write_transitions(folder, columns(steps), {"env": "support.joint_arm:JointArm", "env_kwargs": {"cameras": cameras}})
+    return arm.episodes

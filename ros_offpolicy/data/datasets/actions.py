@@ -75,6 +75,18 @@ class Actions:
         actions = np.concatenate(parts, axis=1)
         return actions, np.clip([np.concatenate(rests), *actions], self._space.low, self._space.high, dtype=np.float32)
 
+    def merged(self, actions: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """One for those from each start on. Steps add up, a target is the last one, and a velocity is their mean."""
+        ends, parts = np.append(starts[1:], len(actions)), []
+        for entry, given in self._split(actions):
+            last, total = given[ends - 1], np.add.reduceat(given, starts)
+            if entry.steps:
+                parts.append(last if entry in self._targets else total)
+            else:
+                is_target = [channel.kind in ("position", "gripper") for channel in entry.channels]
+                parts.append(np.where(is_target, last, total / (ends - starts)[:, None]))
+        return np.concatenate(parts, axis=1)
+
     def _part(self, entry: Entry) -> Part:
         names = [label.partition("+")[0] for label in entry.labels]
         if isinstance(entry.steps, Cartesian) and entry in self._targets:

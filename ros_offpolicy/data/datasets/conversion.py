@@ -15,6 +15,7 @@ from ros_offpolicy.data.datasets import ROLES, Dataset, Episode
 from ros_offpolicy.data.datasets.actions import Actions
 from ros_offpolicy.data.datasets.columns import Columns
 from ros_offpolicy.data.datasets.observations import Observations
+from ros_offpolicy.data.datasets.thinning import thinned
 from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.scoring import SIGNALS, Scoring, bare_step, computable, functions_of
 from ros_offpolicy.data.importing.steps import Steps
@@ -55,7 +56,7 @@ class Conversion:
         self._target = target = Target(job.settings)
         options = _for_our_export(dataset, target, options)
         self._dataset, self._job, self._options = dataset, job, options
-        self._observations = Observations(target, options.trust_units)
+        self._observations = Observations(target, options.trust_units, bool(dataset.exported))
         self._actions = Actions(target, job, options.actions, options.trust_units)
         self.columns = Columns(dataset, options.columns, self._observations.parts | {"action": self._actions.parts})
         for name, numbers in (*options.scales.items(), *options.offsets.items()):
@@ -109,13 +110,19 @@ class Conversion:
             yield episode, self.columns.take(episode)
 
     def _episode(self, episode: Episode, values: dict[str, np.ndarray], steps: Steps) -> None:
+        pictures = self.columns.pictures(episode)
+        if (ratio := self._rows_in_a_tick(episode)) > 1:
+            episode, values, pictures = thinned(episode, values, pictures, ratio, self._actions.merged)
+            self._job.notes.add(
+                f"the dataset was thinned from {ratio * self._rate:.3g} to {self._rate:g} steps a second"
+            )
         observe, count = self._observations.observe, len(values["action"])
         durations, gaps = self._durations(episode, count)
         measured = self._observations.measured(values, episode.place)
         actions, previous = self._actions(values["action"], measured, episode.place)
         signals, running = self._signals(episode, values, count), False
         durations = signals.get("duration", durations)
-        rows = self._observations.rows(values, self.columns.pictures(episode), previous, episode.place)
+        rows = self._observations.rows(values, pictures, previous, episode.place)
         pairs: Iterator[Any] = itertools.pairwise(itertools.chain(rows, [_NO_RESULT]))
         for i, (before, after) in enumerate(itertools.islice(pairs, count)):
             given = {role: column[i] for role, column in signals.items()}
@@ -148,15 +155,24 @@ class Conversion:
                 break
         steps.cut("in success" if self._job.successful else "at a time-out")
 
-    def _durations(self, episode: Episode, count: int) -> tuple[list[float], list[str | None]]:
-        """Each step's ticks, and for one at which a live robot would have stopped, the reason."""
-        seconds = np.diff(episode.seconds) if episode.seconds is not None else np.zeros(0)
-        usual, stated = float(np.median(seconds)) if len(seconds) else 1 / self._rate, self._dataset.rate
-        if stated and not any(math.isclose(self._rate, rate, rel_tol=0.01) for rate in (stated, 1 / usual)):
+    def _rows_in_a_tick(self, episode: Episode) -> float:
+        seconds, stated = np.diff(episode.seconds if episode.seconds is not None else []), self._dataset.rate
+        measured = 1 / float(np.median(seconds)) if len(seconds) else stated
+        if not (stated and measured) or any(
+            math.isclose(self._rate, rate, rel_tol=0.01) for rate in (stated, measured)
+        ):
+            return 1.0
+        if stated < self._rate or not self._target.task:
             raise SettingsError(
                 f"the dataset has {stated:g} steps a second, but the settings have a rate of {self._rate:g}; "
                 f"its actions would mean something else. Set env_kwargs.rate:={stated:g}"
             )
+        return stated / self._rate
+
+    def _durations(self, episode: Episode, count: int) -> tuple[list[float], list[str | None]]:
+        """Each step's ticks, and for one at which a live robot would have stopped, the reason."""
+        seconds = np.diff(episode.seconds) if episode.seconds is not None else np.zeros(0)
+        usual = float(np.median(seconds)) if len(seconds) else 1 / self._rate
         ticks = np.append(seconds * self._rate, np.ones(count))[:count]
         ticks = np.where((abs(ticks - ticks.round()) < _JITTER) & (ticks > 0.5), ticks.round(), ticks)
         longest = max((self._target.task.spec if self._target.task else RosOptions()).sensor_timeout, 2.5 * usual)

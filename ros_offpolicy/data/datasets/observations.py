@@ -14,13 +14,15 @@ from ros_offpolicy.data.importing.bounds import require_near
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.task import fields
 from ros_offpolicy.task.observe import images, lidar
-from ros_offpolicy.task.observe.reader import Reader
+from ros_offpolicy.task.observe.reader import ObservationSpec, Reader
 
 UNITS = "convert them with --scale COLUMN=FACTOR, or add --trust-units if they are right"
 
 
 class Observations:
-    def __init__(self, target: Target, trust_units: bool) -> None:
+    def __init__(self, target: Target, trust_units: bool, ours: bool) -> None:
+        """A dataset that is `ours` has frames that are cropped already."""
+        self._ours = ours
         self._keyed, self._trusted, self._encoders = target.bare.keyed, trust_units, target.playback.offpolicy_encoders
         self._spaces = target.bare.inputs | {key: encoder.frame_space for key, encoder in self._encoders.items()}
         self._readers = target.task.observer.parts() if target.task else {}
@@ -86,14 +88,12 @@ class Observations:
     def _picture(self, key: str, pixels: np.ndarray) -> np.ndarray:
         """As from a camera's message."""
         space, (reader, *_) = self._spaces[key], self._readers.get(key, [None])
-        resize, depths = (
-            (reader.spec.resize, (reader.spec.low, reader.spec.high)) if reader else ("nearest", (0, math.inf))
-        )
-        if np.isfinite(depths[1]).all() and pixels.dtype == np.uint8:
+        spec = reader.spec if reader else ObservationSpec.model_construct()
+        if np.isfinite(spec.high).all() and pixels.dtype == np.uint8:
             raise SettingsError(
                 f"'{key}' is a depth image, but the dataset's has 8 bits, which stand for unknown depths"
             )
-        if pixels.shape == space.shape and pixels.dtype == np.uint8:
+        if pixels.shape == space.shape and pixels.dtype == np.uint8 and (self._ours or not spec.crop):
             return pixels
         pixels, first = np.atleast_3d(pixels), channel_axis(space) == 0 and not reader
         pixels = pixels if pixels.shape[2] in (1, 3, 4) else np.moveaxis(pixels, 0, -1)
@@ -105,10 +105,9 @@ class Observations:
         message = SimpleNamespace(height=height, width=width, is_bigendian=False, data=pixels.tobytes())
         message.encoding = encodings.get(channels, f"{channels} channels of {pixels.dtype}")
         try:
-            picture = images.picture(
-                message, (*space.shape[1:], space.shape[0]) if first else space.shape, resize, depths
-            )
-        except ValueError as error:
+            shape = (*space.shape[1:], space.shape[0]) if first else space.shape
+            picture = reader.frame(message) if reader else images.picture(message, shape, spec)
+        except (ValueError, SettingsError) as error:
             raise SettingsError(f"the dataset's frames for '{key}': {error}") from error
         return np.moveaxis(picture, -1, 0) if first else picture
 

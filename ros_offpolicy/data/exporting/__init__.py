@@ -1,4 +1,4 @@
-"""A run's episodes as another library's dataset, one episode in memory at a time."""
+"""A run's episodes as another library's dataset, one episode at a time. Its rows have the ids of their frames."""
 
 import contextlib
 import shutil
@@ -19,11 +19,16 @@ MARK = "ros_offpolicy"
 def stretches(episodes: Episodes) -> Iterator[np.ndarray]:
     """The records of each episode that is not discarded. A step that was interrupted or lost splits one in two."""
     for episode in episodes.all():
-        rows = episodes.rows(episode.id).rows if not episode.discarded else np.zeros(0, t.HEADER_TYPE)
+        rows = episodes.rows(episode.id, images=False).rows if not episode.discarded else np.zeros(0, t.HEADER_TYPE)
         rows = rows[rows["flags"] & t.INTERRUPTED == 0]
         for part in np.split(rows, np.flatnonzero(np.diff(rows["step"].astype(int)) != 1) + 1) if len(rows) else ():
             part["flags"][-1] |= 0 if part["flags"][-1] & t.ENDED else t.TRUNCATED
             yield part
+
+
+def frames(episodes: Episodes, rows: np.ndarray, key: str) -> Iterator[np.ndarray]:
+    """One camera's, a few at a time: that before each step, and the one after the last."""
+    yield from episodes.frames(key, np.append(rows["observation"][key], rows["next_observation"][key][-1]))
 
 
 def signals(rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,6 +1,7 @@
 """A LeRobot dataset of version 3. LeRobot's own writer would bring torch."""
 
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable
@@ -11,15 +12,17 @@ import numpy as np
 import pyarrow
 from pyarrow import parquet
 
-from ros_offpolicy.core.spaces import FRAMES, Spaces, is_image
+from ros_offpolicy.core.spaces import FRAMES, Spaces, as_rgb, is_image
+from ros_offpolicy.data.catalog import Episodes
 from ros_offpolicy.data.datasets.lerobot import AFTER, USUAL
-from ros_offpolicy.data.exporting import MARK, signals
+from ros_offpolicy.data.exporting import MARK, frames, signals
 from ros_offpolicy.data.exporting.statistics import Statistics
 from ros_offpolicy.data.exporting.videos import FILE, Film, is_film, place
 from ros_offpolicy.data.names import action_names, observation_names
-from ros_offpolicy.data.pictures import as_rgb
 
 _FILE_BYTES, _GROUP_BYTES, _DEFAULT_FPS = 100 * 2**20, 4 * 2**20, 10
+_SAMPLED_FRAMES = 100
+"""Of an episode, for its statistics."""
 
 
 class Tables:
@@ -57,32 +60,37 @@ class Tables:
         self._waiting, self._waiting_bytes = [], 0
 
 
-def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+    spaces = run.spaces()
     rate = spaces.interface.get("rate", _DEFAULT_FPS)
     fps = int(rate) if rate == int(rate) else rate
     columns = {key: _column(spaces, key) for key in spaces.recorded if key in spaces.inputs or key.endswith(FRAMES)}
     filmed = {key for key, column in columns.items() if column.startswith("observation.images.")}
     data, listing, totals = Tables(folder / "data"), Tables(folder / "meta/episodes"), dict[str, Statistics]()
     films = {key: Film(folder / "videos" / columns[key], fps) for key in filmed}
-    features, count, frames = dict[str, Any](), 0, 0
+    features, count, total = dict[str, Any](), 0, 0
     with contextlib.ExitStack() as closing:
         part: Any
         for part in (data, listing, *films.values()):
             closing.callback(part.close)
         for count, rows in enumerate(episodes, 1):
-            values = _values(rows, {key: columns[key] for key in columns if key not in filmed}, count - 1, frames, fps)
+            values = _values(
+                run, rows, {key: columns[key] for key in columns if key not in filmed}, count - 1, total, fps
+            )
             entry: dict[str, Any] = {"episode_index": count - 1, "tasks": [task], "length": len(rows)}
             entry |= {f"data/{key}": index for key, index in data.place().items()}
-            entry |= {"dataset_from_index": frames, "dataset_to_index": (frames := frames + len(rows))}
+            entry |= {"dataset_from_index": total, "dataset_to_index": (total := total + len(rows))}
             data.add(pyarrow.table({key: _arrow(column) for key, column in values.items()}))
             for key in sorted(filmed):
-                pixels = np.concatenate([rows["observation"][key], rows["next_observation"][key][-1:]])
-                values[columns[key]] = (pixels := as_rgb(pixels, spaces.recorded[key]))[:-1]
-                entry |= {f"videos/{columns[key]}/{name}": value for name, value in films[key].add(pixels).items()}
+                parts = (as_rgb(part, spaces.recorded[key]) for part in frames(run, rows, key))
+                where = films[key].add(itertools.chain.from_iterable(parts))
+                entry |= {f"videos/{columns[key]}/{name}": value for name, value in where.items()}
+                sampled = run.frames(key, rows["observation"][key][:: len(rows) // _SAMPLED_FRAMES + 1])
+                values[columns[key]] = as_rgb(np.concatenate(list(sampled)), spaces.recorded[key])
             for key, column in values.items():
                 entry |= {
                     f"stats/{key}/{name}": value
-                    for name, value in totals.setdefault(key, Statistics()).add(column).items()
+                    for name, value in totals.setdefault(key, Statistics()).add(column, len(rows)).items()
                 }
             entry |= {f"meta/episodes/{key}": index for key, index in listing.place().items()}
             listing.add(pyarrow.Table.from_pylist([entry]))
@@ -100,7 +108,7 @@ def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: st
         "codebase_version": "v3.0",
         "robot_type": None,
         "total_episodes": count,
-        "total_frames": frames,
+        "total_frames": total,
         "total_tasks": 1,
     }
     info |= {"chunks_size": 1000, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200, "fps": fps}
@@ -120,11 +128,16 @@ def _column(spaces: Spaces, key: str) -> str:
     return f"features.{name}" if key in spaces.frames else f"observation.{'state' if name == 'observation' else name}"
 
 
-def _values(rows: np.ndarray, columns: dict[str, str], number: int, first: int, fps: float) -> dict[str, np.ndarray]:
-    steps = np.arange(len(rows))
+def _values(
+    run: Episodes, rows: np.ndarray, columns: dict[str, str], number: int, first: int, fps: float
+) -> dict[str, np.ndarray]:
+    steps, images = np.arange(len(rows)), [key for key in columns if rows["observation"][key].dtype == np.int64]
+    images = [key for key in images if is_image(run.spaces().recorded[key])]
     values = {"action": rows["action"].reshape(len(rows), -1)}
     for prefix, side in (("", "observation"), (AFTER, "next_observation")):
-        values |= {prefix + column: rows[side][key].reshape(len(rows), -1) for key, column in columns.items()}
+        for key, column in columns.items():
+            numbers = np.concatenate(list(run.frames(key, rows[side][key]))) if key in images else rows[side][key]
+            values[prefix + column] = numbers.reshape(len(rows), -1)
     values |= {USUAL[role]: column for role, column in signals(rows).items()}
     values |= {"timestamp": (steps / fps).astype(np.float32), "frame_index": steps}
     return values | {"episode_index": np.full_like(steps, number), "index": first + steps, "task_index": 0 * steps}

@@ -15,8 +15,10 @@ from gymnasium.spaces import Dict
 from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
-from ros_offpolicy.core.spaces import FRAMES, Spaces
-from ros_offpolicy.data.exporting import MARK, signals
+from ros_offpolicy.core.spaces import FRAMES, is_image
+from ros_offpolicy.core.transition import record_type
+from ros_offpolicy.data.catalog import Episodes
+from ros_offpolicy.data.exporting import MARK, frames, signals
 from ros_offpolicy.data.names import action_names, observation_names
 
 _AT_ONCE_BYTES = 8 * 2**20
@@ -24,18 +26,23 @@ _OVERHEAD_BYTES = 2**16
 """Of an episode's groups and chunks, at most."""
 
 
-def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
     """Kept frames are a part of the observation, `KEY_frames`. Minari would take a `/` in a key for a level."""
+    spaces = run.spaces()
     parts = spaces.inputs | {key + FRAMES: space for key, space in spaces.frames.items()}
     keys = {key: re.sub(r"[/ ]", "_", key) for key in parts}
     keyed = spaces.keyed or len(parts) > 1
     observation = Dict([(keys[key], space) for key, space in parts.items()]) if keyed else spaces.observation
     storage = MinariStorage.new(folder.absolute() / "data", observation, spaces.action, jpeg_encoding=False)
 
+    def column(rows: np.ndarray, key: str) -> np.ndarray:
+        if not is_image(parts[key]):
+            return np.concatenate([rows["observation"][key], rows["next_observation"][key][-1:]])
+        images = itertools.chain.from_iterable(frames(run, rows, key))
+        return np.fromiter(images, (np.uint8, parts[key].shape), len(rows) + 1)
+
     def buffer(number: int, rows: np.ndarray) -> EpisodeBuffer:
-        seen = {
-            keys[key]: np.concatenate([rows["observation"][key], rows["next_observation"][key][-1:]]) for key in keys
-        }
+        seen = {keys[key]: column(rows, key) for key in keys}
         values = signals(rows)
         infos = {key: np.append(values[key].dtype.type(0), values[key]) for key in ("success", "override", "duration")}
         return EpisodeBuffer(
@@ -52,7 +59,9 @@ def write(folder: Path, spaces: Spaces, episodes: Iterable[np.ndarray], name: st
     size = 0
     for number, rows in zip(itertools.count(), episodes, strict=False):
         waiting.append(buffer(number, rows))
-        if (size := size + rows.nbytes) > _AT_ONCE_BYTES:  # each call opens the file and rewrites the metadata
+        if (
+            size := size + len(rows) * record_type(spaces).itemsize
+        ) > _AT_ONCE_BYTES:  # each call opens the file and rewrites the metadata
             _write(storage, waiting, size)
             waiting, size = [], 0
     _write(storage, waiting, size)

@@ -15,9 +15,9 @@ class Statistics:
         self._count, self._shape = 0, (-1,)
         self._sums: dict[str, Any] = {}
 
-    def add(self, column: np.ndarray) -> dict[str, Any]:
-        """Returns those of this episode. A video's are for each channel, with pixels from 0 to 1."""
-        count, rows = len(column), column.reshape(len(column), -1)
+    def add(self, column: np.ndarray, count: int) -> dict[str, Any]:
+        """Returns those of this episode of `count` steps. A video's are for each channel, with pixels from 0 to 1."""
+        rows = column.reshape(len(column), -1)
         if column.ndim == 4:
             pixels, self._shape = column.reshape(-1, column.shape[-1]), (-1, 1, 1)  # type: ignore[assignment]
             rows = pixels[:: (len(pixels) // _MOST_PIXELS) | 1] / 255

@@ -1,5 +1,6 @@
 """One camera's frames as LeRobot's video files. They are lossless, so a policy sees what the robot's did."""
 
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -29,14 +30,14 @@ class Film:
         self._files = self._frames = self._bytes = 0
         self._video: Any = None
 
-    def add(self, frames: np.ndarray) -> dict[str, Any]:
+    def add(self, frames: Iterable[np.ndarray]) -> dict[str, Any]:
         """An episode's frames, and one more: what its last action led to. Returns where the episode lies."""
         if self._bytes > _FILE_BYTES or self._frames > _FILE_SECONDS * self._fps:
             self.close()
-        if not self._video:
-            self._open(*frames.shape[1:3])
         start = self._frames
         for pixels in frames:
+            if not self._video:
+                self._open(*pixels.shape[:2])
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame.pts, self._frames = self._frames, self._frames + 1
             self._write(frame)

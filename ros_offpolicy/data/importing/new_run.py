@@ -19,8 +19,8 @@ BATCH_BYTES = 4 * 2**20
 
 
 class NewRun:
-    def __init__(self, journal: Journal, scratch: Path) -> None:
-        self.store, self.scratch, self._journal = Store(journal), scratch, journal
+    def __init__(self, journal: Journal, scratch: Path, lossless_frames: bool) -> None:
+        self.store, self.scratch, self._journal = Store(journal, lossless_frames), scratch, journal
         self.summary: dict[str, Any] = {}
         """Once it is finished."""
 
@@ -49,7 +49,7 @@ def new_run(settings: Settings, run_dir: Path) -> Iterator[NewRun]:
             cleanup.callback(folder.release)
             # Nothing has trained here, so a run that starts from these settings chooses for itself.
             folder.write_config(without={"algorithm"} - settings.model_fields_set)
-            yield (run := NewRun(journal, scratch))
+            yield (run := NewRun(journal, scratch, settings.lossless_frames))
             run.summary = folder.write_summary(journal, 0, 0, "imported", expected=[])
         folder.path.replace(run_dir.resolve())
     except Failure as error:

@@ -24,8 +24,9 @@ def copy_run(path: Path, job: Job) -> None:
             raise SettingsError(f"{path} holds no transitions yet")
         if reason := _unencoded(target.spaces).mismatch(_unencoded(theirs), "these settings", str(path)):
             raise SettingsError(reason)
-        for key in getattr(target.agents, "encoders", {}):
-            if not any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES)):
+        for key, encoder in getattr(target.agents, "encoders", {}).items():
+            filmed = any(name in theirs.recorded and is_image(theirs.recorded[name]) for name in (key, key + FRAMES))
+            if not (filmed or (encoder.label in str(theirs.interface) and not encoder.keep)):
                 raise SettingsError(f"{path} holds no frames for '{key}'; it was collected without keep_frames")
         target.spaces.angles.update(theirs.angles)
         rescoring = Rescoring(journal, job, target, last := journal.last_id())

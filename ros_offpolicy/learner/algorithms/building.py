@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import get_device
 from ros_offpolicy.core.algorithms import APPRENTICE, EPSILON, kind_of
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.imports import resolve
+from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
@@ -31,6 +32,29 @@ def choose_device(name: str) -> torch.device:
         return torch.zeros(1, device=get_device(name)).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise SettingsError(f"device: cannot use '{name}': {str(error).splitlines()[0]}") from error
+
+
+def working_gpu() -> torch.device | None:
+    """One that really computes."""
+    if not torch.cuda.is_available():
+        return None
+    try:
+        gpu = (torch.ones(2, 2, device="cuda") @ torch.ones(2, 2, device="cuda")).device
+        torch.cuda.synchronize()
+    except (RuntimeError, AssertionError) as error:
+        log.warning(f"CUDA is listed but cannot run, so the learner uses the CPU: {str(error).splitlines()[0]}")
+        return None
+    return gpu
+
+
+def on_best_device(settings: Settings, spaces: Spaces, fresh: bool) -> tuple[Algorithm, torch.device]:
+    """`auto` takes a GPU only if the CPU has no tuned update for these networks."""
+    auto = settings.device == "auto"
+    device = choose_device("cpu" if auto else settings.device)
+    algorithm = build_algorithm(settings, spaces, device, fresh)
+    small = getattr(algorithm, "tuned", None) or getattr(algorithm, "faster_on_cpu", False)
+    gpu = working_gpu() if auto and not small else None
+    return (build_algorithm(settings, spaces, gpu, fresh), gpu) if gpu else (algorithm, device)
 
 
 def _leave_compiler_unloaded() -> None:

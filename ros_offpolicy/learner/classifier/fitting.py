@@ -6,70 +6,34 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import torch
-from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
+from ros_offpolicy.core import scene
 from ros_offpolicy.core.classifier import FORMAT
+from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.policy import SCENES
 from ros_offpolicy.core.spaces import Spaces
-from ros_offpolicy.learner.algorithms.features import Features
+from ros_offpolicy.data.scenes import with_latest
 from ros_offpolicy.learner.classifier.labels import Labelled
+from ros_offpolicy.learner.classifier.member import Member
 from ros_offpolicy.learner.policies.export import to_onnx
-from ros_offpolicy.learner.replay.normalizer import Normalizer, from_zero
 
-_FOLDS, _UPDATES, _BATCH, _WIDTH, _RATE = 5, 500, 64, 32, 1e-2
-_LASSO, _NOISE, _DOUBT = 0.015, 0.2, 4.0
-_FALSE_COST, _LOGITS = 4, np.linspace(0.25, 6, 24)
-"""A false success counts as so many misses. The threshold is one of these logits."""
-
-
-class Member(nn.Module):
-    def __init__(self, space: Dict) -> None:
-        super().__init__()
-        self.features = Features(space)
-        self.layers: Any = nn.Sequential(nn.Linear(self.features.size, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1))
-
-    def forward(self, observations: dict[str, Tensor]) -> Tensor:
-        return self.layers(self.features(observations))[:, 0]
-
-    def fit(self, episodes: list[Labelled], inputs: list[dict[str, Tensor]]) -> None:
-        everywhere = {key: torch.cat([own[key] for own in inputs]) for key in inputs[0]}
-        ends = [(own, int(e.success.argmax())) for e, own in zip(episodes, inputs, strict=True) if e.success.any()]
-        self.features.fit([{key: part[: end + 1] for key, part in own.items()} for own, end in ends], everywhere)
-        features = self.features(everywhere)
-        success, certainty = (
-            torch.tensor(np.concatenate(part)) for part in zip(*(e[2:] for e in episodes), strict=True)
-        )
-        positives, negatives, weights = features[success], features[~success], certainty[~success].float() ** _DOUBT
-        optimizer = torch.optim.Adam(self.layers.parameters(), _RATE, fused=True)
-        signs = torch.tensor([1.0] * _BATCH + [-1.0] * 2 * _BATCH)
-        for number in range(_UPDATES):
-            if number % 25 == 0:  # half of the negatives are those that look most like a success
-                hard = weights * (self.layers(negatives).detach()[:, 0].sigmoid() + 1e-6)
-            drawn = [negatives[torch.multinomial(chances, _BATCH, replacement=True)] for chances in (weights, hard)]
-            batch = torch.cat([positives[torch.randint(len(positives), (_BATCH,))], *drawn])
-            logits = self.layers(batch + _NOISE * torch.randn_like(batch))[:, 0]
-            loss = nn.functional.softplus(-signs * logits).mean()
-            size = self.layers[0].weight.norm(dim=0).sum() + self.layers[2].weight.norm()
-            optimizer.param_groups[0]["lr"] = _RATE * (1 - number / _UPDATES)
-            optimizer.zero_grad()
-            (loss + _LASSO * size).backward()
-            optimizer.step()
+_FOLDS = 5
+_FALSE_COST = 4
+"""A false success counts as so many misses."""
+_LOGITS = np.linspace(0.25, 6, 24)
+"""The threshold is one of these."""
 
 
 class Detector(nn.Module):
     def __init__(self, spaces: Spaces, keys: list[str]) -> None:
         super().__init__()
-        self.spaces, self._keys, self.logit = spaces, keys, 0.0
-        space = from_zero(Dict([(key, spaces.inputs[key]) for key in keys]))
-        self._from_zero = Normalizer(Spaces(Dict([(key, spaces.inputs[key]) for key in keys]), None, {}), None, 0)
-        self.members: Any = nn.ModuleList(Member(space) for _ in range(_FOLDS))
-
-    def inputs(self, observations: dict[str, Any]) -> dict[str, Tensor]:
-        return self._from_zero({key: torch.as_tensor(observations[key]) for key in self._keys})
+        self.spaces, self.logit = spaces, 0.0
+        self.members: Any = nn.ModuleList(Member({key: spaces.inputs[key] for key in keys}) for _ in range(_FOLDS))
 
     def forward(self, *observations: Tensor) -> tuple[Tensor, Tensor]:
-        inputs = self._from_zero(dict(zip(self.spaces.inputs, observations, strict=True)))
-        logits = torch.stack([member({key: inputs[key] for key in self._keys}) for member in self.members]).mean(0)
+        inputs = dict(zip(self.spaces.inputs, observations, strict=True))
+        logits = torch.stack([member(inputs) for member in self.members]).mean(0)
         return logits.sigmoid(), logits > self.logit
 
 
@@ -84,25 +48,47 @@ class Result(NamedTuple):
 def fit(spaces: Spaces, keys: list[str], episodes: list[Labelled], seed: int = 0) -> Result:
     torch.manual_seed(seed)
     torch.set_num_threads(1)
-    episodes = sorted(episodes, key=lambda episode: bool(episode.success.any()))  # so that each fold gets its share
-    detector, folds = Detector(spaces, keys), np.arange(len(episodes)) % _FOLDS
-    inputs, wrong, best = [detector.inputs(e.observations) for e in episodes], *np.full((2, len(episodes)), -np.inf)
+    # So that each fold gets its share of each kind.
+    episodes = sorted(episodes, key=lambda episode: (bool(episode.success.any()), not episode.is_sure_of_a_failure()))
+    detector, folds, random = Detector(spaces, keys), np.arange(len(episodes)) % _FOLDS, np.random.default_rng(seed)
+    wrong, best = np.full((2, len(episodes)), -np.inf)
     for fold, member in enumerate(detector.members):
-        seen = np.flatnonzero(folds != fold)
-        member.fit([episodes[i] for i in seen], [inputs[i] for i in seen])
+        member.fit([episodes[i] for i in np.flatnonzero(folds != fold)], random)
         for i in np.flatnonzero(folds == fold):
-            logits, (*_, success, certainty) = member(inputs[i]).detach().numpy(), episodes[i]
+            success, certainty = episodes[i].success, episodes[i].certainty
+            logits = member.logits(len(success), episodes[i].seen).numpy()
             sure = ~success & (certainty == 1)
             wrong[i], best[i] = logits[sure].max(initial=-np.inf), logits[~sure].max(initial=-np.inf)
     bars = np.array([_threshold(wrong[folds != fold], best[folds != fold]) for fold in range(_FOLDS)])[folds]
     false = [episode.name for i, episode in enumerate(episodes) if wrong[i] > bars[i]]
     misses = [e.name for i, e in enumerate(episodes) if e.success.any() and max(wrong[i], best[i]) <= bars[i]]
+    _require_skill(episodes, false, misses)
     detector.logit = _threshold(wrong, best)
     threshold = float(1 / (1 + np.exp(-detector.logit)))
     model = to_onnx(detector.eval(), spaces.inputs, ("probability", "success"))
     metadata = {"classifier": str(FORMAT), "threshold": str(threshold), "spaces": json.dumps(spaces.describe())}
-    onnx.helper.set_model_props(model, metadata)
+    onnx.helper.set_model_props(model, metadata | _scenes(episodes, keys))
     return Result(model.SerializeToString(), threshold, false, misses)
+
+
+def _require_skill(episodes: list[Labelled], false: list[str], misses: list[str]) -> None:
+    successes = sum(bool(episode.success.any()) for episode in episodes)
+    if 2 * len(misses) > successes or 4 * len(false) > len(episodes):
+        raise SettingsError(
+            f"no classifier was written: on episodes that it had not seen, it missed {len(misses)} of {successes} "
+            f"successes, and was wrong to see one in {len(false)} of {len(episodes)} episodes. Make sure that the "
+            "observation shows a success, with a camera that looks at it, and that each mark is on a step that shows "
+            "it. Then record more episodes, both successes and near misses"
+        )
+
+
+def _scenes(episodes: list[Labelled], keys: list[str]) -> dict[str, str]:
+    """What the cameras that it uses saw, for its metadata."""
+    scenes: list[scene.Scene] = []
+    for run in dict.fromkeys(episode.run for episode in episodes):
+        scenes = with_latest(scenes, run)
+    scenes = [own.only(keys) for own in scenes]
+    return {SCENES: scene.dump(scenes)} if scenes and scenes[0].cameras else {}
 
 
 def _threshold(wrong: np.ndarray, best: np.ndarray) -> float:

@@ -18,10 +18,20 @@ _DOUBTFUL, _LEAST_DOUBTFUL = 0.2, 3
 class Labelled(NamedTuple):
     name: str
     observations: Arrays
-    """The one after each step."""
+    """The one after each step, with a frame's id in place of each image."""
     success: np.ndarray
     certainty: np.ndarray
     """1, and less for a step that is shortly before a success."""
+    run: Episodes
+
+    def seen(self, steps: np.ndarray) -> Arrays:
+        """Those steps' observations, with their images."""
+        inputs, found = self.run.spaces().inputs, {key: part[steps] for key, part in self.observations.items()}
+        images = [key for key in found if is_image(inputs[key])]
+        return found | {key: np.concatenate(list(self.run.frames(key, found[key]))) for key in images}
+
+    def is_sure_of_a_failure(self) -> bool:
+        return bool((~self.success & (self.certainty == 1)).any())
 
 
 def marked_episodes(runs: list[str], keys: list[str]) -> tuple[Spaces, list[str], list[Labelled]]:
@@ -39,7 +49,7 @@ def marked_episodes(runs: list[str], keys: list[str]) -> tuple[Spaces, list[str]
         for episode in marked[-_MOST_EPISODES:]:
             rows = catalog.rows(episode.id, images=False).rows
             if len(rows := rows[rows["flags"] & t.INTERRUPTED == 0]):
-                found.append(_labelled(f"{run}:{episode.id}", rows, keys))
+                found.append(_labelled(f"{run}:{episode.id}", rows, keys, catalog))
     successes = sum(bool(episode.success.any()) for episode in found)
     if len(found) < _LEAST_EPISODES or successes < _LEAST_SUCCESSES:
         more = max(_LEAST_EPISODES - len(found), _LEAST_SUCCESSES - successes)
@@ -47,23 +57,23 @@ def marked_episodes(runs: list[str], keys: list[str]) -> tuple[Spaces, list[str]
             f"a classifier needs {_LEAST_EPISODES} marked episodes, of which {_LEAST_SUCCESSES} succeeded, "
             f"but there are {len(found)} and {successes}; record {more} more, or mark some (docs/episodes.md)"
         )
+    if (contrasting := sum(episode.is_sure_of_a_failure() for episode in found)) < _LEAST_SUCCESSES:
+        raise SettingsError(
+            f"a classifier must also see what is no success, but only {contrasting} episodes show that; record "
+            f"{_LEAST_SUCCESSES - contrasting} more that fail, or that take over {_LEAST_DOUBTFUL + 1} steps to succeed"
+        )
     return spaces, keys, found
 
 
 def _usable(spaces: Spaces, keys: list[str]) -> list[str]:
     for key in set(keys) - set(spaces.inputs):
         raise SettingsError(f"--keys: the observation has {', '.join(spaces.inputs)}{suggest(key, spaces.inputs)}")
-    if raw := [key for key in keys or spaces.inputs if is_image(spaces.inputs[key])]:
-        raise SettingsError(
-            f"'{raw[0]}' is a raw image. Give it an `encoder` and `ros-offpolicy import` the run with those settings, "
-            "or name the other parts of the observation with --keys"
-        )
     return [key for key in spaces.inputs if key in keys or not keys]
 
 
-def _labelled(name: str, rows: np.ndarray, keys: list[str]) -> Labelled:
+def _labelled(name: str, rows: np.ndarray, keys: list[str], run: Episodes) -> Labelled:
     success = rows["flags"] & (t.SUCCESS | t.BY_CLASSIFIER) == t.SUCCESS
     ahead = np.flatnonzero(success)[0] - np.arange(len(rows)) if success.any() else np.zeros(len(rows))
     doubtful = max(_LEAST_DOUBTFUL, _DOUBTFUL * ahead[0])
     certainty = np.where(ahead > 0, np.minimum(1, ahead / (doubtful + 1)), 1)
-    return Labelled(name, {key: rows["next_observation"][key].copy() for key in keys}, success, certainty)
+    return Labelled(name, {key: rows["next_observation"][key].copy() for key in keys}, success, certainty, run)

@@ -21,7 +21,7 @@ _MOST_LIDARS = 256
 
 
 class Inbox:
-    """From the intake thread to the training thread."""
+    """From the intake thread to the training thread. Its steps have the ids of frames in place of images."""
 
     def __init__(self, journal: Journal, demonstrations: list[Copy]) -> None:
         self.arrivals: deque[Arrival] = deque()
@@ -36,7 +36,7 @@ class Inbox:
     def earlier(self) -> Iterator[Arrival]:
         """All that was stored before this learner started, with the edits."""
         with contextlib.closing(Journal(self._path)) as journal:
-            yield from self._edited(journal.read(self.resumed_until))
+            yield from self._edited(journal.read(self.resumed_until, images=False))
 
     def take(self) -> Iterator[Arrival]:
         while self.arrivals:

@@ -59,7 +59,7 @@ def misfit(settings: Settings, spaces: Spaces) -> str | None:
         spaces = View.of(settings, recorded).seen
     except SettingsError as error:
         return str(error)
-    if reason := misfit_of(settings.algorithm, spaces):
+    if reason := misfit_of(settings, spaces):
         return reason
     if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
         return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"

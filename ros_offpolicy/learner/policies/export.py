@@ -15,7 +15,7 @@ import torch
 
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.files import POLICY_FORMAT
-from ros_offpolicy.core.policy import DEMONSTRATED_CHANGE, NOISE_SCALE, Policy
+from ros_offpolicy.core.policy import DEMONSTRATED_CHANGE, NOISE_SCALE, SCENES, Policy
 from ros_offpolicy.learner.acting import Acting, stored_name
 
 _NOISE = "actor.noise"
@@ -114,7 +114,7 @@ class Exporter:
         for module, mode in modes.items():
             module.training = mode
 
-    def export(self, version: int, corrects: bool = True, demonstrated_change: Any = None) -> bytes:
+    def export(self, version: int, corrects: bool = True, demonstrated_change: Any = None, scenes: str = "") -> bytes:
         """Unless it `corrects`, the policy acts as its base policy alone."""
         proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field
         view, weights = self._acting.view, self._acting.weights() | {"corrects": torch.tensor([float(corrects)])}
@@ -130,6 +130,7 @@ class Exporter:
             metadata |= {"format": POLICY_FORMAT, NOISE_SCALE: json.dumps(scale)}
         if demonstrated_change is not None:
             metadata[DEMONSTRATED_CHANGE] = json.dumps(demonstrated_change.tolist())
+        metadata |= {SCENES: scenes} if scenes else {}
         for key, value in metadata.items():
             proto.metadata_props.add(key=key, value=str(value))
         model = proto.SerializeToString()

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+import onnx
+
+from ros_offpolicy.core import held_encoders
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.learner.policies.export import Exporter
 from ros_offpolicy.learner.policies.versions import Version, Versions
@@ -27,14 +30,20 @@ class Publisher:
         self._training.require_finite()
         self._number, self._updates = self._number + 1, self._training.updates
         change = self._training.demonstrated_change
-        model = self._exporter.export(self._number, self._training.is_pretrained(), change)
+        model = self._exporter.export(self._number, self._training.is_pretrained(), change, self._training.scenes)
         if self._training.settings.base_policy and not self._versions.base:
-            self._versions.base = self._exporter.export(0, False, change)
+            self._versions.base = self._exporter.export(0, False, change, self._training.scenes)
         self._versions.offers.append(Version(self._number, model, self._updates, keep))
 
 
 def as_file(training: Training, exporter: Exporter) -> Callable[[bytes], bytes]:
-    """A file contains its ONNX base policy. Robots in training have that already, so they are not sent it."""
+    """A file contains its encoders and its ONNX base policy. Robots in training have those already."""
+    onnx.helper.set_model_props(encoders := onnx.ModelProto(), held_encoders.as_metadata(training.settings))
+    with_base, more = _with_base(training, exporter), encoders.SerializeToString()
+    return lambda model: with_base(model) + more  # protocol buffers merge when they are joined
+
+
+def _with_base(training: Training, exporter: Exporter) -> Callable[[bytes], bytes]:
     spec = training.settings.base_policy
     if not spec or is_code(spec.source):
         return lambda model: model

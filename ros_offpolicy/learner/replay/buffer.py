@@ -14,7 +14,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.outcomes import Key
 from ros_offpolicy.core.spaces import Arrays, Spaces
-from ros_offpolicy.learner.replay.frames import Pool, make_frames, shared_parts
+from ros_offpolicy.learner.replay.frames import Frames, Pool, make_frames, shared_parts
 from ros_offpolicy.learner.replay.shares import Shares
 
 OVERRIDES = "/overrides"
@@ -72,11 +72,12 @@ class Replay:
         prioritized: bool = False,
         goals: bool = False,
         stack: int = 1,
+        frames: Frames | None = None,
     ) -> None:
         needed, memory = replay_bytes(spaces, capacity, stack)
         self.gamma, self.shares = gamma, Shares(prioritized)
         self.observation_bytes = _observation_bytes(spaces)
-        self.frames = make_frames(spaces, capacity, stack, 0.9 * memory / needed)
+        self.frames = frames or make_frames(spaces, capacity, stack, 0.9 * memory / needed)
         self.frame, self.next_frame, self._successor, self.tick_counts = (
             np.zeros(capacity, np.int32) for _ in range(4)
         )
@@ -84,7 +85,7 @@ class Replay:
         self.stretches: Any = np.empty(capacity, object) if goals else None
         """For relabelling: each slot's unbroken stretch of steps as a list of slots, and its place in that list."""
         self._spaces, self._capacity, self._slot_pool = spaces, capacity, Pool(capacity)
-        self._actions = np.empty((capacity, int(np.prod(spaces.action.shape))), spaces.action.dtype)
+        self.actions = np.empty((capacity, int(np.prod(spaces.action.shape))), spaces.action.dtype)
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
         self.overridden, self._succeeded, self._ended = (np.zeros(capacity, bool) for _ in range(3))
@@ -132,7 +133,7 @@ class Replay:
             if flags & t.ENDED:
                 self._finish(robot, agent)
         slots, taken = list(kept), list(kept.values())
-        self._actions[slots] = self._spaces.to_unit(rows["action"][taken]).reshape(len(slots), self._actions.shape[1])
+        self.actions[slots] = self._spaces.to_unit(rows["action"][taken]).reshape(len(slots), self.actions.shape[1])
         self._rewards[slots] = transitions.discounted_rewards(self.gamma)[taken]
         self._discounts[slots] = self.gamma ** rows["duration"][taken]
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
@@ -197,7 +198,7 @@ class Replay:
         first_frames, last_frames = self.frame[slots], self.next_frame[last]
         return Samples(
             self.frames.take(first_frames),
-            self._actions.take(slots, axis=0),
+            self.actions.take(slots, axis=0),
             self.frames.take(last_frames),
             rewards,
             discounts,
@@ -213,7 +214,7 @@ class Replay:
             last, following = chain[-1], self._successor[chain[-1]]
             goes_on = self.frame[following] == self.next_frame[last]
             chain.append(np.where(goes_on & (self.overridden[following] >= self.overridden[last]), following, last))
-        return self._actions.take(np.stack(chain, 1), axis=0)
+        return self.actions.take(np.stack(chain, 1), axis=0)
 
     def _hold_back(self, robot: str, agent: int, episode: int, queue: int, slot: int) -> None:
         held = self._unfinished.setdefault((robot, agent), (episode, []))[1]

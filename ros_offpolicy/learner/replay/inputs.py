@@ -11,14 +11,13 @@ from ros_offpolicy.core.view import Memory, View
 from ros_offpolicy.data.journal import Arrival
 
 _BYTES_AT_ONCE = 16 * 2**20
-_SIDES = ("observation", "next_observation")
 
 
 class ReplayInputs:
     """`base` is asked for its actions in records that lack them, or have those of another base policy."""
 
     def __init__(self, view: View, base: Any = None) -> None:
-        self._view, self._base, self._dtype = view, base, t.record_type(view.seen)
+        self._view, self.base, self._dtype = view, base, t.record_type(view.seen)
         self._streams: dict[tuple[Hashable, int], tuple[int, int, Memory, Any]] = {}
         """Each agent's episode, its next step, its memory, and the base's action there."""
 
@@ -38,7 +37,7 @@ class ReplayInputs:
             rows[name] = stored[name]
         steps = np.flatnonzero(stored["flags"] & t.NO_STEP == 0)
         for side, inputs in zip(
-            _SIDES, zip(*(self._step(session, stored[i]) for i in steps), strict=True), strict=False
+            t.SIDES, zip(*(self._step(session, stored[i]) for i in steps), strict=True), strict=False
         ):
             batch = {key: np.concatenate([one[key] for one in inputs]) for key in inputs[0]}
             if view.spaces.base:
@@ -52,8 +51,8 @@ class ReplayInputs:
         episode, expected, memory, proposed = self._streams.get(stream, (-1, 0, None, None))
         if memory is None or episode != number:
             memory, proposed = Memory(self._view, row["observation"]), None
-            if self._base:
-                self._base.begin(stream[1])
+            if self.base:
+                self.base.begin(stream[1])
         elif step != expected:  # a demonstrator had let go, or a step was lost
             memory.advance(None, row["observation"])
             proposed = None
@@ -68,10 +67,10 @@ class ReplayInputs:
     def _inputs(self, memory: Memory, row: Any, side: str, known: Any) -> dict[str, Any]:
         if not self._view.spaces.base:
             return memory.inputs
-        if not self._base:
+        if not self.base:
             known = row[side][BASE_ACTION][None]
         elif known is None:
             frames = {key: row[side][key][None] for key in row[side].dtype.names if key not in self._view.inputs}
-            self._base.replan(int(row["agent"]))  # the demonstrator did not follow its plan
-            known = self._base.act(int(row["agent"]), self._view, frames | memory.inputs)[None]
+            self.base.replan(int(row["agent"]))  # the demonstrator did not follow its plan
+            known = self.base.act(int(row["agent"]), self._view, frames | memory.inputs)[None]
         return memory.inputs | {BASE_ACTION: known}

@@ -48,7 +48,8 @@ class Run:
     ) -> None:
         """`starting` are the robots that are being started together with this learner."""
         self.settings, self.journal, self.id = settings, journal, journal.get("run")
-        self.roster, self.store = Roster(settings, self.id, journal.spaces(), journal.get("code")), Store(journal)
+        self.roster = Roster(settings, self.id, journal.spaces(), journal.get("code"))
+        self.store = Store(journal, settings.lossless_frames)
         self.intake = Intake(journal, self.roster, self.store, transport.reply)
         self.inbox = Inbox(journal, [Copy(settings, run) for run in settings.demonstrations.runs])
         self.versions = Versions(settings, folder.path, journal, transport.publish_policy, observers.tell)

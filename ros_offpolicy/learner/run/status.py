@@ -109,6 +109,7 @@ class Watch:
         robot.latency = self._latencies.get(member.report.robot)
         if robot.connected:
             robot.waiting_for, robot.control = member.report.waiting_for, member.report.control
+            robot.views = member.report.views
         elif member.report.phase != "left":
             robot.waiting_for = f"a restart or its network: silent for {now - member.heard_at:.0f} s"
         elif self._run.ending.reason or not expected:

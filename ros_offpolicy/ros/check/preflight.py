@@ -1,8 +1,9 @@
 """What `check` finds out about an environment's topics, services and action servers. Nothing is sent to any."""
 
+import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from rclpy.qos import DurabilityPolicy
 
 from ros_offpolicy.core.errors import Failure
 from ros_offpolicy.core.findings import Finding
+from ros_offpolicy.core.scene import Scene, changes, in_words
 from ros_offpolicy.ros.check.listening import Listening
 from ros_offpolicy.ros.check.task import controllers, references, teleoperation
 from ros_offpolicy.ros.env.connection import Connection
@@ -62,6 +64,23 @@ def preflight(ros: Connection) -> Iterator[Finding]:
         yield from teleoperation(ros, ros.teleop, appears)
     for warning in ros.wiring.advice():
         yield Finding(None, "settings", *warning.split("; ", 1))
+
+
+def view(ros: Connection, agents: Any, scenes: Sequence[Scene]) -> Iterator[Finding]:
+    """Whether the cameras see what they saw in training."""
+    with contextlib.suppress(Failure):  # `preflight` has said why there is no observation
+        if all(sensor.count for sensor in ros.sensors):
+            found = changes(scenes, agents.sample(ros.observe()), starting=True)
+            remedy = "put it back; while `deploy` waits for that, `ros-offpolicy ui` shows then beside now"
+            if found:
+                yield Finding(False, "view", in_words(found), remedy)
+            elif unknown := scenes[-1].uncompared():
+                told = (
+                    f"a shift of {', '.join(unknown)} cannot be told, since the starts in training had little in common"
+                )
+                yield Finding(None, "view", told, "make sure by eye that nothing has moved")
+            else:
+                yield Finding(True, "view", "as in training")
 
 
 def _listen(ros: Connection, sensors: list[LiveSensor], sensor_timeout: float) -> dict[LiveSensor, Listening]:

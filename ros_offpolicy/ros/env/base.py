@@ -14,11 +14,12 @@ from ros_offpolicy.core.truth import truth
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.connection import Connection, Silence
-from ros_offpolicy.ros.env.sensors import LiveSensor
+from ros_offpolicy.ros.env.sensors import LiveSensor, awaited_cameras
 from ros_offpolicy.ros.guard.commander import Expired
 from ros_offpolicy.task.act.limits import limit, require_near_bounds
 from ros_offpolicy.task.calls import timed
 from ros_offpolicy.task.options import RosOptions
+from ros_offpolicy.task.stamps import stamp_of
 
 _LISTENER_TICKS = 20
 
@@ -279,7 +280,7 @@ class RosEnv(gymnasium.Env):
         return executed
 
     def _finish_tick(self, period: float) -> None:
-        ros = self._ros
+        ros, commanded_at = self._ros, self._ros.time.seconds() or 0.0
         # A message from early in the tick may have been measured before the command took effect.
         ros.wait_until(self._tick_ends - period / 2)
         counts = ros.counts()
@@ -288,6 +289,10 @@ class RosEnv(gymnasium.Env):
             ros.check_listeners()
         ros.wait_until(self._tick_ends)
         ros.wait(lambda: not ros.unheard(counts))
+        if cameras := awaited_cameras(ros.sensors, self.rate):
+            ros.wait_until(
+                ros.time.now() + period, lambda: all(stamp_of(own.latest) >= commanded_at for own in cameras)
+            )
 
     def _prepare_episode(self) -> None:
         ros = self._ros

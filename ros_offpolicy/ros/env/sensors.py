@@ -1,6 +1,7 @@
 """ROS time and sensor topics, as an environment needs them: never running backwards, and with a known age."""
 
 import math
+import statistics
 import threading
 import time
 from collections import deque
@@ -16,6 +17,7 @@ from ros_offpolicy.task.observe.sensor import Sensor
 
 _FAR_SECONDS = 0.5
 """ros2_control's diff_drive_controller drops a command whose stamp is older than this."""
+_AWAITED_TICKS = 0.8
 
 
 class RosTime:
@@ -95,7 +97,27 @@ class LiveSensor(Sensor):
         nearest = min(tuple(self._offsets), key=abs, default=0.0)
         return nearest if abs(nearest) > _FAR_SECONDS else 0.0
 
+    def delay(self) -> float:
+        """The usual seconds from a frame's capture to its arrival. It is 0 for other sensors, and for other clocks."""
+        known = self.is_camera and self._offsets and not self.offset()
+        return max(0.0, -statistics.median(tuple(self._offsets))) if known else 0.0
+
     def describe(self) -> str:
         ours = fields.type_name(self.kind)
         others = {info.topic_type for info in self._node.get_publishers_info_by_topic(self.topic)} - {ours}
         return f"{self.topic}, which is published as {others.pop()}, not {ours}" if others else super().describe()
+
+
+def awaited_cameras(sensors: list[LiveSensor], rate: float) -> list[LiveSensor]:
+    """Those from which a step can wait for a frame that was captured after its command, and still keep the rate."""
+    return [sensor for sensor in sensors if 0 < sensor.delay() * rate <= _AWAITED_TICKS]
+
+
+def late_cameras(sensors: list[LiveSensor], rate: float, history: int) -> list[str]:
+    """A warning for each of the others, unless the policy sees the actions that its frames do not show yet."""
+    return [
+        f"the frames of {sensor.topic} are {1000 * delay:.0f} ms old, so they do not show the last action's result; "
+        f"set history: {math.ceil(delay * rate)}, so that the policy knows the actions since"
+        for sensor in sensors
+        if (delay := sensor.delay()) * rate > max(_AWAITED_TICKS, history)
+    ]

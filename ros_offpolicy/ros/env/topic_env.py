@@ -15,6 +15,7 @@ from ros_offpolicy.ros.env.connection import Connection
 from ros_offpolicy.ros.env.controllers import Controllers
 from ros_offpolicy.ros.env.driver import GuardDriver
 from ros_offpolicy.ros.env.resetting import Reset
+from ros_offpolicy.ros.env.sensors import late_cameras
 from ros_offpolicy.ros.env.teleop import Teleop
 from ros_offpolicy.task.act.actuator import Actuator
 from ros_offpolicy.task.options import RosOptions, TaskOptions
@@ -87,6 +88,16 @@ class TopicEnv(RosEnv):
         except BaseException:
             self.close()
             raise
+
+    @property
+    def offpolicy_classifier(self) -> Any:
+        return self._scorer.classifier if self._scorer else None
+
+    def offpolicy_frames(self) -> dict[str, np.ndarray]:
+        """Each camera's newest, on any thread."""
+        observer = self._task.observer
+        frames = {key: own.frame(observer.sensors[own.source].latest) for key, own in observer.cameras().items()}
+        return {key: np.broadcast_to(frame, (*frame.shape[:2], 3)) for key, frame in frames.items()}
 
     def act(self, action: np.ndarray) -> None:
         """For a reset function. A step sends its action by itself."""
@@ -168,6 +179,7 @@ class TopicEnv(RosEnv):
         ros.absent, ros.task = self._driver.absent, task
         ros.controllers = Controllers(ros, task, self._driver)
         ros.wiring.advisers.append(lambda: [] if ros.dry_run else task.actuator.advice())
+        ros.wiring.advisers.append(lambda: late_cameras(ros.sensors, spec.rate, self._place.history))
         if spec.teleop:
             self._teleop = ros.teleop = Teleop(ros, spec.teleop, task.actuator, self._place)
             self._safety.leader = self._teleop.leader

@@ -212,6 +212,7 @@ class PolicyNode(LifecycleNode):
             dry_run=self._settings.dry_run,
             waiting_for=safety.waiting_for,
             control=safety.in_control(),
+            views=safety.changed_views(),
             warnings=safety.warnings() + self._other_run(),
         )
         self._send_status(wire.encode(status))

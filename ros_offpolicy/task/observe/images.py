@@ -25,10 +25,10 @@ def decode(message: Any) -> tuple[np.ndarray, str]:
     return pixels, encoding
 
 
-def picture(message: Any, shape: tuple[int, ...], resize: str, depths: tuple[Any, Any]) -> np.ndarray:
-    """RGB or grey bytes of that shape. `depths` are the metres that become 0 and 255."""
-    pixels, encoding = decode(message)
-    (low, high), averaged = map(np.asarray, depths), resize == "area"
+def picture(message: Any, shape: tuple[int, ...], spec: Any) -> np.ndarray:
+    """RGB or grey bytes of that shape. `spec` is an entry of `observations`."""
+    pixels, encoding = _cropped(message, spec.crop)
+    low, high, averaged = np.asarray(spec.low), np.asarray(spec.high), spec.resize == "area"
     if not averaged:
         rows, columns = (
             ((np.arange(n) + 0.5) * old / n).astype(int) for n, old in zip(shape[:2], pixels.shape[:2], strict=True)
@@ -36,7 +36,7 @@ def picture(message: Any, shape: tuple[int, ...], resize: str, depths: tuple[Any
         pixels = pixels[rows][:, columns]
     order = [0, 0, 0] if pixels.shape[2] == 1 else [2, 1, 0] if encoding.startswith("bgr") else [0, 1, 2]
     values, bounded = pixels.astype(np.float32), np.isfinite(high - low).all()
-    if metres := _METRES.get("16UC1" if encoding == "mono16" and bounded else encoding):
+    if metres := _depth_unit(encoding, spec):
         if not bounded:
             raise ValueError("a depth image needs `low` and `high`, in metres")
         values = 255 * np.clip(np.nan_to_num((values * metres - low) / (high - low)), 0, 1)
@@ -49,10 +49,46 @@ def picture(message: Any, shape: tuple[int, ...], resize: str, depths: tuple[Any
     return (values if shape[2] == 3 else values.mean(axis=2, keepdims=True)).round().astype(np.uint8)
 
 
+def require_depth_unit(message: Any, spec: Any) -> bool:
+    """Raises ValueError if the depths seem to be in another unit. Returns whether this frame could tell."""
+    pixels, encoding = _cropped(message, spec.crop)
+    high, metres = float(np.max(spec.high)), _depth_unit(encoding, spec)
+    if spec.depth_unit or not (metres and np.isfinite(high)):
+        return True
+    if not len(depths := metres * pixels[np.isfinite(pixels) & (pixels > 0)]):
+        return False
+    if (nearest := np.percentile(depths, 1)) > high:
+        name, unit = ("millimetres", 0.001) if metres == 1 else ("tenths of a millimetre", 0.0001)
+        raise ValueError(
+            f"its nearest depth is {nearest:.3g} m, beyond `high`, so every pixel would be 255. If the camera gives "
+            f"{name}, add depth_unit: {unit}; if that depth is right, add depth_unit: {metres:g}"
+        )
+    return True
+
+
 def invalid_pixels(message: Any) -> np.ndarray:
     """Where a depth camera measured nothing."""
     pixels, encoding = decode(message)
     return np.isnan(pixels) | (pixels == 0) if encoding in _METRES else np.zeros(1, bool)
+
+
+def _depth_unit(encoding: str, spec: Any) -> float | None:
+    """In metres. None if it is no depth image."""
+    usual = _METRES.get(
+        "16UC1" if encoding == "mono16" and np.isfinite(np.subtract(spec.high, spec.low)).all() else encoding
+    )
+    return usual and (spec.depth_unit or usual)
+
+
+def _cropped(message: Any, crop: list[int] | None) -> tuple[np.ndarray, str]:
+    pixels, encoding = decode(message)
+    top, left, height, width = crop or (0, 0, *pixels.shape[:2])
+    if top + height > pixels.shape[0] or left + width > pixels.shape[1]:
+        raise ValueError(
+            f"`crop` is [top, left, height, width], and {crop} does not fit a frame "
+            f"that is {pixels.shape[0]} high and {pixels.shape[1]} wide"
+        )
+    return pixels[top : top + height, left : left + width], encoding
 
 
 def _raw(image: Any) -> tuple[np.ndarray, str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ros_offpolicy.core.encoder import Encoder
 from ros_offpolicy.core.errors import SettingsError
@@ -53,6 +53,12 @@ class ObservationSpec(Model):
         math.inf, description="For a depth image, they are the metres that become 0 and 255."
     )
     channels: int = Field(3, description="Of an image: 3 for colour, 1 for grey or depth.")
+    crop: tuple[NonNegativeInt, NonNegativeInt, PositiveInt, PositiveInt] | None = Field(
+        None, description="Of an image: `[top, left, height, width]`, in the camera's pixels. It comes before `size`."
+    )
+    depth_unit: PositiveFloat | None = Field(
+        None, description="Of a depth image, in metres. By default 0.001 for whole numbers, and 1 for floats."
+    )
     resize: Literal["nearest", "area"] = Field(
         "nearest",
         description="Of an image. `area` averages, so that thin things do not flicker; it needs the extra `images`.",
@@ -107,8 +113,11 @@ class Reader:
         if self.kind.__name__ == "JointState" and not (spec.joints or spec.function):
             raise SettingsError(f"{spec.topic}: list the `joints` by name, because JointState has no fixed order")
         self.raw_space = self._image_space() if self.image else self._vector_space()
-        if spec.encoder and not self.image:
-            raise SettingsError(f"{self.source}: an `encoder` is for an Image or a CompressedImage")
+        for key in (key for key in ("encoder", "crop", "depth_unit") if getattr(spec, key) and not self.image):
+            raise SettingsError(
+                f"{self.source}: {'an' if key == 'encoder' else 'a'} `{key}` is for an Image or a CompressedImage"
+            )
+        self._unit_is_known = False
         self.encoder = Encoder(spec.encoder, self.raw_space, spec.keep_frames) if spec.encoder else None
         self.space = self.encoder.space if self.encoder else self.raw_space
 
@@ -120,18 +129,21 @@ class Reader:
             return [f"{self.name}:{self.field}:{joint}" for joint in self.spec.joints]
         depth = f":{self.spec.low}:{self.spec.high}" if self.image and np.isfinite(self.spec.high).all() else ""
         averaged = ":area" * (self.image and self.spec.resize == "area")
-        more = f"{depth}{averaged}{f':{self.encoder.label}' if self.encoder else ''}"
+        cropped = f":crop {','.join(map(str, self.spec.crop))}" if self.spec.crop else ""
+        more = f"{depth}{cropped}{averaged}{f':{self.encoder.label}' if self.encoder else ''}"
         return [f"{self.name}:{self.spec.function or ('image' if self.image else self.field)}{more}"]
 
     def __call__(self, message: Any) -> np.ndarray:
-        spec = self.spec
         if self.image:
-            try:
-                frame = images.picture(message, self.raw_space.shape, spec.resize, (spec.low, spec.high))
-            except ValueError as error:
-                raise SettingsError(f"{spec.topic}: {error}") from error
-            return self.encoder(frame) if self.encoder else frame
+            return self.encoder(self.frame(message)) if self.encoder else self.frame(message)
         return self.bounded(self.values(message))
+
+    def frame(self, message: Any) -> np.ndarray:
+        try:
+            self._unit_is_known = self._unit_is_known or images.require_depth_unit(message, self.spec)
+            return images.picture(message, self.raw_space.shape, self.spec)
+        except ValueError as error:
+            raise SettingsError(f"{self.spec.topic}: {error}") from error
 
     def bounded(self, values: np.ndarray) -> np.ndarray:
         if self.hemisphere is not None and len(values) in (4, 7) and values[-4:] @ self.hemisphere < 0:

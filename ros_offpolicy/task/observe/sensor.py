@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ros_offpolicy.task import stamps
+from ros_offpolicy.task.observe.freezing import Freezing
 from ros_offpolicy.task.observe.joints import NEVER, Joints, Moment
 
 
@@ -15,6 +16,8 @@ class Sensor:
         self.latest: Any = None
         self.count, self.heard_at, self.longest_gap = 0, NEVER, 0.0
         self._repeats, self._repeating = stamps.Repeats(), False
+        self.is_camera = getattr(kind, "__name__", "") in ("Image", "CompressedImage")
+        self._freezing, self._frozen = Freezing(), False
         self._joints = Joints()
         self.joints = self._joints.wanted
         """Of a JointState topic: those that make a whole message. Each is watched by itself."""
@@ -24,7 +27,8 @@ class Sensor:
     def hear(self, message: Any) -> bool:
         """Whether the message is news. A driver that is stuck on one message is silent."""
         self._repeating = not self.latched and self._repeats(message)
-        if self._repeating:
+        self._frozen = self.is_camera and not self.latched and self._freezing(message)
+        if self._repeating or self._frozen:
             return False
         heard_at, anew = self._now(), True
         if self.joints:
@@ -50,6 +54,8 @@ class Sensor:
         """The topic, and what keeps its messages from counting."""
         if self._repeating:
             return f"{self.topic}, which repeats one message"
+        if self._frozen:
+            return f"{self.topic}, whose picture is frozen"
         if self.joints and (lagging := self._joints.lagging()):
             others = sorted(self._joints.heard_at.keys() - lagging)
             return f"{self.topic} with the joints {lagging}; it has given {others}"

@@ -49,7 +49,7 @@ class ChunkActor(nn.Module):
         """As (rows, steps, numbers)."""
         vectors, steps = self.features.vectors(observations), self._recipe.flow_steps
         features = self.features.of(vectors)[:, None].expand(-1, len(self.noise), -1)
-        knots = self.noise.expand(vectors.shape[0], -1, -1, -1)
+        knots = (self._recipe.temperature * self.noise).expand(vectors.shape[0], -1, -1, -1)
         for step in range(steps):
             time = torch.full_like(features[..., :1], step / steps)
             clean, _ = self.clean(self.flow(self.flow_input(features, knots, time)))

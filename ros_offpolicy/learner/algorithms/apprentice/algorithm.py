@@ -17,11 +17,13 @@ from torch import Tensor
 
 from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.hyperparameters import Hyperparameters
+from ros_offpolicy.core.view import FEATURES
 from ros_offpolicy.learner.algorithms import BuiltIn, scheduled
 from ros_offpolicy.learner.algorithms.apprentice import migration
 from ros_offpolicy.learner.algorithms.apprentice.actor import ChunkActor, mlp
 from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
 from ros_offpolicy.learner.algorithms.apprentice.trainers import Trainer, TunedTrainer
+from ros_offpolicy.learner.algorithms.extractors import vector_size
 from ros_offpolicy.learner.algorithms.tuned import missing_operation
 from ros_offpolicy.learner.interface import Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
@@ -72,6 +74,10 @@ class Apprentice(BuiltIn):
         """`robot_actions` is the action space in the robot's units."""
         self.recipe = recipe = _with_networks(self.recipe, **policy_kwargs or {})
         self._robot_actions = robot_actions
+        forecast = getattr(observation_space, "spaces", {}).get(FEATURES)
+        self._episodes_to_trust = recipe.episodes_to_trust if forecast is None else recipe.episodes_to_trust_cameras
+        self._measured = vector_size(observation_space) - (0 if forecast is None else forecast.shape[0])
+        """So many numbers come before an encoder's forecast, which no position is anchored to."""
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
         self.actor = ChunkActor(observation_space, action_space.shape[0], recipe).to(device)
         self.obstacle = "the tuned one is for the CPU" if device.type != "cpu" else missing_operation()
@@ -91,8 +97,8 @@ class Apprentice(BuiltIn):
         self._episode_steps = max(1, statistics.median(map(len, episodes)))
         self._patience = 1.0
         examples.own_episodes = self.recipe.own_episodes
-        shown = batches.of(slots := np.concatenate(episodes), 1)
-        if not ((1 - shown.dones) * shown.rewards).any():
+        slots = np.concatenate(episodes)  # none, if a run is resumed after all its demonstrations were discarded
+        if len(slots) and not ((1 - (shown := batches.of(slots, 1)).dones) * shown.rewards).any():
             self._value_success(self._episode_steps * float(batches.replay.durations[slots].mean()))
         if start == "taken over":  # the actor may be a pinned one
             self._flow.start_from_averages()
@@ -114,7 +120,7 @@ class Apprentice(BuiltIn):
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
         """The batches of all updates are made at once, which saves most of the time spent in Python."""
         recipe, rate, metrics = self.recipe, scheduled(self._rate, progress.remaining), dict[str, Tensor]()
-        trust = min(1, progress.transitions / (recipe.episodes_to_trust * self._episode_steps)) ** 2
+        trust = min(1, progress.transitions / (self._episodes_to_trust * self._episode_steps)) ** 2
         self.actor.untrusted[: math.ceil(trust * recipe.candidates)] = 0
         for steps in self._mixed_steps(count):
             metrics |= self._fit_critics(steps, rate)
@@ -182,7 +188,9 @@ class Apprentice(BuiltIn):
     def _lessons(self, slots: np.ndarray, count: int, haste: float) -> Iterator[Lesson]:
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
         haste = haste if chunks.usual.any() else 0
-        actions = self._batches.actions_from(slots, chunks.foreseen, 1 + haste * random.random(len(slots)))
+        actions = self._batches.actions_from(
+            slots, chunks.foreseen, 1 + haste * random.random(len(slots)) * self._examples.is_taught(slots)
+        )
         vectors, actions = chunks.stray(features.vectors(self._batches.of(slots, 1).observations), actions)
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
         seen += self.recipe.input_noise * torch.randn_like(seen)
@@ -217,7 +225,9 @@ class Apprentice(BuiltIn):
         longest = recipe.longest_chunk / max(1.0, float(np.median(batches.replay.durations[slots])))
         longest = min(longest + 0.5, self._episode_steps / recipe.chunks_in_an_episode)
         chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)
-        chunks.anchor_to_positions(before, shown.actions, after, self._robot_actions)
+        chunks.anchor_to_positions(
+            before[:, : self._measured], shown.actions, after[:, : self._measured], self._robot_actions
+        )
         chunks.fit(before, batches.actions_from(slots, chunks.foreseen))
         features.fit([batches.of(slots, 1).observations for slots in episodes], fine=bool(chunks.usual.any()))
 

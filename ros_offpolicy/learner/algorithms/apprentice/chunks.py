@@ -74,6 +74,8 @@ class Chunks(nn.Module):
 
     def anchor_to_positions(self, before: Tensor, actions: Tensor, after: Tensor, space: Any) -> None:
         """Find the numbers of an action that an observed number follows. `space` has the robot's units."""
+        if not before.shape[1]:
+            return
         moves = after - before
         for i, (low, high) in enumerate(zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)):
             half, middle = (high - low) / 2, (high + low) / 2

@@ -30,6 +30,8 @@ class Recipe:
 
     # The flow.
     flow_steps: int = 4
+    temperature: float = 0.5
+    """Of the noise that candidates begin as. At 1, a robot that imitates itself would grow sloppier with each round."""
     least_time_left: float = 0.2
     """An error is divided by the flow's time that is left, but by no less."""
     input_noise: float = 0.01
@@ -51,6 +53,8 @@ class Recipe:
     candidates: int = 32
     episodes_to_trust: int = 80
     """The critics choose among all candidates after so many episodes. At first they have seen no failure."""
+    episodes_to_trust_cameras: int = 400
+    """In its place where they see a forecast, which shows less of why an episode fails."""
     patient_ticks: float = 40
     """A longer demonstration is discounted as if it had so many."""
     expectile: float = 0.7
@@ -59,6 +63,9 @@ class Recipe:
     critics_pretraining: float = 0.3
     """They learn in this last share of the pretraining."""
     haste: float = 1.0
-    """Examples of positions are also imitated at up to this much more than their speed."""
+    """Demonstrations of positions are also imitated at up to this much more than their speed.
+
+    The robots' own episodes are not, or haste would compound until they fail.
+    """
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
