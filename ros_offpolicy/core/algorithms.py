@@ -128,14 +128,14 @@ def learns_to_see(settings: Any, spaces: Spaces) -> bool:
     return settings.algorithm == APPRENTICE and single and any(map(is_image, spaces.inputs.values()))
 
 
-def misfit_of(settings: Any, spaces: Spaces) -> str | None:
-    """Why a built-in algorithm cannot learn in these spaces."""
-    kind = ALGORITHMS.get(algorithm := settings.algorithm)
+def misfit_of(algorithm: str, spaces: Spaces, encodes: bool = False) -> str | None:
+    """Why a built-in algorithm cannot learn in these spaces. A run that `encodes` learns to see their images."""
+    kind = ALGORITHMS.get(algorithm)
     if kind and spaces.discrete != kind.discrete:
         return f"{algorithm} cannot act in {spaces.action}; use algorithm:={'dqn' if spaces.discrete else 'sac'}"
     if kind and spaces.keyed and not kind.dict_observations:
         return f"{algorithm} cannot take a Dict observation; use sac, or flatten it with an env_wrapper"
-    if kind and not kind.images and any(map(is_image, spaces.inputs.values())) and not learns_to_see(settings, spaces):
+    if kind and not kind.images and any(map(is_image, spaces.inputs.values())) and not encodes:
         beside = " beside a base policy or a frame_stack" * (algorithm == APPRENTICE)
         return f"{algorithm} takes no raw images{beside}; give them an `encoder`, or use sac"
     return None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ros_offpolicy.core.algorithms import ALGORITHMS, misfit_of
+from ros_offpolicy.core.algorithms import ALGORITHMS, learns_to_see, misfit_of
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.files import write_atomically
 from ros_offpolicy.core.loading import read_config
@@ -145,4 +145,5 @@ def chosen_by_data(settings: Settings) -> dict[str, Any]:
     if spaces and spaces.discrete:
         return {"algorithm": "dqn"}
     zipped = settings.initial_policy and not settings.initial_run()
-    return {"algorithm": "sac"} if zipped or (spaces and misfit_of(settings, spaces)) else {}
+    misfit = spaces and misfit_of(settings.algorithm, spaces, learns_to_see(settings, spaces))
+    return {"algorithm": "sac"} if zipped or misfit else {}

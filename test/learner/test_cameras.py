@@ -12,6 +12,7 @@ from ros_offpolicy.core.classifier import Classifier
 from ros_offpolicy.data import journal
 from ros_offpolicy.data.corrections import Corrections
 from ros_offpolicy.data.journal import Journal
+from ros_offpolicy.learner.classifier import member
 from ros_offpolicy.learner.classifier.fitting import fit
 from ros_offpolicy.learner.classifier.labels import marked_episodes
 from ros_offpolicy.learner.policies.export import Exporter
@@ -143,7 +144,9 @@ def test_one_command_trains_and_resumes_and_evaluate_names_a_bumped_camera(fleet
 @pytest.fixture(scope="module")
 def classifier(tmp_path_factory):
     folder = tmp_path_factory.mktemp("judge")
-    result = fit(*marked_episodes([record(folder / "marked", episodes(40, failing=16))], ["front", "hand"]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(member, "_UPDATES", 150)
+        result = fit(*marked_episodes([record(folder / "marked", episodes(40, failing=16))], ["front", "hand"]))
     (folder / "success.onnx").write_bytes(result.model)
     return str(folder / "success.onnx")
 

@@ -10,12 +10,12 @@ from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.data.speeds import Speeds
 
 from support.bases import LockStep
-from support.data import record, settings, unpack
+from support.data import record, settings, unpack, update
 
 ARM = {"env": "support.joint_arm:JointArm"}
 
 
-def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_path):
+def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_path, monkeypatch):
     pytest.importorskip("mujoco")
     from support.joint_arm import demonstrate
 
@@ -29,6 +29,17 @@ def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_p
     lifts = [run.play(Exploration(noise_type="normal", noise_std=0.1))["reward"][-1] for _ in range(10)]
     median, largest, reversals = motion(run.agents.env.unwrapped.episodes)
     assert sum(lifts) >= 6 and median <= 2 * shown[0] and largest <= shown[1] and reversals < 1 / 5
+
+    hastened, batches, actions_from = set(), run.training.batches, run.training.batches.actions_from
+
+    def noting(slots, steps, speeds=None):
+        if speeds is not None:
+            hastened.update(run.training.examples.is_taught(slots[speeds > 1]).tolist())
+        return actions_from(slots, steps, speeds)
+
+    monkeypatch.setattr(batches, "actions_from", noting)
+    update(run.training, 4), update(run.training, 4)
+    assert hastened == {True}  # only the demonstrations, or haste would compound
 
 
 def speed(episodes, without=(), positions=(0,), **how):

@@ -89,7 +89,7 @@ def test_a_chunk_ends_with_its_episode_and_where_a_person_lets_go():
     records = [record(i, step=i, flags=flag) for i, flag in enumerate(flags)] + [record(5, episode=1)]
     replay = absorbing([records]).replay
     (first, _) = replay.stretches_of([(1, 0, 0), (1, 0, 1)])
-    replay._actions[first, 0] = range(5)
+    replay.actions[first, 0] = range(5)
     assert replay.actions_from(first, 3)[..., 0].tolist() == [[0, 1, 2], [1, 2, 2], [2, 2, 2], [3, 4, 4], [4, 4, 4]]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from ros_offpolicy.core import wire
-from ros_offpolicy.core.algorithms import misfit_of
+from ros_offpolicy.core.algorithms import learns_to_see, misfit_of
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.identity import Identity, code_in, describe, differences, how_to_allow, task_of
 from ros_offpolicy.core.log import log
@@ -59,7 +59,7 @@ def misfit(settings: Settings, spaces: Spaces) -> str | None:
         spaces = View.of(settings, recorded).seen
     except SettingsError as error:
         return str(error)
-    if reason := misfit_of(settings, spaces):
+    if reason := misfit_of(settings.algorithm, spaces, learns_to_see(settings, spaces)):
         return reason
     if given.replay_buffer_class and not _GOAL_KEYS.issubset(spaces.inputs):
         return "HerReplayBuffer needs a Dict observation with achieved_goal and desired_goal"

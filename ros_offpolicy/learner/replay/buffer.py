@@ -84,7 +84,7 @@ class Replay:
         self.durations = np.zeros(capacity, np.float32)
         self.stretches: Any = np.empty(capacity, object) if goals else None
         """For relabelling: each slot's unbroken stretch of steps as a list of slots, and its place in that list."""
-        self._spaces, self._capacity, self._slot_pool = spaces, capacity, Pool(capacity)
+        self.spaces, self._capacity, self._slot_pool = spaces, capacity, Pool(capacity)
         self.actions = np.empty((capacity, int(np.prod(spaces.action.shape))), spaces.action.dtype)
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
@@ -102,7 +102,7 @@ class Replay:
         """Add one session's next steps."""
         rows, robots_queue = transitions.rows, self.shares.queue(robot)
         before, after = (
-            {key: rows[side][key] for key in self._spaces.inputs} for side in ("observation", "next_observation")
+            {key: rows[side][key] for key in self.spaces.inputs} for side in ("observation", "next_observation")
         )
         kept: dict[int, int] = {}
         for i, (agent, number, step, flags) in enumerate(rows[["agent", "episode", "step", "flags"]].tolist()):
@@ -133,7 +133,7 @@ class Replay:
             if flags & t.ENDED:
                 self._finish(robot, agent)
         slots, taken = list(kept), list(kept.values())
-        self.actions[slots] = self._spaces.to_unit(rows["action"][taken]).reshape(len(slots), self.actions.shape[1])
+        self.actions[slots] = self.spaces.to_unit(rows["action"][taken]).reshape(len(slots), self.actions.shape[1])
         self._rewards[slots] = transitions.discounted_rewards(self.gamma)[taken]
         self._discounts[slots] = self.gamma ** rows["duration"][taken]
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]

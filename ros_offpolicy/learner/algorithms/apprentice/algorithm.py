@@ -21,7 +21,7 @@ from ros_offpolicy.core.view import FEATURES
 from ros_offpolicy.learner.algorithms import BuiltIn, scheduled
 from ros_offpolicy.learner.algorithms.apprentice import migration
 from ros_offpolicy.learner.algorithms.apprentice.actor import ChunkActor, mlp
-from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
+from ros_offpolicy.learner.algorithms.apprentice.recipe import FOR_CAMERAS, Recipe
 from ros_offpolicy.learner.algorithms.apprentice.trainers import Trainer, TunedTrainer
 from ros_offpolicy.learner.algorithms.extractors import vector_size
 from ros_offpolicy.learner.algorithms.tuned import missing_operation
@@ -72,10 +72,10 @@ class Apprentice(BuiltIn):
         policy_kwargs: dict[str, Any] | None = None,
     ) -> None:
         """`robot_actions` is the action space in the robot's units."""
-        self.recipe = recipe = _with_networks(self.recipe, **policy_kwargs or {})
-        self._robot_actions = robot_actions
         forecast = getattr(observation_space, "spaces", {}).get(FEATURES)
-        self._episodes_to_trust = recipe.episodes_to_trust if forecast is None else recipe.episodes_to_trust_cameras
+        recipe = self.recipe if forecast is None else dataclasses.replace(self.recipe, **FOR_CAMERAS)
+        self.recipe = recipe = _with_networks(recipe, **policy_kwargs or {})
+        self._robot_actions = robot_actions
         self._measured = vector_size(observation_space) - (0 if forecast is None else forecast.shape[0])
         """So many numbers come before an encoder's forecast, which no position is anchored to."""
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
@@ -120,7 +120,7 @@ class Apprentice(BuiltIn):
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
         """The batches of all updates are made at once, which saves most of the time spent in Python."""
         recipe, rate, metrics = self.recipe, scheduled(self._rate, progress.remaining), dict[str, Tensor]()
-        trust = min(1, progress.transitions / (self._episodes_to_trust * self._episode_steps)) ** 2
+        trust = min(1, progress.transitions / (recipe.episodes_to_trust * self._episode_steps)) ** 2
         self.actor.untrusted[: math.ceil(trust * recipe.candidates)] = 0
         for steps in self._mixed_steps(count):
             metrics |= self._fit_critics(steps, rate)
@@ -187,10 +187,10 @@ class Apprentice(BuiltIn):
 
     def _lessons(self, slots: np.ndarray, count: int, haste: float) -> Iterator[Lesson]:
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
-        haste = haste if chunks.usual.any() else 0
-        actions = self._batches.actions_from(
-            slots, chunks.foreseen, 1 + haste * random.random(len(slots)) * self._examples.is_taught(slots)
-        )
+        speeds = 1 + (haste if chunks.usual.any() else 0) * random.random(len(slots))
+        if self._batches.replay.spaces.positions:
+            speeds[~self._examples.is_taught(slots)] = 1
+        actions = self._batches.actions_from(slots, chunks.foreseen, speeds)
         vectors, actions = chunks.stray(features.vectors(self._batches.of(slots, 1).observations), actions)
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
         seen += self.recipe.input_noise * torch.randn_like(seen)

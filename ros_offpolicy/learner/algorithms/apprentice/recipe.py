@@ -1,6 +1,7 @@
 """The apprentice's numbers. `benchmarks.people`, `demonstrations` and `base_policy` measure what a change does."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Recipe:
 
     # The flow.
     flow_steps: int = 4
-    temperature: float = 0.5
-    """Of the noise that candidates begin as. At 1, a robot that imitates itself would grow sloppier with each round."""
+    temperature: float = 1.0
+    """Of the noise that candidates begin as."""
     least_time_left: float = 0.2
     """An error is divided by the flow's time that is left, but by no less."""
     input_noise: float = 0.01
@@ -53,8 +54,6 @@ class Recipe:
     candidates: int = 32
     episodes_to_trust: int = 80
     """The critics choose among all candidates after so many episodes. At first they have seen no failure."""
-    episodes_to_trust_cameras: int = 400
-    """In its place where they see a forecast, which shows less of why an episode fails."""
     patient_ticks: float = 40
     """A longer demonstration is discounted as if it had so many."""
     expectile: float = 0.7
@@ -63,9 +62,14 @@ class Recipe:
     critics_pretraining: float = 0.3
     """They learn in this last share of the pretraining."""
     haste: float = 1.0
-    """Demonstrations of positions are also imitated at up to this much more than their speed.
+    """Examples of positions are also imitated at up to this much more than their speed.
 
-    The robots' own episodes are not, or haste would compound until they fail.
+    A robot's own episodes are not, where its positions have a speed limit. Haste would compound until the limit held
+    its joints back, and the gripper closed before they had arrived.
     """
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
+
+
+FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "episodes_to_trust": 400}
+"""An encoder's forecast is noisy in training, which spreads the candidates. It also shows less of why episodes fail."""
