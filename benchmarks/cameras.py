@@ -102,22 +102,23 @@ def faulty(steps, kind, random):
 
 
 def scene(_, seed, folder):
-    """A step here is half a second, and every one is looked at."""
+    """For speed, a step of an ordinary episode is half a second, and stands for 15."""
     env, random = ShownArm(ticks=15, misled=0.3), np.random.default_rng(seed)
     write_transitions(folder, columns([*itertools.chain(*shown(ShownArm(), range(10 * seed, 10 * seed + 10)))]), ARM)
     scenes, spaces = with_latest([], Episodes(folder)), Episodes(folder).spaces()
 
-    def alarms(observations):
+    def alarms(observations, repeats=1):
         watch, (first, *later) = SceneWatch(None), (Sample.of(seen, spaces) for seen in observations)
-        looks = ((sample, "step") for sample in later for _ in range(15))
+        looks = ((sample, "step") for sample in later for _ in range(repeats))
         return any(watch.look([scenes], *look) for look in itertools.chain([(first, "start")], looks))
 
     results = dict.fromkeys(("false_alarms", "shifted", "swapped", "covered", "frozen"), 0)
-    for number, steps in enumerate(shown(env, range(1000 * (seed + 1), 1000 * (seed + 1) + 500))):
-        results["false_alarms"] += alarms(step[0] for step in steps)
-        for kind in list(results)[1:] if number < 50 else ():
-            results[kind] += alarms(faulty(steps, kind, random))
+    for steps in shown(env, range(1000 * (seed + 1), 1000 * (seed + 1) + 500)):
+        results["false_alarms"] += alarms((step[0] for step in steps), 15)
         env.light = random.uniform(0.6, 1.3)
+    for steps in shown(ShownArm(), range(1000 * (seed + 1), 1000 * (seed + 1) + 50)):
+        for kind in list(results)[1:]:
+            results[kind] += alarms(faulty(steps, kind, random))
     return results
 
 

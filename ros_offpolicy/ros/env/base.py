@@ -86,6 +86,7 @@ class RosEnv(gymnasium.Env):
         self.__observe, self.__score = timed(self.observe), timed(self.score)
         self._observation: Any = None
         self._observed_at = self._tick_ends = 0.0
+        self._missed_a_frame = False
         self._steps, self._idle = 0, False
         self.__steps_left = math.inf
         if given.simulator:
@@ -282,17 +283,32 @@ class RosEnv(gymnasium.Env):
     def _finish_tick(self, period: float) -> None:
         ros, commanded_at = self._ros, self._ros.time.seconds() or 0.0
         # A message from early in the tick may have been measured before the command took effect.
+        # A camera's stamp says whether it was, so any new frame will do here.
+        at_first = ros.counts()
         ros.wait_until(self._tick_ends - period / 2)
-        counts = ros.counts()
+        counts = [
+            old if own.delay() else new for own, old, new in zip(ros.sensors, at_first, ros.counts(), strict=True)
+        ]
         self._steps += 1
         if self._steps % _LISTENER_TICKS == 0:
             ros.check_listeners()
         ros.wait_until(self._tick_ends)
         ros.wait(lambda: not ros.unheard(counts))
         if cameras := awaited_cameras(ros.sensors, self.rate):
-            ros.wait_until(
-                ros.time.now() + period, lambda: all(stamp_of(own.latest) >= commanded_at for own in cameras)
-            )
+            self._await_frames(cameras, commanded_at, period)
+
+    def _await_frames(self, cameras: list[LiveSensor], commanded_at: float, period: float) -> None:
+        """For frames that were captured after the command.
+
+        A camera at the robot's own rate misses one whenever a command is late. Waiting for its next would cost a whole
+        tick each time, so that is done only at a second miss in a row, which means that the two are out of phase.
+        """
+
+        def fresh() -> bool:
+            return all(stamp_of(camera.latest) >= commanded_at for camera in cameras)
+
+        self._ros.wait_until(self._tick_ends + (period if self._missed_a_frame else period / 5), fresh)
+        self._missed_a_frame = not fresh()
 
     def _prepare_episode(self) -> None:
         ros = self._ros
