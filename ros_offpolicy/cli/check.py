@@ -21,7 +21,7 @@ from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.view import View
 from ros_offpolicy.learner.intake.roster import misfit
 from ros_offpolicy.learner.observers import Observers
-from ros_offpolicy.learner.replay.buffer import replay_bytes
+from ros_offpolicy.learner.replay.buffer import buffer_size, replay_bytes
 from ros_offpolicy.robot.make_env import attach_base, make_agents
 from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
@@ -151,7 +151,7 @@ class Checks:
         given = self._settings.hyperparameters
         view = View.of(self._settings, spaces)
         held = view.by_id if learns_to_see(self._settings, spaces) else view
-        needed, memory = replay_bytes(held.seen, given.buffer_size, given.frame_stack or 1)
+        needed, memory = replay_bytes(held.seen, buffer_size(given, held.seen), given.frame_stack or 1)
         return f"{needed / 1e9:.2f} GB when full, of {memory / 1e9:.0f} GB"
 
     def _learner(self, spaces: Spaces) -> str:

@@ -73,7 +73,7 @@ class Hyperparameters(Model):
     )
     learning_rate: float | str | None = _key("A number, or `lin_3e-4` to fall to 0 over the run.", passed=False)
     buffer_size: Count = _key(
-        "Transitions in replay, over all robots. Lower it if images do not fit in memory.",
+        "Transitions in replay, over all robots. The default shrinks if images would not fit in memory.",
         1_000_000,
         passed=False,
         ge=1,

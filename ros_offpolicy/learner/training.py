@@ -35,7 +35,7 @@ from ros_offpolicy.learner.algorithms.xqc import XQC
 from ros_offpolicy.learner.interface import Imitating, Progress
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.replay.batches import Batches
-from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, replay_bytes
+from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, buffer_size, replay_bytes
 from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
@@ -387,13 +387,15 @@ def _parameters(state: dict[str, Any]) -> dict[str, Any]:
 def _capacity(settings: Settings, spaces: Spaces) -> int:
     """Enough for the demonstrations to stay, in at most half of it."""
     given, wanted = settings.hyperparameters, 2 * count_demonstrations(settings)
-    if wanted <= given.buffer_size:
-        return given.buffer_size
+    if (size := buffer_size(given, spaces)) < given.buffer_size and settings.updates_per_transition:
+        log.warning(f"replay holds the latest {size} transitions, since more of these images do not fit in memory")
+    if wanted <= size:
+        return size
     try:
         replay_bytes(spaces, wanted, given.frame_stack or 1)
     except SettingsError:
         log.warning("demonstrations.runs do not fit in memory; only their latest will stay, in half of buffer_size")
-        return given.buffer_size
+        return size
     log.info(f"replay has room for {wanted} transitions, so that the demonstrations take at most half")
     return wanted
 

@@ -16,6 +16,7 @@ from ros_offpolicy.learner.classifier import member
 from ros_offpolicy.learner.classifier.fitting import fit
 from ros_offpolicy.learner.classifier.labels import marked_episodes
 from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.replay import buffer
 from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.safety import Safety
@@ -76,6 +77,13 @@ def test_a_run_resumes_after_all_its_demonstrations_were_discarded(trained, tmp_
             training.absorb(arrival)
     update(training, 2)
     assert training.updates == trained.training.updates + 2
+
+
+def test_cameras_are_recorded_with_no_setting_though_a_million_frames_do_not_fit(trained, monkeypatch):
+    monkeypatch.setattr(buffer, "memory_bytes", lambda: 10**9)
+    assert Training(settings(**TABLE, updates_per_transition=0), trained.agents.spaces).replay is not None
+    with pytest.raises(SettingsError, match="for a buffer_size of 500000"):
+        Training(settings(**TABLE, **{"hyperparameters.buffer_size": 500_000}), trained.agents.spaces)
 
 
 def test_it_says_where_it_looks(trained):

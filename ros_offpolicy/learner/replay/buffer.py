@@ -11,9 +11,10 @@ import numpy as np
 
 from ros_offpolicy.core import transition as t
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.outcomes import Key
-from ros_offpolicy.core.spaces import Arrays, Spaces
+from ros_offpolicy.core.spaces import Arrays, Spaces, is_image
 from ros_offpolicy.learner.replay.frames import Frames, Pool, make_frames, shared_parts
 from ros_offpolicy.learner.replay.shares import Shares
 
@@ -47,8 +48,7 @@ def _observation_bytes(spaces: Spaces) -> int:
 
 def replay_bytes(spaces: Spaces, capacity: int, stack: int = 1) -> tuple[int, int]:
     """The memory that a full replay needs, and this machine's. Raises SettingsError if it does not fit."""
-    frame, memory = _observation_bytes(spaces) // shared_parts(spaces, stack), memory_bytes()
-    needed = capacity * (frame + t.record_type(spaces)["action"].itemsize + _BOOKKEEPING_BYTES)
+    needed, memory = capacity * _slot_bytes(spaces, stack), memory_bytes()
     if needed > 0.9 * memory:
         raise SettingsError(
             f"replay needs {needed / 1e9:.1f} GB for a buffer_size of {capacity}, "
@@ -56,6 +56,18 @@ def replay_bytes(spaces: Spaces, capacity: int, stack: int = 1) -> tuple[int, in
             f"lower hyperparameters.buffer_size to {int(capacity * memory / needed / 2)}, or use smaller observations"
         )
     return needed, memory
+
+
+def buffer_size(given: Hyperparameters, spaces: Spaces) -> int:
+    """The default gives way where images would not fit, so that cameras can be recorded with no setting."""
+    slot, memory = _slot_bytes(spaces, given.frame_stack or 1), memory_bytes()
+    is_free = given.buffer_size == Hyperparameters().buffer_size and any(map(is_image, spaces.inputs.values()))
+    return memory // slot // 2 if is_free and given.buffer_size * slot > 0.9 * memory else given.buffer_size
+
+
+def _slot_bytes(spaces: Spaces, stack: int) -> int:
+    frame = _observation_bytes(spaces) // shared_parts(spaces, stack)
+    return frame + t.record_type(spaces)["action"].itemsize + _BOOKKEEPING_BYTES
 
 
 class Replay:
