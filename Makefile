@@ -58,11 +58,11 @@ $(VENV)/.train: setup.py constraints.txt
 	touch $@
 
 $(VENV)/.install: $(VENV)/.train
-	$(INSTALL) -e ".[data,learner,sim,ui$(ROS_EXTRA)]"
+	$(INSTALL) -e ".[data,learner,remote,sim,ui$(ROS_EXTRA)]"
 	touch $@
 
 $(VENV)/.test: $(VENV)/.train
-	$(INSTALL) -e ".[data,encoders,images,learner,sim,test,ui$(ROS_EXTRA)]" $(ROS_TESTS)
+	$(INSTALL) -e ".[data,encoders,images,learner,remote,sim,test,ui$(ROS_EXTRA)]" $(ROS_TESTS)
 	touch $@
 
 # SBX is only a peer for the benchmarks, so it gets an environment of its own.

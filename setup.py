@@ -48,6 +48,7 @@ setup(
             "tensorboard",
             "torch>=2.9",
         ],
+        "remote": ["websockets>=15"],
         # Community builds of ROS 2 Kilted, for Linux on x86-64. Leave them out where ROS is sourced.
         "ros": [
             "ros-rclpy[fastrtps]==9.1.2",

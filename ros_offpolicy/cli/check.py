@@ -22,7 +22,8 @@ from ros_offpolicy.core.view import View
 from ros_offpolicy.learner.intake.roster import misfit
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.replay.buffer import buffer_size, replay_bytes
-from ros_offpolicy.robot.make_env import attach_base, make_agents
+from ros_offpolicy.robot.base.delay import delay_of
+from ros_offpolicy.robot.make_env import attach_base, is_real_time, make_agents
 from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policies import Policies
@@ -41,6 +42,7 @@ class Checks:
         self._settings = settings
         self._spaces: Spaces | None = None
         self._actuator: Any = None
+        self._agents: Any = None
         self._demonstrated_change: Any = None
 
     def run(self, overrides: dict[str, Any]) -> None:
@@ -52,7 +54,7 @@ class Checks:
         for robot in [settings.robot] if settings.robot or settings.policy else robots:
             self._check(robot or "robot", partial(self._robot, robot))
         if self._spaces and settings.policy:
-            self._check("policy", partial(self._policy, self._spaces))
+            self._check("policy", self._policy)
         elif self._spaces:
             self._check("replay", partial(self._replay, self._spaces))
             with loading_without_gc():
@@ -117,11 +119,13 @@ class Checks:
             cleanup.callback(place.safety.detach)
             cleanup.callback(agents.env.close)
             files: list[Any] = [getattr(agents, "classifier", None)]
+            base = None
             if deploying and settings.policy != FOLLOW:
                 with contextlib.suppress(Failure):  # the policy's own check says why
-                    files.append(Policies(settings, agents.spaces).load(settings.policy or ""))
+                    files.append(Policies(settings, agents).load(settings.policy or ""))
+                    base = files[-1].base
             elif not deploying:
-                attach_base(settings, agents, place.safety)
+                base = attach_base(settings, agents, place.safety)
             connection: Any
             for connection in place.safety.attached:
                 from ros_offpolicy.ros.check.preflight import preflight, view
@@ -131,19 +135,25 @@ class Checks:
                 for scenes in (file.scenes for file in files if file and file.scenes and agents.check_view):
                     for finding in view(connection, agents, scenes):
                         self._print(finding)
+            if base:
+                self._print(
+                    delay_of(
+                        base, View.of(settings, agents.spaces), agents, is_real_time(settings, robot, place.safety)
+                    )
+                )
         reason = self._spaces.mismatch(agents.spaces, "the first robot", str(robot)) if self._spaces else None
         if reason := reason or (None if deploying else misfit(settings, agents.spaces)):
             raise Failure(reason)
         require_room(settings.outbox_limit_mb, agents.spaces)
-        self._spaces, self._actuator = agents.spaces, agents.actuator
+        self._spaces, self._actuator, self._agents = agents.spaces, agents.actuator, agents
         shapes = ", ".join(f"{key} {space.shape}" for key, space in agents.spaces.inputs.items())
         return f"sees {shapes}; acts in {agents.spaces.action}"
 
-    def _policy(self, spaces: Spaces) -> str:
+    def _policy(self) -> str:
         if self._settings.policy == FOLLOW:
             return "checked when it arrives"
         self._demonstrated_change = (
-            Policies(self._settings, spaces).load(self._settings.policy or "").demonstrated_change
+            Policies(self._settings, self._agents).load(self._settings.policy or "").demonstrated_change
         )
         return "fits the robot"
 

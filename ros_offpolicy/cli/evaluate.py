@@ -17,10 +17,10 @@ from ros_offpolicy.core.output import dropping_output
 from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.actor import Actor
-from ros_offpolicy.robot.base import is_code
+from ros_offpolicy.robot.base import is_file
 from ros_offpolicy.robot.comparison import compare, in_words, summary
 from ros_offpolicy.robot.evaluation import Evaluation, Result
-from ros_offpolicy.robot.make_env import make_agents
+from ros_offpolicy.robot.make_env import is_real_time, make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
@@ -52,11 +52,10 @@ def main(arguments: argparse.Namespace) -> None:
         cleanup.callback(agents.env.close)
         if safety.attached:
             Signals().on_stop(safety.close)
-        policies = list(map(Policies(settings, agents.spaces, lambda: safety.closing).load, paths))
+        policies = list(map(Policies(settings, agents, safety).load, paths))
+        actor = Actor(agents, safety, real_time=is_real_time(settings, robot, safety))
         # No robot has this name, so no episode was trained on.
-        evaluation = Evaluation(
-            policies, Actor(agents, safety), lambda n: settings.robot_seed("/evaluate", n), safety.marks.offer
-        )
+        evaluation = Evaluation(policies, actor, lambda n: settings.robot_seed("/evaluate", n), safety.marks.offer)
         safety.marks.numbering = lambda: sum(map(len, evaluation.results))  # as the progress counts them
         progress = Progress(evaluation, paths, episodes, safety, settings.options(robot).env_kwargs)
         try:
@@ -75,9 +74,9 @@ def _read(words: list[str], overrides: dict[str, Any]) -> tuple[list[str], Setti
     if not targets and (spec := load_settings(overrides).base_policy):
         targets = [spec.source]
     if not targets:
-        raise SettingsError("say what to evaluate: runs' folders, policy files, or module:name")
-    paths = [name if is_code(name) else policy_file(name, overrides.get("pinned_policy")) for name in targets]
-    settings = load_settings(overrides, next(filter(None, (beside(p) for p in paths if not is_code(p))), None))
+        raise SettingsError("say what to evaluate: runs' folders, policy files, module:name or ws://host:port")
+    paths = [policy_file(name, overrides.get("pinned_policy")) if is_file(name) else name for name in targets]
+    settings = load_settings(overrides, next(filter(None, (beside(p) for p in paths if is_file(p))), None))
     refuse_deployment_options(settings)
     forget_picked_namespace(settings, overrides)
     settings.policy = paths[0]

@@ -1,11 +1,13 @@
 """`ros-offpolicy export`."""
 
 import argparse
-import importlib
+import re
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ros_offpolicy.core.calibration import to_radians
 from ros_offpolicy.core.errors import Failure, SettingsError
 from ros_offpolicy.core.imports import loading_without_gc, require
 from ros_offpolicy.core.loading import load_settings
@@ -15,7 +17,11 @@ def main(arguments: argparse.Namespace) -> None:
     if len(arguments.words) != 1:
         raise SettingsError("say what to export: one run's folder")
     run_dir, as_zip = Path(arguments.words[0]).expanduser(), arguments.format == "sb3"
-    output = Path(arguments.output or ("model.zip" if as_zip else f"{run_dir.resolve().name}_{arguments.format}"))
+    name = f"{run_dir.resolve().name}_{arguments.format}"
+    usual = {"sb3": "model.zip", "minari": re.sub(r"[^\w-]", "_", name) + "-v0"}
+    output = Path(arguments.output or usual.get(arguments.format, name))
+    if (arguments.calibration and arguments.format != "lerobot") or (arguments.degrees and not arguments.calibration):
+        raise SettingsError("--calibration is for --format lerobot, and --degrees for --calibration")
     (_zip if as_zip else _dataset)(run_dir, output.expanduser(), arguments)
 
 
@@ -46,13 +52,24 @@ def _dataset(run_dir: Path, output: Path, arguments: argparse.Namespace) -> None
             lengths.append(len(rows))
             yield rows
 
-    writer, spaces = importlib.import_module(f"ros_offpolicy.data.exporting.{arguments.format}"), episodes.spaces()
+    if arguments.format == "minari":
+        from ros_offpolicy.data.exporting import minari
+
+        write = partial(minari.write, identifier=minari.identifier_of(output))
+    else:
+        from ros_offpolicy.data.exporting import lerobot
+
+        motors = to_radians(arguments.calibration, arguments.degrees) if arguments.calibration else None
+        write = partial(lerobot.write, motors=motors)
+    spaces = episodes.spaces()
     with new_folder(output) as folder:
-        writer.write(folder, episodes, counted(), output.resolve().name, arguments.task or run_dir.resolve().name)
+        write(folder, episodes, counted(), arguments.task or run_dir.resolve().name)
         if not lengths:
             raise SettingsError(f"{run_dir} has no step to export: all are discarded or were interrupted")
     print(f"wrote {sum(lengths)} transitions of {len(lengths)} episodes to {output}")
     if arguments.format == "lerobot" and "rate" not in spaces.interface:
         print("this environment states no rate, so the dataset says 10 steps a second")
+    if arguments.format == "lerobot" and spaces.positions and not arguments.calibration:
+        print("its joints are in the robot's own units; for LeRobot's driver of an SO-101, add --calibration FILE")
     if ("encoders" in spaces.interface or ":encoder " in str(spaces.interface)) and not spaces.frames:
         print("it has the encoder's features but no frames, since keep_frames was not set")

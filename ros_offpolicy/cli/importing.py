@@ -21,7 +21,7 @@ from ros_offpolicy.data.importing.runs import copy_run
 from ros_offpolicy.data.importing.target import is_task
 from ros_offpolicy.data.journal import Journal
 
-_FOR_DATASETS = ("column", "scale", "offset", "actions", "trust_units")
+_FOR_DATASETS = ("column", "scale", "offset", "calibration", "degrees", "actions", "trust_units")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -73,6 +73,7 @@ def _import(path: Path, job: Job, given: argparse.Namespace) -> None:
 def _dataset(dataset: Dataset, job: Job, given: argparse.Namespace) -> None:
     numbers = _numbers("--scale", given.scale), _numbers("--offset", given.offset)
     options = Options(_lists("--column", given.column), *numbers, given.actions, given.trust_units)
+    options = options._replace(calibration=given.calibration, degrees=given.degrees)
     conversion = Conversion(dataset, job, options)
     for key in (*conversion.columns.frames, *conversion.columns.values):
         print(f"{key} <- {conversion.columns.describe(key)}")

@@ -34,6 +34,7 @@ _COMMANDS = {
     "robot": ("launcher", "robot:=NAME", "start one robot"),
     "deploy": ("launcher", "policy:=FILE", "start the policy node"),
     "evaluate": ("evaluate", "POLICY...", "score a policy or compare several, and print JSON"),
+    "serve": ("serve", "SOURCE", "offer a large policy to robots, as ws://HOST:PORT"),
     "episodes": ("episodes", "RUN", "list a run's episodes, or discard, mark and cut them"),
     "classifier": ("classifier", "RUN...", "train a success classifier from marked episodes"),
     "ui": ("ui", "FOLDER", "serve a page that shows runs and their episodes (default: runs)"),
@@ -105,6 +106,9 @@ def parser() -> argparse.ArgumentParser:
     serving("--host", default="127.0.0.1", help="the address to listen on (default: this computer only)")
     serving("--port", type=int, default=8765, help="default: 8765; 0 takes a free one")
     serving("--classifier", metavar="FILE", help="show its probabilities, in place of those of each run's own")
+    offering = commands.choices["serve"].add_argument
+    offering("--host", default="127.0.0.1", help="default: this computer only; any other needs ROS_OFFPOLICY_API_KEY")
+    offering("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
     commands.choices["encoder"].add_argument("--output", default="resnet18.onnx", help="default: resnet18.onnx")
     stages = "how many of the four to run; later ones know more, but locate less finely (default: 2)"
     commands.choices["encoder"].add_argument("--stages", type=int, choices=range(1, 5), default=2, help=stages)
@@ -112,6 +116,9 @@ def parser() -> argparse.ArgumentParser:
     importing("--column", action="append", default=[], metavar="KEY=NAME", help="a dataset's columns for a key")
     importing("--scale", action="append", default=[], metavar="COLUMN=FACTOR", help="one, one for each value, or deg")
     importing("--offset", action="append", default=[], metavar="COLUMN=NUMBER", help="is added after the scale")
+    for add in (importing, exporting):
+        add("--calibration", metavar="FILE", help="LeRobot's, of an SO-100 or SO-101: it converts the joints' units")
+        add("--degrees", action="store_true", help="with --calibration: the dataset has degrees, not -100 to 100")
     importing("--actions", choices=("targets", "steps"), help="what a dataset holds, for an action that is relative_to")
     importing("--trust-units", action="store_true", help="take a dataset's observations even far outside their bounds")
     importing("--successful", action="store_true", help="each episode ends in success, which pays 1 if nothing did")

@@ -17,7 +17,7 @@ from ros_offpolicy.core.log import log
 from ros_offpolicy.core.settings import FOLLOW, TOPICS, Settings, flatten
 from ros_offpolicy.data.demonstrations import chosen_by_data
 from ros_offpolicy.data.folder import RunFolder
-from ros_offpolicy.robot.base import is_code, label_of
+from ros_offpolicy.robot.base import is_file, label_of
 from ros_offpolicy.robot.outbox import outbox_folder
 
 DEMO = "pendulum"
@@ -153,7 +153,7 @@ def beside(policy: str) -> str | None:
 def deployment_settings(overrides: dict[str, Any]) -> Settings:
     policy = overrides.get("policy")
     inherited = None
-    if policy and policy != FOLLOW and not is_code(policy):
+    if policy and policy != FOLLOW and is_file(policy):
         overrides = overrides | {"policy": policy_file(policy, overrides.get("pinned_policy"))}
         inherited = None if {"config", "env"} & set(overrides) else beside(overrides["policy"])
     settings = load_settings(overrides, inherited)

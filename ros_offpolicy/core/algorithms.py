@@ -124,7 +124,7 @@ def warm_up_of(algorithm: str, spaces: Spaces | None) -> int:
 
 def learns_to_see(settings: Any, spaces: Spaces) -> bool:
     """Whether the run trains an encoder of its own, so that its algorithm takes no images."""
-    single = not settings.base_policy and (settings.hyperparameters.frame_stack or 1) == 1
+    single = (settings.hyperparameters.frame_stack or 1) == 1
     return settings.algorithm == APPRENTICE and single and any(map(is_image, spaces.inputs.values()))
 
 
@@ -136,6 +136,6 @@ def misfit_of(algorithm: str, spaces: Spaces, encodes: bool = False) -> str | No
     if kind and spaces.keyed and not kind.dict_observations:
         return f"{algorithm} cannot take a Dict observation; use sac, or flatten it with an env_wrapper"
     if kind and not kind.images and any(map(is_image, spaces.inputs.values())) and not encodes:
-        beside = " beside a base policy or a frame_stack" * (algorithm == APPRENTICE)
+        beside = " beside a frame_stack" * (algorithm == APPRENTICE)
         return f"{algorithm} takes no raw images{beside}; give them an `encoder`, or use sac"
     return None

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ros_offpolicy.core.errors import Failure, SettingsError
 
-POLICY_FORMAT = 3
-"""A policy is of format 1 unless it has a history, stacked frames or a base policy."""
+POLICY_FORMAT = 4
+"""A policy is written in the lowest format that holds it; docs/formats.md says what each adds."""
 _MOUNTS = Path("/proc/self/mounts")
 _NETWORKED = re.compile(r"nfs4?|cifs|smb\w*|afs|ceph|lustre|gpfs|beegfs|(fuse\.)?(sshfs|glusterfs|rclone|s3fs|gcsfuse)")
 

@@ -22,6 +22,7 @@ _EXTRAS = {
     "arms": "scipy",
     "data": "rosbags",
     "encoders": "safetensors",
+    "remote": "websockets",
     "ui": "nicegui",
 }
 

@@ -59,9 +59,32 @@ class EncoderSpec(Model):
         return self
 
 
+class Units(Model):
+    scale: float | list[float] = Field(1.0, description="The robot's action is the base's times this...")
+    offset: float | list[float] = Field(0.0, description="...plus this. Each is one number, or one for each.")
+    calibration: str | None = Field(
+        None, description="In place of those two: LeRobot's calibration file of an SO-100 or SO-101."
+    )
+    degrees: bool | None = Field(
+        None, description="With `calibration`: whether the base was trained on degrees, or else on -100 to 100."
+    )
+    observation: str | None = Field(
+        None, description="The key of the observation that the base takes in these units too, such as `state`."
+    )
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Units":
+        if self.calibration and (self.degrees is None or (self.scale, self.offset) != (1, 0)):
+            raise ValueError("`calibration` needs `degrees: true` or `false`, and takes no `scale` or `offset`")
+        if 0 in (self.scale if isinstance(self.scale, list) else [self.scale]):
+            raise ValueError("a `scale` cannot be 0")
+        return self
+
+
 class BasePolicy(Model):
     source: str = Field(
-        description="An ONNX file, a run's folder, or `module:name`. It may also stand alone in place of this block."
+        description="An ONNX file, a run's folder, a LeRobot checkpoint's folder, `module:name` or `ws://host:port`. "
+        "It may also stand alone in place of this block."
     )
     max_correction: float | None = Field(
         None,
@@ -69,7 +92,31 @@ class BasePolicy(Model):
         le=2,
         description="The most that an action may differ from the base's, as a share of half the action's range.",
     )
-    timeout: float = Field(15.0, gt=0, description="Seconds after which Python code counts as hanging.")
+    timeout: float = Field(
+        15.0, gt=0, description="Seconds after which a base that has not answered counts as hanging."
+    )
+    inputs: dict[str, str] = Field(
+        default_factory=dict, description="For each of the base's names, the key of our observation that it gets."
+    )
+    constants: dict[str, str | int | float | list[float]] = Field(
+        default_factory=dict, description="Inputs that never change, such as `prompt`."
+    )
+    image_size: list[Annotated[int, Field(ge=1, le=4096)]] | None = Field(
+        None, min_length=2, max_length=2, description="Height and width, for a base that does not state its own."
+    )
+    pixel_range: Literal[1, 255] | None = Field(
+        None, description="The value of white, for an ONNX file that takes images as floats."
+    )
+    output: int | str | None = Field(None, description="The name or number of the output that is the action.")
+    units: Literal["robot", "normalized"] | Units | None = Field(
+        None, description="Of its actions: `robot`, `normalized` for -1 to 1 over the bounds, or the keys below."
+    )
+
+    @field_validator("units", mode="before")
+    @classmethod
+    def _block(cls, value: Any) -> Any:
+        """Or the error would be that of the first choice, a word."""
+        return Units.model_validate(value) if isinstance(value, dict) else value
 
     @model_validator(mode="before")
     @classmethod

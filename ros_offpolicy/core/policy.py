@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,17 @@ import numpy as np
 import onnxruntime
 
 from ros_offpolicy.core import scene
-from ros_offpolicy.core.action_queue import ActionQueue
+from ros_offpolicy.core.action_queue import ActionQueue, Answer
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.files import POLICY_FORMAT
-from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces, is_image
+from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN, PLANNED_STEPS, Arrays, Spaces, is_image
 from ros_offpolicy.core.view import Memory, View
 
 DEMONSTRATED_CHANGE = "demonstrated_change"
 NOISE_SCALE = "noise_scale"
 SCENES = "scenes"
 KEYPOINTS = "keypoints"
+FROM_BASE = "from_base"
 
 
 @functools.lru_cache(maxsize=1)
@@ -43,6 +45,46 @@ def open_session(model: bytes | Path, optimize: bool = False) -> Any:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def draw_noise(shapes: dict[str, Any], random: np.random.Generator) -> Arrays:
+    return {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+
+
+def as_plan(chunk: Any) -> np.ndarray:
+    """A base's actions after its first, as a policy takes them. The last is repeated if they are too few."""
+    return np.array([chunk[min(step, len(chunk) - 1)] for step in range(1, PLANNED_STEPS + 1)])
+
+
+class Player:
+    """Plays a policy's chunks. As their Proposer, it draws their noise from `seed`."""
+
+    name, timeout = "", math.inf
+
+    def __init__(self, seed: int = 0) -> None:
+        self.queue, self._random = ActionQueue(), np.random.default_rng(seed)
+        self.from_base: dict[int, bool] = {}
+        """Whether each agent's latest chunk was its base policy's."""
+
+    def reset(self, seed: int | None) -> None:
+        """Without a seed, the noise goes on, so that episodes are independent."""
+        self.queue.keep(())
+        self._random = self._random if seed is None else np.random.default_rng(seed)
+
+    def next(self, policy: "Policy", inputs: Arrays) -> np.ndarray:
+        """One action for each row of `inputs`."""
+        if not policy.chunked:
+            return policy.run(["action"], inputs)[0]
+        self._policy = policy
+        rows = ({key: inputs[key][i : i + 1] for key in policy.inputs} for i in range(len(inputs[policy.inputs[0]])))
+        return np.array([self.queue.next(self, agent, row) for agent, row in enumerate(rows)])
+
+    def ask(self, agent: int, inputs: Arrays) -> Answer:
+        answer, noise = Answer(), draw_noise(self._policy.noise, self._random)
+        chunks, *from_base = self._policy.run(["actions", *{FROM_BASE} & {*self._policy.outputs}], inputs | noise)
+        self.from_base[agent] = any(from_base)
+        answer.set_result(chunks[0])
+        return answer
 
 
 class Policy:
@@ -85,7 +127,7 @@ class Policy:
                 self.demonstrated_change = _parse_change(metadata[DEMONSTRATED_CHANGE], self.spaces.action.shape)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise SettingsError(f"{source} is no usable policy file: {error}") from error
-        self._queue: ActionQueue | None = None
+        self._player: Player | None = None
         self._memory: Memory | None = None
         self._action: Any = None
 
@@ -102,14 +144,15 @@ class Policy:
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. With the same seed and observations, the next one has the same actions."""
-        self._queue = self._queue or ActionQueue()
-        self._queue.reset(seed)
+        self._player = self._player or Player()
+        self._player.reset(seed)
         self._memory = self._action = None
 
     def __call__(self, observation: Any, *, executed: Any = None, base_action: Any = None) -> Any:
         """`executed` is the last action, if the robot did not do just what this returned.
 
-        `base_action` is needed by a policy that was trained on a Python function.
+        `base_action` is needed by a policy that was trained on a base which its file does not contain. Of a base that
+        gives chunks, pass all that it has planned from now on.
         """
         inputs = self._remember(observation, self._action if executed is None else executed)
         if BASE_ACTION in self.inputs and BASE_ACTION not in inputs:
@@ -117,12 +160,15 @@ class Policy:
                 name, space = self.spaces.base.partition("@")[0], self.spaces.action
                 raise SettingsError(f"this policy corrects {name}; pass that one's action in {space} as `base_action`")
             shape, dtype = self.spaces.action.shape, self.spaces.action.dtype
-            inputs = inputs | {BASE_ACTION: np.asarray(base_action, dtype).reshape(1, *shape)}
-        action = (self._queue.next(self, inputs) if self._queue else self.run(["action"], inputs)[0])[0]
+            chunk = np.asarray(base_action, dtype).reshape(-1, *shape)
+            inputs = inputs | {BASE_ACTION: chunk[:1], BASE_PLAN: as_plan(chunk)[None]}
+        action = (self._player.next(self, inputs) if self._player else self.run(["action"], inputs)[0])[0]
         self._action = action.copy()
         return action
 
     def run(self, outputs: list[str], inputs: Arrays) -> list[np.ndarray]:
+        if BASE_ACTION in inputs:  # a robot has its base's actions even for a policy that no longer takes them
+            inputs = {key: values for key, values in inputs.items() if key in self.inputs or key in self.noise}
         if not self.spaces.base or BASE_ACTION in self.inputs:
             return self._session.run(outputs, inputs)
         # The base policy that it contains takes one observation at a time.
@@ -169,6 +215,7 @@ class Policy:
     def _try_once(self) -> None:
         spaces = {BASE_ACTION: self.spaces.action} | self.view.inputs
         blank = {key: np.full((1, *s.shape), getattr(s, "start", 0), s.dtype) for key, s in spaces.items()}
+        blank[BASE_PLAN] = as_plan(blank[BASE_ACTION])[None]
         action = self.run(["action"], {key: blank[key] for key in self.inputs})[0]
         contains_base = self.spaces.base and BASE_ACTION not in self.inputs  # which may not be made for zeros
         if action.shape[1:] != self.spaces.action.shape or not (contains_base or np.isfinite(action).all()):

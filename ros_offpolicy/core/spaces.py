@@ -19,6 +19,10 @@ _LARGEST_ACTION = 1e37
 ANGLE_TOLERANCE = 0.05
 """Radians. Some lidars begin each scan at another angle."""
 FRAMES, BASE_ACTION = " frames", "base_action"
+BASE_PLAN, PLANNED_STEPS = "base_plan", 7
+"""An input of a policy that chooses among its own chunks and its base's: the actions that follow `base_action`."""
+CAMERAS = " cameras"
+"""Among a base policy's inputs: for each ROS camera, a function from a height and a width to its frame."""
 Arrays = dict[str, np.ndarray]
 """Observations by input name: the keys of a Dict space, else just `observation`."""
 

@@ -24,6 +24,7 @@ BY_CLASSIFIER = 2048  # a classifier said whether it was a success
 BY_PERSON = 4096  # a person ended the episode here, with a mark or with a stop
 TRIVIAL = 8192  # the success held before the episode's first action
 GREEDY = 16384  # of an episode that the policy played without exploring
+BASE_CHUNK = 32768  # the base policy gives chunks of actions
 ENDED = TERMINATED | TRUNCATED
 NO_STEP = DISCARD | AMENDMENT
 SIDES = ("observation", "next_observation")

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 
 from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.core.spaces import BASE_ACTION, MAX_VALUES, Arrays, Spaces, channel_axis, is_image
+from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN, MAX_VALUES, Arrays, Spaces, channel_axis, is_image
 
 HISTORY = "history"
 FEATURES = "features of the cameras"
@@ -44,7 +44,11 @@ class View:
             raise SettingsError(f"frame_stack joins observations that are a Box, but this one is {spaces.observation}")
         if bound and spaces.discrete:
             raise SettingsError("base_policy.max_correction is for continuous actions; leave it out")
-        for key, used in ((HISTORY, view.history), (BASE_ACTION, settings.base_policy)):
+        for key, used in {
+            HISTORY: view.history,
+            BASE_ACTION: settings.base_policy,
+            BASE_PLAN: settings.base_policy,
+        }.items():
             if used and key in spaces.inputs:
                 raise SettingsError(f"rename the observation key '{key}', which is the name of an input of the policy")
         return view

@@ -25,12 +25,13 @@ _FIXED = (
     "env",
     "algorithm",
     "history",
-    "base_policy.max_correction",
+    *(f"base_policy.{key}" for key in ("max_correction", "units", "inputs")),
     *(
         f"hyperparameters.{key}"
         for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
     ),
 )
+_AS_IF_UNSET = (("history", 0), ("base_policy.units", "robot"))
 
 
 class RunFolder:
@@ -153,6 +154,6 @@ def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def _fixed(settings: Settings) -> dict[str, Any]:
     flat = flatten(settings.model_dump(mode="json", exclude_none=True))
     fixed = {key: value for key, value in flat.items() if any(f"{key}.".startswith(f"{name}.") for name in _FIXED)}
-    fixed = {key: value for key, value in fixed.items() if (key, value) != ("history", 0)}
+    fixed = {key: value for key, value in fixed.items() if (key, value) not in _AS_IF_UNSET}
     learned = str(settings.hyperparameters.ent_coef).startswith(("auto", "None"))
     return fixed | {"hyperparameters.ent_coef": "auto" if learned else "a fixed number"}

@@ -14,9 +14,17 @@ _AXES = {
 
 
 def action_names(spaces: Spaces) -> list[str]:
-    size = math.prod(spaces.action.shape)
-    labels = [label.partition("+")[0] for label in spaces.interface.get("actions", ())]
-    return labels if len(labels) == size else [f"action.{i}" for i in range(size)]
+    """A joint's absolute position is `JOINT.pos`, by which name LeRobot commands it."""
+    size, labels = math.prod(spaces.action.shape), spaces.interface.get("actions", ())
+    if len(labels) != size:
+        return [f"action.{i}" for i in range(size)]
+    measured = {str(label).rpartition(":position:")[2] for label in spaces.interface.get("observations", ())}
+    names = []
+    for i, label in enumerate(labels):
+        *path, joint = label.split(":")
+        commands_position = i in spaces.positions or path[-1:] in (["positions"], ["position"]) or "grip" in joint
+        names.append(f"{joint}.pos" if commands_position and joint in measured else label.partition("+")[0])
+    return names
 
 
 def observation_names(spaces: Spaces, key: str) -> list[str]:

@@ -13,7 +13,7 @@ from ros_offpolicy.core.outcomes import Key
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.data.journal import Arrival
-from ros_offpolicy.robot.base import is_code
+from ros_offpolicy.robot.base import is_file
 
 _QUANTILE = 0.75
 """Of the episodes' peaks. A glitch in a few of them sets no limit, and a joint that only some need is not left out."""
@@ -64,7 +64,7 @@ class Speeds:
 
 def inherited_speed(settings: Settings) -> Any:
     """That of the policy which a run starts from or improves on, if it is one of ours and has any."""
-    base = settings.base_policy.source if settings.base_policy and not is_code(settings.base_policy.source) else None
+    base = settings.base_policy.source if settings.base_policy and is_file(settings.base_policy.source) else None
     for source in filter(None, (settings.initial_run(), base)):
         with contextlib.suppress(SettingsError):
             if (change := Policy.load(policy_file(str(source))).demonstrated_change) is not None:

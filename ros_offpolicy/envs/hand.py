@@ -40,6 +40,8 @@ class Hand:
     def _lifting(self) -> Iterator[None]:
         world, uniform = self._world, self._random.uniform
         while True:
+            if (shut := _OPEN - world.joints()[5]) > 0.3 and world.pose("cube")[2] < 0.025:  # after a missed grasp
+                yield from self._stroke(np.eye(6)[5] * shut)
             yield from self._pause(uniform(0.1, 0.3))
             yield from self._reach(uniform(0.04, 0.06), tolerance=0.012)
             yield from self._pause(uniform(-0.2, 0.3))

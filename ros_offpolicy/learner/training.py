@@ -18,7 +18,7 @@ from ros_offpolicy.core.options import DEMONSTRATIONS
 from ros_offpolicy.core.outcomes import MARKABLE
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import Arrays, Spaces, is_image
-from ros_offpolicy.core.transition import OVERRIDE
+from ros_offpolicy.core.transition import BASE_CHUNK, OVERRIDE
 from ros_offpolicy.core.view import View
 from ros_offpolicy.data.catalog import Episodes
 from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, located, read_demonstrations
@@ -44,7 +44,6 @@ from ros_offpolicy.learner.replay.normalizer import Normalizer
 from ros_offpolicy.learner.replay.stored_frames import StoredFrames
 from ros_offpolicy.learner.vision.features import EncodedFrames
 from ros_offpolicy.learner.vision.training import Vision
-from ros_offpolicy.robot.base import load_base
 
 MOST_THREADS = 4
 _SLOTS_AT_ONCE = 1024
@@ -74,10 +73,8 @@ class Training:
         replay_bytes(self._held.seen, self._capacity, self.view.frame_stack)
         self.vision = None if self._held is self.view else _vision(settings, self.view)
         self.spaces = spaces = self.vision.spaces if self.vision else self.view.seen
-        self.algorithm, self.device = on_best_device(settings, spaces, fresh=checkpoint is None)
-        self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
-        self._kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else settings.algorithm)
-        self._imitates = self.algorithm if isinstance(self.algorithm, Imitating) else None
+        self._fresh, self._has_base_chunks = checkpoint is None, False
+        self._build(base_chunks=bool(checkpoint and _chooses_chunks(checkpoint)))
         normalize = None if self._imitates else given.normalize  # `prepare` fits its own scales, which must stay so
         self.normalizer = Normalizer(spaces, normalize, given.gamma, self._kind.value_bound).to(self.device)
         self.updates = self.pretrained = 0
@@ -85,7 +82,7 @@ class Training:
         self.scenes = ""
         """These two are for the policy's metadata."""
         self.metrics: dict[str, float] = {}
-        self._normalized_until, self._fresh = -1, checkpoint is None
+        self._normalized_until = -1
         if checkpoint:
             self._restore(checkpoint)
         self._goal_reward = goal_reward(settings, spaces) if given.replay_buffer_kwargs else None
@@ -102,8 +99,7 @@ class Training:
         for arrival, key in zip(episodes, keys, strict=True):
             shown, ledger = arrival.robot == DEMONSTRATIONS, Ledger()
             with self.replay.out_of_turn(), self.normalizer.by_episode.out_of_turn():
-                base = self._bases.get(key[0][0]) if shown else None
-                for part in self._as_held(arrival, ReplayInputs(self._held, base)):
+                for part in self._as_held(arrival, self._inputs_of(key[0][0]) if shown else ReplayInputs(self._held)):
                     changes = self._add(ledger, part, np.zeros(len(part.ids), bool))
             (self._shown if shown else self._episodes).replace(episode := changes.episodes()[0])
             if self.examples:
@@ -126,10 +122,6 @@ class Training:
     def acting(self) -> Acting:
         return Acting(self.algorithm.actor, self.normalizer, self.view, self.vision.encoder if self.vision else None)
 
-    def load_base(self) -> Any:
-        assert self.settings.base_policy
-        return load_base(self.settings.base_policy, self.view)
-
     def describe(self) -> str:
         how = f", {self.algorithm.describe()}" if isinstance(self.algorithm, BuiltIn) else ""
         untested = "; no release has been tested on a GPU, so set device:=cpu if it fails" * (self.device.type != "cpu")
@@ -150,9 +142,7 @@ class Training:
         robot = self.view.spaces
         for run, folder in located(self.settings).items():
             self._recorded[run] = demonstrated_spaces(run, folder, robot)
-            if self._recorded[run].base != robot.base and robot.base:
-                self._bases[run] = self.load_base()
-            inputs = ReplayInputs(self._held, self._bases.get(run))
+            inputs = self._inputs_of(run)
             self.remember_scenes(folder)
             for arrival in (
                 part for stored in read_demonstrations(run, folder) for part in self._as_held(stored, inputs)
@@ -200,7 +190,7 @@ class Training:
         remaining = left / self.settings.pretrain_updates
         cloning = not self.settings.initial_run()  # or it would undo what that run has learned
         if self._imitates and cloning:
-            if not self.settings.base_policy:  # whose algorithm gains nothing from making its batches together
+            if isinstance(self.algorithm, BuiltIn):  # the refiner gains nothing from making its batches together
                 count = min(_PRETRAINING_TURN, math.ceil(self.settings.pretrain_updates / 100), left)
             self.metrics |= self._imitates.pretrain(count, remaining)
         else:
@@ -212,6 +202,7 @@ class Training:
         return True
 
     def absorb(self, arrival: Arrival) -> None:
+        self._has_base_chunks |= bool(self.settings.base_policy and arrival.transitions.flagged(BASE_CHUNK).any())
         for part in self._as_held(arrival, self._inputs):
             changes = self._add(self._episodes, part, unseen := part.ids > self._normalized_until)
             if changes.discarded and unseen.any():
@@ -233,6 +224,8 @@ class Training:
 
     def take_networks(self, state: dict[str, Any]) -> None:
         """From another run's checkpoint. One of the two may have a fixed entropy coefficient."""
+        if _chooses_chunks(state):
+            self._build(base_chunks=True)
         ours, theirs = self.algorithm.state_dict(), _parameters(state)
         self.algorithm.load_state_dict({name: theirs.get(name, value) for name, value in ours.items()})
         if self.vision:
@@ -266,6 +259,16 @@ class Training:
             "scenes": self.scenes,
         }
 
+    def _build(self, base_chunks: bool) -> None:
+        self.algorithm, self.device = on_best_device(self.settings, self.spaces, self._fresh, base_chunks)
+        self.sb3 = self.algorithm if isinstance(self.algorithm, SB3Adapter) else None
+        self._kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else self.settings.algorithm)
+        self._imitates = self.algorithm if isinstance(self.algorithm, Imitating) else None
+
+    def _inputs_of(self, run: str) -> ReplayInputs:
+        """For a run of demonstrations."""
+        return ReplayInputs(self._held, without_base=self._recorded[run].base != self.view.spaces.base)
+
     def _restore(self, state: dict[str, Any]) -> None:
         self.algorithm.load_state_dict(_parameters(state))
         self.normalizer.load_state_dict(self.normalizer.inherited | state["normalizer"])
@@ -291,8 +294,6 @@ class Training:
         self._recorded: dict[str, Spaces] = {}
         """Of each run of demonstrations."""
         self._speeds = Speeds(self.view.spaces.positions)
-        self._bases: dict[str, Any] = {}
-        """For each run of demonstrations that lacks the base policy's actions."""
         self._episodes = Ledger(limit=1000 if self.settings.base_policy else MARKABLE + 1)
         self.examples: Examples | None = None
         self._imitation: Imitation | None = None
@@ -305,6 +306,9 @@ class Training:
             return
         resumed = self.updates or self.pretrained or not (self._fresh or self.settings.base_policy)
         start = "resumed" if resumed else "taken over" if self.settings.initial_policy else "new"
+        # Only its answers show that a base gives chunks. A bound on each step's correction rules them out.
+        if start == "new" and self._has_base_chunks and not self.view.max_correction:
+            self._build(base_chunks=True)
         if self.vision:
             self.vision.prepare(self.replay, self.examples, self.batches.random, start)
         if not self._encoder_comes_first():
@@ -316,14 +320,14 @@ class Training:
 
     def _encoder_comes_first(self) -> bool:
         """The algorithm fits its scales to the features, so those must mean something by then."""
-        new = self._fresh and not self.settings.initial_policy
+        new = (self._fresh or not self.is_pretrained()) and not self.settings.initial_policy
         return bool(self.vision and new and self.vision.pretraining_left(self.settings.pretrain_updates) > 0)
 
     def _as_held(self, arrival: Arrival, inputs: ReplayInputs) -> Iterator[Arrival]:
-        """Frames are decoded only for a replay of pixels, and for a base policy that must be shown them."""
+        """Frames are decoded only for a replay of pixels."""
         if self.vision:
             return inputs(self._stored.numbered(arrival))
-        if inputs.base or any(map(is_image, self.view.spaces.inputs.values())):
+        if any(map(is_image, self.view.spaces.inputs.values())):
             run = arrival.session[0] if isinstance(arrival.session, tuple) else ""
             arrival = self._stored.decoded(arrival, self._recorded.get(run, self.view.spaces))
         return inputs(arrival)
@@ -378,6 +382,12 @@ def _vision(settings: Settings, view: View) -> Vision:
     device = choose_device("cpu" if auto else settings.device)
     torch.manual_seed(settings.seed)
     return Vision(view.seen, device, (auto and working_gpu()) or device)
+
+
+def _chooses_chunks(state: dict[str, Any]) -> bool:
+    """Whether a checkpoint is of an apprentice that has its base policy's chunk among its candidates."""
+    actor = state["parameters"].get("actor")
+    return isinstance(actor, dict) and "gate" in actor
 
 
 def _parameters(state: dict[str, Any]) -> dict[str, Any]:

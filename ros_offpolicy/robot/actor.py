@@ -7,19 +7,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ros_offpolicy.core.action_queue import ActionQueue
 from ros_offpolicy.core.errors import Failure, Interrupted, SettingsError
-from ros_offpolicy.core.policy import Policy
-from ros_offpolicy.core.spaces import Arrays
+from ros_offpolicy.core.policy import Player, Policy
+from ros_offpolicy.core.spaces import BASE_PLAN, Arrays
+from ros_offpolicy.core.transition import BASE
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.exploration import Explorer
-from ros_offpolicy.robot.live_inputs import LiveInputs
+from ros_offpolicy.robot.live_inputs import LiveInputs, goes_as_planned
+from ros_offpolicy.robot.pace import RobotPace
 from ros_offpolicy.robot.safety import CHANGED_VIEW, Safety
 from ros_offpolicy.robot.scene_watch import SceneWatch
 
 if TYPE_CHECKING:
-    from ros_offpolicy.robot.base import Base
+    from ros_offpolicy.robot.base.proposer import Base
 
 
 class Unusable(Exception):
@@ -49,14 +50,14 @@ class Actor:
         self._demonstrated_change: np.ndarray | None = None
         self._live: LiveInputs | None = None
         self._view_change = ""
-        self._queue = ActionQueue(seed)
+        self._player, self._pace = Player(seed), RobotPace(agents.env, safety, real_time)
         self._planned_under: tuple[int, Policy | None] = (safety.holds, None)
 
     def reset(self, seed: int | None = None) -> None:
         """Give up the episodes that are under way. The next action begins new ones, with `seed` for the policy."""
         self.agents.between_episodes = True
         self._explorer.forget()
-        self._queue.reset(seed)
+        self._player.reset(seed)
         if self._live:
             self._live.forget()
 
@@ -71,24 +72,27 @@ class Actor:
         _require_numbers(inputs)
         if self._view_has_changed(policy, "step"):
             raise self._changed_view()
+        # While it explores, a robot gets a new policy at almost every step, and still plays its chunks to their ends.
+        holds = self._safety.holds
+        if live and self._planned_under[0] != holds:
+            live.replan()
+        if self._planned_under != (under := (holds, None if exploration else policy)):
+            self._planned_under = under
+            self._player.queue.keep(())
         try:
-            inputs = live.look(inputs) if live else inputs
+            inputs = live.look(inputs, BASE_PLAN in policy.inputs) if live else inputs
         except Failure:
             self._safety.halt()
             raise
-        # While it explores, a robot gets a new policy at almost every step, and still plays its chunks to their ends.
-        if self._planned_under != (under := (self._safety.holds, None if exploration else policy)):
-            self._planned_under = under
-            self._queue.keep(())
-        own = functools.cache(lambda: self._queue.next(policy, inputs))
+        own = functools.cache(lambda: self._player.next(policy, inputs))
         checked = actions = self._explorer.act(policy, inputs, exploration, own) if exploration else own()
         if exploration and exploration.warm_up and self._real_time:
             checked = own()  # a random action would hide what the policy cannot act on
         if not math.isfinite(checked.sum()):
             raise Unusable("an action that is not finite")
-        # A stop may have come during a long reset. A ROS environment ends the episode by itself.
-        if not self._safety.attached and (obstacle := self._safety.obstacle()):
-            raise Interrupted(obstacle)
+        # A stop may have come during a long reset or a wait. A ROS environment ends the episode by itself.
+        if not self._safety.attached and (self._safety.obstacle() or self._safety.holds != holds):
+            raise Interrupted(self._safety.obstacle() or "being held")
         self._on_action()
         steps = self.agents.step(actions)
         if steps and _is_classified_success(steps[0]) and self._view_has_changed(policy, "success"):
@@ -99,9 +103,18 @@ class Actor:
                 self._safety.stop(str(self._changed_view()))
         if self.agents.between_episodes:  # a wrapper may have ended the episode, unknown to a ROS environment
             self._safety.halt()
-        self._queue.keep([step.agent for step in steps if _goes_as_planned(step)])
+        self._player.queue.keep([step.agent for step in steps if goes_as_planned(step)])
         steps = self._explorer.follow(steps, exploration) if exploration else steps
+        if live and BASE_PLAN in policy.inputs:
+            self._renew_plans(live, [step.agent for step in steps if step.trial != BASE])
         return live.follow(steps) if live else steps
+
+    def _renew_plans(self, live: LiveInputs, agents: list[int]) -> None:
+        """Before the policy's next choice, its base needs a plan that starts from here and lasts for a chunk."""
+        own = self._player
+        for agent in (agent for agent in agents if not own.queue.planned(agent)):
+            if not own.from_base.get(agent) or len(live.queue.planned(agent)) < own.queue.chunk_length:
+                live.queue.renew(agent)
 
     def _view_has_changed(self, policy: Policy, moment: str) -> bool:
         agents: Any = self.agents
@@ -130,17 +143,15 @@ class Actor:
             raise live.failure
         if view.plain and not base:
             self._live = None
-        elif not (live and live.base is base and (live.view is view or live.view == view)):
-            self._live = LiveInputs(self.agents, view, base)
+        elif not (live and live.base is base and (live.view is view or live.view.inputs == view.inputs)):
+            self._live = LiveInputs(self.agents, view, base, self._pace)
+        elif live.view is not view:
+            live.view = view  # which makes the next comparison quick
         return self._live
 
 
 def _is_classified_success(step: Step) -> bool:
     return bool(step.info.get("by_classifier") and step.info.get("is_success"))
-
-
-def _goes_as_planned(step: Step) -> bool:
-    return not (step.terminated or step.truncated or step.info.get("override") or step.info.get("interrupted"))
 
 
 def _require_numbers(observations: Arrays) -> None:

@@ -29,7 +29,7 @@ class Step(NamedTuple):
     truncated: bool
     info: dict[str, Any]
     trial: int = 0
-    """The flag BASE, PROBE or GREEDY."""
+    """The flag BASE, PROBE or GREEDY, and BASE_CHUNK."""
 
 
 class Agents(Protocol):

@@ -71,7 +71,7 @@ class Explorer:
         self._own = own
         for agent in range(self._shape[0]):
             if agent not in self._trials:
-                self._begin_episode(agent, how)
+                self._begin_episode(agent, how, probes=not policy.chunked)
         self._lengths += 1
         actions = self._explored(policy, observations, how)
         # Without exploration a policy may be stuck for ever, where there is no time limit.
@@ -81,11 +81,11 @@ class Explorer:
             actions[greedy] = own()[greedy]
         return actions
 
-    def _begin_episode(self, agent: int, how: Exploration) -> None:
+    def _begin_episode(self, agent: int, how: Exploration, probes: bool) -> None:
         self._trials[agent] = self._lengths[agent] = 0
         if self._based:
             chance = self._random.random()
-            self._trials[agent] = BASE if chance < how.base_share else PROBE * (chance > 1 - how.probe_share)
+            self._trials[agent] = BASE if chance < how.base_share else PROBE * (probes and chance > 1 - how.probe_share)
             self._held[agent] = self._random.standard_normal(self._shape[1:])
             self._starts[agent] = max(0, self._random.uniform(-0.2, 0.8)) * how.overdue
         if how.greedy_every and self._longest and not self._trials[agent]:
@@ -101,6 +101,7 @@ class Explorer:
             fresh = math.sqrt(1 - _NOISE_AUTOCORRELATION**2) * self._random.standard_normal(self._shape)
             self._held = _NOISE_AUTOCORRELATION * self._held + fresh
             overdue = self._lengths.reshape(trials.shape) > (how.overdue or np.inf)
+            overdue &= not policy.chunked  # whose candidates explore by themselves
             probing = (trials == PROBE) & (self._lengths > self._starts).reshape(trials.shape)
             scale = np.interp(self._starts, [0, how.overdue or 1], [_PROBE_SCALE, _OVERDUE_SCALE]).reshape(trials.shape)
             std = how.noise_std * np.where(overdue, _OVERDUE_SCALE, probing * scale)

@@ -1,11 +1,12 @@
 """The loop of a robot in training: wait for its turn, act, and hand the transitions over."""
 
+from typing import Any
+
 from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.log import Throttle
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.robot.actor import Actor, Unusable
 from ros_offpolicy.robot.agents import Agents
-from ros_offpolicy.robot.base import Base
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
@@ -13,7 +14,7 @@ from ros_offpolicy.robot.turns import Stale, Turns
 
 
 def collect(
-    settings: Settings, agents: Agents, link: Link, reporter: Reporter, safety: Safety, base: Base | None = None
+    settings: Settings, agents: Agents, link: Link, reporter: Reporter, safety: Safety, base: Any = None
 ) -> None:
     """Act until the safety chain is closed."""
     turns, throttle = Turns(settings, agents, link, safety), Throttle()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -10,13 +10,16 @@ from gymnasium.vector import VectorEnv
 from ros_offpolicy.core.environments import apply_wrappers, make
 from ros_offpolicy.core.errors import SettingsError, blame
 from ros_offpolicy.core.held_encoders import from_the_policy
+from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.view import View
 from ros_offpolicy.robot.agents import Agents, ManyAgents, OneAgent, seed_globals
-from ros_offpolicy.robot.base import Base, load_base
 from ros_offpolicy.robot.gym_adapter import with_todays_api
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Safety
+
+if TYPE_CHECKING:
+    from ros_offpolicy.robot.base.proposer import Base
 
 
 def make_agents(settings: Settings, robot: str | None, place: Placement) -> Agents:
@@ -63,11 +66,23 @@ def as_agents(env: Any, settings: Settings, scored: bool = True) -> Agents:
     return ManyAgents(env) if isinstance(env, VectorEnv) else OneAgent(env, encoders, settings.check_view)
 
 
-def attach_base(settings: Settings, agents: Agents, safety: Safety) -> Base | None:
+def load_base(spec: BasePolicy, view: View, agents: Agents, safety: Safety) -> "Base":
+    from ros_offpolicy.robot.base.proposer import Base
+
+    frames = {key: encoder.frame_space for key, encoder in getattr(agents, "encoders", {}).items()}
+    return Base(spec, view, frames, lambda: safety.closing)
+
+
+def is_real_time(settings: Settings, robot: str | None, safety: Safety) -> bool:
+    given = settings.options(robot).real_time
+    return bool(safety.attached) if given is None else given
+
+
+def attach_base(settings: Settings, agents: Agents, safety: Safety) -> "Base | None":
     """For training. From now on, the robot's records hold that base policy's actions."""
     if not settings.base_policy:
         return None
-    base = load_base(settings.base_policy, View.of(settings, agents.spaces), lambda: safety.closing)
+    base = load_base(settings.base_policy, View.of(settings, agents.spaces), agents, safety)
     agents.spaces = dataclasses.replace(agents.spaces, base=base.label)
     return base
 

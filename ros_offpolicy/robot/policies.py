@@ -1,7 +1,7 @@
 """What `evaluate` and `deploy` are given: a policy file, or all that `base_policy` takes."""
 
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,14 +10,17 @@ from ros_offpolicy.core.loading import policy_file
 from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.spaces import BASE_ACTION, Arrays, Spaces
+from ros_offpolicy.core.spaces import BASE_ACTION, Arrays
 from ros_offpolicy.core.view import View
-from ros_offpolicy.robot.base import Base, change_of_base, is_code, label_of, load_base
+from ros_offpolicy.robot.agents import Agents
+from ros_offpolicy.robot.base import change_of_base, is_file, label_of
 from ros_offpolicy.robot.base.onnx_file import is_ours, open_any
+from ros_offpolicy.robot.make_env import load_base
+from ros_offpolicy.robot.safety import Safety
 
 
 class BaseAlone(Policy):
-    def __init__(self, base: Base, view: View) -> None:
+    def __init__(self, base: Any, view: View) -> None:
         self.base, self.view, self.spaces, self.version = base, view, view.spaces, 0
         self.inputs, self.outputs = [BASE_ACTION], ["action"]
 
@@ -28,18 +31,18 @@ class BaseAlone(Policy):
 class Policies:
     """For one robot. Code is imported only if the settings or the command name it, never because a file does."""
 
-    def __init__(self, settings: Settings, robot: Spaces, closing: Callable[[], bool] = bool) -> None:
-        self._settings, self._robot, self._closing = settings, robot, closing
-        self._base: Base | None = None
+    def __init__(self, settings: Settings, agents: Agents, safety: Safety | None = None) -> None:
+        self._settings, self._agents, self._robot, self._safety = settings, agents, agents.spaces, safety or Safety()
+        self._base: Any = None
 
     def load(self, source: str, may_import: bool = True) -> Policy:
-        if is_code(source) and not may_import:
-            raise SettingsError(f"a running node imports nothing; start one with policy:={source}")
-        if not is_code(source) and (policy := _ours(source := policy_file(source))):
+        if not (is_file(source) or may_import):
+            raise SettingsError(f"a running node imports nothing, and calls no server; start one with policy:={source}")
+        if is_file(source) and (policy := _ours(source := policy_file(source))):
             return self.attach(policy)
         spec = (self._settings.base_policy or BasePolicy(source=source)).model_copy(update={"source": source})
         view = View.of(self._settings, self._robot)
-        return BaseAlone(load_base(spec, view, self._closing), view)
+        return BaseAlone(load_base(spec, view, self._agents, self._safety), view)
 
     def attach(self, policy: Policy) -> Policy:
         settings, label = self._settings, policy.spaces.base
@@ -49,11 +52,16 @@ class Policies:
         if not settings.base_policy:
             name = label.partition("@")[0]
             raise SettingsError(f"this policy corrects {name}, which it does not contain; give that as base_policy")
-        now = self._base.label if self._base else label_of(settings.base_policy.source)
-        if change := change_of_base(label, now, settings.same_task_despite):
-            raise SettingsError(f"the policy was trained on another base policy: {change}")
-        policy.base = self._base = self._base or load_base(settings.base_policy, policy.view, self._closing)
+        self._require_same(label, label_of(settings.base_policy.source))  # before any code is imported
+        policy.base = self._base = self._base or load_base(
+            settings.base_policy, policy.view, self._agents, self._safety
+        )
+        self._require_same(label, self._base.label)
         return policy
+
+    def _require_same(self, then: str, now: str) -> None:
+        if change := change_of_base(then, now, self._settings.same_task_despite):
+            raise SettingsError(f"the policy was trained on another base policy: {change}")
 
 
 def _ours(file: str) -> Policy | None:

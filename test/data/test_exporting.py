@@ -7,6 +7,7 @@ import sys
 from argparse import Namespace
 from types import SimpleNamespace
 
+import av
 import minari
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from ros_offpolicy import Episodes, Failure, SettingsError, read_transitions, wr
 from ros_offpolicy.cli import export
 from ros_offpolicy.cli.main import parser
 
+from support.datasets import arm as absolute_arm
 from support.datasets import reaching
 from support.importing import imported, write_encoder
 
@@ -122,10 +124,55 @@ def test_a_full_disk_and_ctrl_c_end_an_export_with_an_error_and_leave_nothing(tm
     run, output = reaching(tmp_path / "run", 3), tmp_path / "out"
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     with pytest.raises(Failure, match="No space left"):
-        export.main(Namespace(format="minari", words=[str(run)], output=str(output), task="", overrides={}))
+        export.main(
+            Namespace(
+                format="minari",
+                words=[str(run)],
+                output=str(output),
+                task="",
+                overrides={},
+                calibration=None,
+                degrees=False,
+            )
+        )
     program = "import ros_offpolicy.data.exporting as e, sys; from ros_offpolicy.cli.main import main; import signal;"
     program += "e.signals = lambda rows: signal.raise_signal(signal.SIGINT); sys.exit(main())"
     ended = subprocess.run(
         [sys.executable, "-c", program, "export", run, "--format", "lerobot", "--output", output], check=False
     )
     assert ended.returncode == 1 and list(tmp_path.iterdir()) == [run]
+
+
+def test_quantiles_are_those_of_all_steps_and_joints_are_named_as_lerobot_commands_them(tmp_path):
+    values = np.repeat(np.linspace(-1, 1, 100), 2)[:, None] * [1, 1]
+    ends = np.arange(200) % 2 == 1
+    arrays = dict.fromkeys(("observation", "next_observation", "action"), values)
+    arrays |= dict.fromkeys(("reward", "terminated"), ends) | {"truncated": 0 * ends}
+    write_transitions(tmp_path / "run", arrays, absolute_arm(success="manual"))
+    folder = exported(tmp_path / "run", "lerobot")
+    info, stats = (json.loads((folder / "meta" / name).read_text()) for name in ("info.json", "stats.json"))
+    assert [stats["action"][name][0] for name in ("q01", "q99")] == pytest.approx([-0.98, 0.98], abs=0.01)
+    assert info["features"]["action"]["names"] == ["shoulder.pos", "elbow.pos"]
+
+
+def test_a_videos_pixel_format_is_one_that_its_codec_can_encode_again(tmp_path):
+    folder = exported(store(tmp_path / "run", arm()), "lerobot")
+    info = json.loads((folder / "meta/info.json").read_text())["features"]["observation.images.eye"]["info"]
+    with av.open(next(folder.glob("videos/*/*/*.mp4"))) as video:
+        stream = video.streams.video[0]
+        assert (stream.codec.canonical_name, stream.pix_fmt) == (info["video.codec"], info["video.pix_fmt"])
+    assert info["video.pix_fmt"] in [form.name for form in av.Codec(info["video.codec"], "w").video_formats]
+
+
+@pytest.mark.parametrize(("output", "listed"), [([], "my_run_minari-v0"), (["--output", "lab/lift-v0"], "lab/lift-v0")])
+def test_minari_lists_an_export(tmp_path, monkeypatch, output, listed):
+    (root := tmp_path / "datasets").mkdir()
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(root))
+    monkeypatch.chdir(root)
+    arguments = parser().parse_args(["export", "--format", "minari", *output])
+    arguments.words, arguments.overrides = [str(reaching(tmp_path / "my run", 3))], {}
+    export.main(arguments)
+    assert list(minari.list_local_datasets()) == [listed]
+    arguments.output = "unversioned"
+    with pytest.raises(SettingsError, match="would break Minari's list"):
+        export.main(arguments)

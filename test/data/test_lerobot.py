@@ -1,5 +1,6 @@
 """A LeRobot dataset's transitions are those that a live run would have recorded, or the import says why not."""
 
+import json
 import math
 import tracemalloc
 
@@ -424,3 +425,48 @@ def test_memory_does_not_grow_with_the_dataset(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 2**20
+
+
+@pytest.mark.parametrize("action", [ABSOLUTE, RELATIVE])
+def test_actions_that_only_copy_the_state_become_the_next_state(folder, action):
+    data, output = imported(write_lerobot(folder, episode(action=POSITIONS)), **arm(action=action))
+    wanted = POSITIONS[1:] if action is ABSOLUTE else np.diff(POSITIONS, axis=0)
+    assert data["action"][:5] == pytest.approx(wanted, abs=1e-6) and "the next row's state" in output
+
+
+SO_101 = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper"]
+SO_101_ARM = arm(STATE | {"joints": SO_101}, action=ABSOLUTE | {"joints": SO_101})
+
+
+def so_101(folder, value):
+    """Each motor's range is half a turn around the middle, and the first is reversed."""
+    motor = {"id": 1, "homing_offset": -700, "range_min": 1024, "range_max": 3072}
+    motors = {name: motor | {"drive_mode": int(name == SO_101[0])} for name in SO_101}
+    (calibration := folder.with_name("arm.json")).write_text(json.dumps(motors))
+    rows = np.tile(np.float32([value] * 5 + [25]), (6, 1))
+    write_lerobot(folder, episode(observation_state=rows, action=rows), names=[f"{name}.pos" for name in SO_101])
+    return "--calibration", str(calibration)
+
+
+@pytest.mark.parametrize(
+    ("value", "more", "degrees"), [(50, [], [-45, 45]), (50, ["--degrees"], [50, 50]), (120, [], [120, 120])]
+)
+def test_an_so_101s_dataset_imports_with_its_calibration(folder, value, more, degrees):
+    data = imported(folder, *so_101(folder, value), *more, **SO_101_ARM)[0]
+    for values in (data["observation"], data["action"]):
+        assert np.degrees(values[0, [0, 1, 5]]) == pytest.approx([*degrees, -45], abs=0.1)
+
+
+def test_deg_is_refused_for_an_so_101(folder):
+    so_101(folder, 50)
+    with pytest.raises(SettingsError, match="--calibration FILE"):
+        imported(folder, "--scale", "observation.state=deg", "--scale", "action=deg", **SO_101_ARM)
+
+
+@pytest.mark.parametrize("options", [[], ["--scale", "action=1,0.02"]])
+def test_a_gripper_that_is_told_to_stay_stays(folder, options):
+    joints = {"joints": ["shoulder", "gripper"]}
+    rows = np.float32([POSITIONS[:, 0] + 0.01, [1, 0, 1, 1, 2, 1]]).T
+    write_lerobot(folder, episode(observation_state=POSITIONS * [1, 0], action=rows), names=joints["joints"])
+    settings = arm(STATE | joints, action=ABSOLUTE | joints | {"low": [-3, 0], "high": [3, 0.04]})
+    assert imported(folder, *options, **settings)[0]["action"][:, 1] == pytest.approx([0.04, 0, 0, 0, 0.04, 0.04])

@@ -15,49 +15,63 @@ from ros_offpolicy.core.outcomes import Episode, Outcomes
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.selection import recommend
 from ros_offpolicy.learner.run.trials import knows_the_base, shares
+from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.comparison import summary
 from ros_offpolicy.robot.evaluation import Evaluation
 from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
 
-from support.bases import LockStep, write_onnx
-from support.data import agents_for, settings, small
+from support.bases import LockStep, line, write_onnx
+from support.data import agents_for, settings, small, weights
 from support.network import Network, joined
 
 ALONE = Exploration(base_share=1.0)
+SMALL = {"pretrain_updates": 300, "hyperparameters.policy_kwargs.net_arch": [64, 64]}
 HALF = "support.bases:half"
-
-
-def line(slope, inputs=1, dtype=torch.float32):
-    network = torch.nn.Linear(inputs, 1, bias=False, dtype=dtype)
-    torch.nn.init.constant_(network.weight, slope)
-    return network
 
 
 def acted(chosen, source, steps=5):
     agents = agents_for(chosen)
-    policy, actor = Policies(chosen, agents.spaces).load(source), Actor(agents, Safety())
+    policy, actor = Policies(chosen, agents).load(source), Actor(agents, Safety())
     return np.ravel([actor.act(policy)[0].action for _ in range(steps)])
 
 
 @pytest.mark.parametrize("max_correction", [None, 0.5])
 def test_a_controller_that_works_half_of_the_time_is_improved(tmp_path, max_correction):
     base = {"source": "support.bases:misaimed", "max_correction": max_correction}
-    given = {"pretrain_updates": 300, "hyperparameters.policy_kwargs.net_arch": [64, 64]}
-    chosen = settings(env="support.tasks:Fetch", base_policy=base, **given)
+    chosen = settings(env="support.tasks:Fetch", base_policy=base, **SMALL)
     assert chosen.algorithm == "apprentice"
     (run := LockStep(chosen)).learn(90)
     (tmp_path / "p.onnx").write_bytes(run.file())
     agents = agents_for(chosen)
-    policies = list(map(Policies(chosen, agents.spaces).load, (base["source"], str(tmp_path / "p.onnx"))))
+    policies = list(map(Policies(chosen, agents).load, (base["source"], str(tmp_path / "p.onnx"))))
     (evaluation := Evaluation(policies, Actor(agents, Safety()), lambda number: 1000 + number)).run(40)
     before, after = (summary(results)["success_rate"] for results in evaluation.results)
     assert before < 0.65 and after >= 0.85 and run.recommended() == "newest"
+    assert bool(policies[1].base) == bool(max_correction)  # one that has replaced its base is deployed without it
     rows = np.concatenate(run.rows)
     corrections = abs(rows["action"] - rows["observation"]["base_action"])
     assert not corrections[rows["flags"] & t.BASE > 0].any()
     assert corrections.max() <= 0.1 * (max_correction or 2) + 1e-6
+
+
+def test_a_base_that_gives_chunks_stays_a_candidate_and_is_the_only_one_at_first(tmp_path):
+    chosen = settings(env="support.tasks:Fetch", base_policy="support.bases:misaimed_chunks", **SMALL)
+    (run := LockStep(chosen)).learn(0)
+    policy = Policy(run.file())
+    assert policy.chunked and policy.metadata["format"] == "4"
+    seen, plan = run.agents.env.reset(seed=0)[0], [[0.05, -0.05]] * 4
+    assert policy(seen, base_action=plan) == pytest.approx(plan[0], abs=0.015)
+    run.learn(150)
+    (tmp_path / "p.onnx").write_bytes(run.file())
+    agents = agents_for(chosen)
+    policies = list(map(Policies(chosen, agents).load, (chosen.base_policy.source, str(tmp_path / "p.onnx"))))
+    (evaluation := Evaluation(policies, Actor(agents, Safety()), lambda number: 1000 + number)).run(60)
+    before, after = (summary(results)["success_rate"] for results in evaluation.results)
+    assert after > before + 0.15 and not (np.concatenate(run.rows)["flags"] & t.PROBE).any()
+    resumed = Training(chosen, run.agents.spaces, run.training.state())
+    assert torch.equal(weights(resumed), weights(run.training))
 
 
 def played(*groups):
@@ -119,7 +133,9 @@ def test_the_first_episodes_are_the_bases_own_and_the_warm_up_ends_when_it_is_kn
 )
 def test_any_onnx_file_is_contained_and_runs_under_bare_onnx_runtime(tmp_path, example, options):
     source = write_onnx(tmp_path / "clone.onnx", line(3.0, dtype=example.dtype), example, **options)
-    chosen = small("sac", {"frame_stack": 2}, history=2, base_policy={"source": source, "max_correction": 0.25})
+    chosen = small(
+        "sac", {"frame_stack": 2}, history=2, base_policy={"source": source, "max_correction": 0.25, "units": "robot"}
+    )
     run = LockStep(chosen)
     rows, policy = run.play(), Policy(run.file())
     assert rows["observation"]["base_action"] == pytest.approx(np.clip(3 * rows["observation"]["observation"], -1, 1))
@@ -174,7 +190,7 @@ def test_a_changed_base_is_refused_and_a_policy_file_imports_nothing(tmp_path, m
         with pytest.raises(SettingsError, match="this policy corrects my_base:act"):
             refused()
     with pytest.raises(SettingsError, match="imports nothing"):
-        Policies(settings(), run.agents.spaces).load("my_base:act", may_import=False)
+        Policies(settings(), run.agents).load("my_base:act", may_import=False)
     code.write_text("def act(observation):\n    return [0.5]\n")
     for refused in (lambda: acted(net.settings, file), net.start_learner):
         with pytest.raises(SettingsError, match="the code of the base_policy my_base:act has changed"):
@@ -182,13 +198,13 @@ def test_a_changed_base_is_refused_and_a_policy_file_imports_nothing(tmp_path, m
     assert "my_base" not in sys.modules
 
 
-def test_demonstrations_are_given_the_bases_action(tmp_path):
-    arrays = {"observation": [[0.5], [1.0]], "next_observation": [[1.0], [-1.0]], "action": [[0.0], [0.0]]}
+def test_the_learner_does_not_run_the_base_for_demonstrations(tmp_path):
+    arrays = {"observation": [[0.5], [1.0]], "next_observation": [[1.0], [-1.0]], "action": [[0.125], [0.125]]}
     arrays |= {"reward": [0, 1], "terminated": [0, 1], "truncated": [0, 0]}
     write_transitions(tmp_path, arrays, {"env": "support.tasks:Copy"})
     chosen = settings(base_policy={"source": HALF, "max_correction": 1}, demonstrations={"runs": str(tmp_path)})
     seen = LockStep(chosen).training.replay.samples(np.arange(2)).observations["observation"]
-    assert seen.tolist() == [[0.5, 0.25], [1.0, 0.5]]
+    assert seen.tolist() == [[0.5, 0.125], [1.0, 0.125]]
 
 
 @pytest.mark.processes

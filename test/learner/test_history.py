@@ -75,7 +75,7 @@ def test_a_run_that_stored_its_stacks_opens_deploys_and_goes_on(tmp_path):
 
     chosen = load_settings({"config": str(run / "config.yaml")})
     agents = agents_for(chosen)
-    assert Actor(agents, Safety()).act(Policies(chosen, agents.spaces).load(str(run)))
+    assert Actor(agents, Safety()).act(Policies(chosen, agents).load(str(run)))
     with Journal.of_run(run) as journal:
         training, old = Training(chosen, journal.spaces()), next(journal.read(stacks=True)).transitions
         for arrival in journal.read():

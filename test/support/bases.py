@@ -1,5 +1,6 @@
 """Base policies, good and bad, and a run in lock-step to try them in."""
 
+import queue
 import threading
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from ros_offpolicy.data.episodes import Ledger
 from ros_offpolicy.data.importing.new_run import NewRun
 from ros_offpolicy.data.journal import Arrival, Journal
 from ros_offpolicy.data.selection import recommend
-from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.policies.export import Exporter, base_alone
 from ros_offpolicy.learner.policies.publishing import as_file
 from ros_offpolicy.learner.run import trials
 from ros_offpolicy.learner.training import Training, configure_torch
@@ -24,6 +25,13 @@ from ros_offpolicy.robot.safety import Safety
 
 from support.data import agents_for, unpack, update
 
+ANSWERS, ASKED = queue.SimpleQueue(), []
+
+
+def prompted(observation):
+    ASKED.append(observation)
+    return ANSWERS.get()
+
 
 def half(observation):
     return 0.5 * observation
@@ -32,6 +40,14 @@ def half(observation):
 def misaimed(observation):
     """For Fetch. It arrives only where the thing is near the middle."""
     return np.clip(0.5 * (observation["thing"] * [0.88, 1] - observation["hand"]), -0.06, 0.06)
+
+
+def misaimed_chunks(observation):
+    hand, chunk = observation["hand"], []
+    for _ in range(4):
+        chunk.append(misaimed(observation | {"hand": hand}))
+        hand = hand + chunk[-1]
+    return chunk
 
 
 class Chunks:
@@ -81,6 +97,12 @@ class GivesTwo(Fails):
         super().__init__(lambda: [0.0, 0.0])
 
 
+def line(slope, inputs=1, dtype=torch.float32):
+    network = torch.nn.Linear(inputs, 1, bias=False, dtype=dtype)
+    torch.nn.init.constant_(network.weight, slope)
+    return network
+
+
 def write_onnx(path, network, *examples, **options):
     torch.onnx.export(network, examples, path, dynamo=False, **options)
     return str(path)
@@ -103,10 +125,12 @@ class LockStep:
             self._store = NewRun(Journal(Path(settings.run_dir, "journal.db"), writable=True), None, False)
 
     def file(self, corrects=True):
-        return as_file(self.training, self._exporter)(self._exporter.export(1, corrects))
+        return as_file(self.training, self._exporter)(
+            self._exporter.export(1) if corrects else base_alone(self.training.view, 0)
+        )
 
     def policy(self):
-        return Policy(self._exporter.export(1, True, self.training.demonstrated_change, self.training.scenes))
+        return Policy(self._exporter.export(1, self.training.demonstrated_change, self.training.scenes))
 
     def play(self, exploration=None):
         policy, records = self.policy(), []
@@ -132,6 +156,7 @@ class LockStep:
         self.training.prepare_with_base(0)
         while self.training.pretrain():
             pass
+        self._exporter = Exporter(self.training.acting())
         for _ in range(episodes):
             base, probe, overdue = trials.shares(self.outcomes, close=False)
             how = Exploration(noise_type="normal", noise_std=0.1, base_share=base, probe_share=probe, overdue=overdue)

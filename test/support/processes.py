@@ -95,7 +95,7 @@ class Fleet:
     def start(self, command, *words, **settings):
         if command in ("train", "learner"):
             settings = {"run_dir": self.run_dir, **({} if "config" in settings else SMALL), **settings}
-        words = [*words, *([] if command in ("report", "export") else self.words(**settings))]
+        words = [*words, *([] if command in ("report", "export", "serve", "init") else self.words(**settings))]
         return self.spawn(sys.executable, "-m", "ros_offpolicy", command, *words)
 
     def do(self, command, *words, status=0, **settings):

@@ -13,11 +13,13 @@ from ros_offpolicy.data.importing.bounds import ROUNDING, extent, require_bounde
 from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.target import Target
 from ros_offpolicy.task.act.cartesian import Cartesian
+from ros_offpolicy.task.act.channels import Channel
 from ros_offpolicy.task.act.entry import Entry
 from ros_offpolicy.task.observe.reader import Reader
 
 Measured = dict[Reader, np.ndarray]
 _POSE = [*(f"position.{axis}" for axis in "xyz"), *(f"orientation.{axis}" for axis in "xyzw")]
+_SAME = 1e-6
 _SUSPECT, _FOREIGN = 3, 20
 """So many times larger or smaller than the joints' positions, targets get a note, or are refused."""
 
@@ -32,7 +34,19 @@ class Actions:
         if meaning and not any(entry.steps for entry in self._entries):
             raise SettingsError("--actions is for settings whose action is `relative_to` an observation")
         self._targets = {entry for entry in self._entries if entry.steps and meaning == "targets"}
+        self._copies: dict[Entry, np.ndarray] = {}
+        """The numbers that only repeat the position which they begin at."""
         self.parts = [self._part(entry) for entry in self._entries] or [Part(math.prod(self._space.shape))]
+
+    def channels(self) -> dict[int, Channel]:
+        """By their places in the dataset's action. A pose of targets is left out, since its steps differ."""
+        starts = np.cumsum([0, *(part.size for part in self.parts)]).tolist()
+        found = zip(self._entries, self.parts, starts, strict=False)
+        return {
+            start + i: channel
+            for entry, part, start in found
+            for i, channel in enumerate(entry.channels if len(entry.channels) == part.size else ())
+        }
 
     def survey(self, episodes: Iterable[tuple[np.ndarray, Measured]]) -> None:
         """Compare the whole dataset's actions with the positions that they began at."""
@@ -49,7 +63,9 @@ class Actions:
             if entry.steps and not self._trusted and not isinstance(entry.steps, Cartesian):
                 advice = f"those are the `limits` of {entry.name}. If these are other units, {UNITS}"
                 require_near(at, entry.steps.limits, f"'{entry.steps.base.name}' in the dataset", advice)
-            if entry.steps and not self._meaning:
+            if self._meaning != "steps" and self._is_a_copy(entry, at, steps):
+                self._targets |= {entry} if entry.steps else set()
+            elif entry.steps and not self._meaning:
                 self._tell_apart(entry, given, steps)
             elif not (entry.steps or self._trusted):
                 self._compare(entry, given, at, steps)
@@ -65,6 +81,8 @@ class Actions:
             at, what = self._positions(entry, measured), f"{place}: the actions of {entry.name}"
             if entry in self._targets and at is None:
                 raise SettingsError(f"--actions targets: '{entry.spec.relative_to}' holds too little of the pose")
+            if entry in self._copies:
+                given = np.where(self._copies[entry], at[np.arange(1, len(given) + 1).clip(max=len(at) - 1)], given)
             if entry in self._targets and np.isfinite(given).all():
                 known, what = np.isfinite(at[: len(given)]).all(axis=1), f"{what}, as steps,"
                 given = np.where(known[:, None], _steps(entry, at, given), 0)  # a row that is not known is skipped
@@ -117,6 +135,17 @@ class Actions:
         }
         observed = entry.channels.positions.all() and entry.joints and set(entry.joints) <= joints.keys()
         return np.stack([joints[joint] for joint in entry.joints], axis=1) if observed else None
+
+    def _is_a_copy(self, entry: Entry, at: np.ndarray, steps: np.ndarray) -> bool:
+        """As where an arm was guided by hand. `at` and `steps` are each a row of minima and one of maxima."""
+        still, moved = np.abs(steps).max(0) < _SAME, at[1] - at[0] > _SAME
+        copies = still & moved if still.shape == moved.shape else np.full(len(moved), still.all() and moved.any())
+        if copies.any():
+            self._copies[entry] = copies
+            self._job.notes.add(
+                f"the actions of {entry.name} only copy its state, so the next row's state stands in for them"
+            )
+        return bool(copies.any())
 
     def _tell_apart(self, entry: Entry, given: np.ndarray, steps: np.ndarray) -> None:
         as_steps, as_targets = within(given, entry.space, ROUNDING), within(steps, entry.space, ROUNDING)

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ros_offpolicy.core.errors import SettingsError, suggest
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.truth import truth
-from ros_offpolicy.data.datasets import ROLES, Dataset, Episode
+from ros_offpolicy.data.datasets import ROLES, Dataset, Episode, grippers
 from ros_offpolicy.data.datasets.actions import Actions
 from ros_offpolicy.data.datasets.columns import Columns
 from ros_offpolicy.data.datasets.observations import Observations
 from ros_offpolicy.data.datasets.thinning import thinned
+from ros_offpolicy.data.datasets.units import Units
 from ros_offpolicy.data.importing.job import Job
 from ros_offpolicy.data.importing.scoring import SIGNALS, Scoring, bare_step, computable, functions_of
 from ros_offpolicy.data.importing.steps import Steps
 from ros_offpolicy.data.importing.target import Target
+from ros_offpolicy.task.act.channels import Channel
 from ros_offpolicy.task.options import RosOptions
 
 _NO_RESULT = "the dataset lacks the observation after an episode's last action"
@@ -35,6 +37,8 @@ class Options(NamedTuple):
     offsets: Mapping[str, list[float]]
     actions: str | None
     trust_units: bool
+    calibration: str | None = None
+    degrees: bool = False
 
 
 def _for_our_export(dataset: Dataset, target: Target, options: Options) -> Options:
@@ -59,11 +63,12 @@ class Conversion:
         self._observations = Observations(target, options.trust_units, bool(dataset.exported))
         self._actions = Actions(target, job, options.actions, options.trust_units)
         self.columns = Columns(dataset, options.columns, self._observations.parts | {"action": self._actions.parts})
-        for name, numbers in (*options.scales.items(), *options.offsets.items()):
-            if name not in (known := sorted(self.columns.numbers)):
-                raise SettingsError(f"--scale and --offset take {', '.join(known)}, not '{name}'{suggest(name, known)}")
-            if len(numbers) not in (1, size := math.prod(dataset.columns[name].shape)):
-                raise SettingsError(f"--scale and --offset take one number for {name}, or {size}")
+        self._units = Units(dataset, self.columns.numbers, options.scales, options.offsets)
+        if options.calibration:
+            self._units.calibrate(options.calibration, options.degrees, job)
+        elif options.degrees:
+            raise SettingsError("--degrees is for --calibration; for other arms, use --scale COLUMN=deg")
+        self._coded = self._coded_grippers()
         self._rate = target.spaces.interface.get("rate") or dataset.rate or 1.0
         self._scoring: Scoring | None = None
         self._guesses = bool(target.task and getattr(target.task.spec.success, "classifier", None))
@@ -102,12 +107,22 @@ class Conversion:
         return found
 
     def _read(self, frames: Collection[str]) -> Iterator[tuple[Episode, dict[str, np.ndarray]]]:
-        scales, offsets = self._options.scales, self._options.offsets
         for episode in self._dataset.read(self.columns.numbers, frames):
-            for name in {*scales, *offsets}:
-                rows = episode.numbers[name].reshape(len(episode.numbers[name]), -1)
-                episode.numbers[name] = rows * scales.get(name, 1) + offsets.get(name, 0)
-            yield episode, self.columns.take(episode)
+            codes = self.columns.take(episode)["action"] if self._coded else np.zeros(0)
+            values = self.columns.take(self._units(episode))
+            for i, channel in self._coded.items():
+                values["action"][:, i] = grippers.decoded(codes[:, i], channel)
+            yield episode, values
+
+    def _coded_grippers(self) -> dict[int, Channel]:
+        """By their places in the dataset's action."""
+        named = self.columns.values["action"]
+        channels = self._actions.channels()
+        candidates = [i for i, own in channels.items() if own.kind == "gripper" or "grip" in named[i].name.lower()]
+        episodes = () if self._dataset.exported else self._dataset.read(self.columns.numbers, ())
+        if found := grippers.coded((self.columns.take(episode)["action"] for episode in episodes), candidates):
+            self._job.notes.add("the gripper's 0 became its `low`, which closes it, 2 its `high`, and 1 no change")
+        return {i: channels[i] for i in found}
 
     def _episode(self, episode: Episode, values: dict[str, np.ndarray], steps: Steps) -> None:
         pictures = self.columns.pictures(episode)

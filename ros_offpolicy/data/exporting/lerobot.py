@@ -12,12 +12,14 @@ import numpy as np
 import pyarrow
 from pyarrow import parquet
 
+from ros_offpolicy.core.calibration import Motors, per_value
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import FRAMES, Spaces, as_rgb, is_image
 from ros_offpolicy.data.catalog import Episodes
 from ros_offpolicy.data.datasets.lerobot import AFTER, USUAL
 from ros_offpolicy.data.exporting import MARK, frames, signals
 from ros_offpolicy.data.exporting.statistics import Statistics
-from ros_offpolicy.data.exporting.videos import FILE, Film, is_film, place
+from ros_offpolicy.data.exporting.videos import CODEC, FILE, PIXELS, Film, is_film, place
 from ros_offpolicy.data.names import action_names, observation_names
 
 _FILE_BYTES, _GROUP_BYTES, _DEFAULT_FPS = 100 * 2**20, 4 * 2**20, 10
@@ -60,12 +62,21 @@ class Tables:
         self._waiting, self._waiting_bytes = [], 0
 
 
-def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], task: str, motors: Motors | None = None) -> None:
+    """With `motors`, their positions are written in LeRobot's units."""
     spaces = run.spaces()
     rate = spaces.interface.get("rate", _DEFAULT_FPS)
     fps = int(rate) if rate == int(rate) else rate
     columns = {key: _column(spaces, key) for key in spaces.recorded if key in spaces.inputs or key.endswith(FRAMES)}
     filmed = {key for key, column in columns.items() if column.startswith("observation.images.")}
+    names = {
+        prefix + columns[key]: observation_names(spaces, key)
+        for key in spaces.inputs
+        for prefix in ("", AFTER)
+        if key not in filmed
+    } | {"action": action_names(spaces)}
+    if motors and not any(name.removesuffix(".pos") in motors for name in names["action"] if name.endswith(".pos")):
+        raise SettingsError(f"--calibration has the motors {list(motors)}, but the action has {names['action']}")
     data, listing, totals = Tables(folder / "data"), Tables(folder / "meta/episodes"), dict[str, Statistics]()
     films = {key: Film(folder / "videos" / columns[key], fps) for key in filmed}
     features, count, total = dict[str, Any](), 0, 0
@@ -77,6 +88,9 @@ def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str
             values = _values(
                 run, rows, {key: columns[key] for key in columns if key not in filmed}, count - 1, total, fps
             )
+            for column in names if motors else ():
+                scale, offset = per_value(motors or {}, names[column])
+                values[column] = ((values[column] - offset) / scale).astype(values[column].dtype)
             entry: dict[str, Any] = {"episode_index": count - 1, "tasks": [task], "length": len(rows)}
             entry |= {f"data/{key}": index for key, index in data.place().items()}
             entry |= {"dataset_from_index": total, "dataset_to_index": (total := total + len(rows))}
@@ -95,11 +109,8 @@ def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str
             entry |= {f"meta/episodes/{key}": index for key, index in listing.place().items()}
             listing.add(pyarrow.Table.from_pylist([entry]))
             features = features or {key: _feature(column, fps) for key, column in values.items()}
-    for key in (key for key in spaces.inputs if key not in filmed and features):
-        for prefix in ("", AFTER):
-            features[prefix + columns[key]]["names"] = observation_names(spaces, key)
-    if features:
-        features["action"]["names"] = action_names(spaces)
+    for column in names if features else ():
+        features[column]["names"] = names[column]
     ours = {
         "spaces": spaces.describe(),
         "columns": {key: columns.get(key + FRAMES, columns[key]) for key in spaces.inputs},
@@ -113,7 +124,8 @@ def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str
     }
     info |= {"chunks_size": 1000, "data_files_size_in_mb": 100, "video_files_size_in_mb": 200, "fps": fps}
     info |= {"splits": {"train": f"0:{count}"}, "data_path": f"data/{FILE}.parquet"}
-    info |= {"video_path": f"videos/{{video_key}}/{FILE}.mp4" if films else None, "features": features, MARK: ours}
+    info |= {"video_path": f"videos/{{video_key}}/{FILE}.mp4" if films else None, "features": features}
+    info |= {} if motors else {MARK: ours}
     (folder / "meta").mkdir(exist_ok=True)
     (folder / "meta/info.json").write_text(json.dumps(info, indent=2))
     (folder / "meta/stats.json").write_text(json.dumps({key: own.total() for key, own in totals.items()}, indent=2))
@@ -153,7 +165,7 @@ def _feature(column: np.ndarray, fps: float) -> dict[str, Any]:
     if column.ndim < 4:
         return {"dtype": column.dtype.name, "shape": [column.size // len(column)], "names": None}
     height, width, channels = column.shape[1:]
-    info = {"height": height, "width": width, "channels": channels, "codec": "h264", "pix_fmt": "gbrp", "fps": fps}
+    info = {"height": height, "width": width, "channels": channels, "codec": CODEC, "pix_fmt": PIXELS, "fps": fps}
     info = {f"video.{key}": value for key, value in (info | {"is_depth_map": False}).items()} | {"has_audio": False}
     return {
         "dtype": "video",

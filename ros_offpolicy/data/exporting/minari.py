@@ -13,8 +13,10 @@ import minari
 import numpy as np
 from gymnasium.spaces import Dict
 from minari.data_collector import EpisodeBuffer
+from minari.dataset.minari_dataset import DATASET_ID_RE
 from minari.dataset.minari_storage import MinariStorage
 
+from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import FRAMES, is_image
 from ros_offpolicy.core.transition import record_type
 from ros_offpolicy.data.catalog import Episodes
@@ -26,7 +28,20 @@ _OVERHEAD_BYTES = 2**16
 """Of an episode's groups and chunks, at most."""
 
 
-def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str, task: str) -> None:
+def identifier_of(output: Path) -> str:
+    """Minari lists a dataset only if its id is its path from the root of all datasets, and ends with a version."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser().resolve()
+    listed = output.resolve().is_relative_to(root)
+    path = (output.resolve().relative_to(root) if listed else output).as_posix()
+    if not path.startswith("/") and (parts := DATASET_ID_RE.fullmatch(path)) and parts["version"]:
+        return path
+    if listed:
+        raise SettingsError(f"'{path}' would break Minari's list; give it a name such as lab/lift-v0, with a version")
+    name = re.sub(r"[^\w-]", "_", output.resolve().name)
+    return name if re.search(r"-v\d+$", name) else f"{name}-v0"
+
+
+def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], task: str, identifier: str) -> None:
     """Kept frames are a part of the observation, `KEY_frames`. Minari would take a `/` in a key for a level."""
     spaces = run.spaces()
     parts = spaces.inputs | {key + FRAMES: space for key, space in spaces.frames.items()}
@@ -68,7 +83,6 @@ def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], name: str
     columns = {key: keys.get(key + FRAMES, keys[key]) for key in spaces.inputs}
     names = {keys[key]: observation_names(spaces, key) for key, space in spaces.inputs.items() if len(space.shape) == 1}
     ours = {"spaces": spaces.describe(), "columns": columns, "names": names | {"action": action_names(spaces)}}
-    identifier = re.sub(r"[^\w-]", "_", name) + ("" if re.search(r"-v\d+$", name) else "-v0")
     storage.update_metadata(
         {"dataset_id": identifier, "description": task, "minari_version": minari.__version__, MARK: ours}
     )

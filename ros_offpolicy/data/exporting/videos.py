@@ -11,12 +11,15 @@ import numpy as np
 from ros_offpolicy.core.spaces import channel_axis
 
 FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
+CODEC, PIXELS = "hevc", "gbrp"
+"""Of the codecs with which LeRobot encodes an edited dataset again, only this one takes RGB."""
+_LEAST_SIDE = 16
 _FILE_BYTES, _FILE_SECONDS = 200 * 2**20, 600
 """LeRobot finds a frame by a float32 time, to within 0.1 ms, so a file must not be much longer."""
 
 
 def is_film(space: Any) -> bool:
-    return space.shape[channel_axis(space)] in (1, 3)
+    return space.shape[channel_axis(space)] in (1, 3) and sorted(space.shape)[1] >= _LEAST_SIDE
 
 
 def place(number: int) -> dict[str, int]:
@@ -55,10 +58,9 @@ class Film:
         path.parent.mkdir(parents=True, exist_ok=True)
         self._video, self._files = av.open(str(path), "w"), self._files + 1
         # Trainers read single frames at random, so each few are a key frame.
-        self._stream = self._video.add_stream(
-            "libx264rgb", self._fps, {"qp": "0", "g": "4", "bf": "0", "preset": "fast"}
-        )
-        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, "rgb24"
+        options = {"preset": "ultrafast", "x265-params": "lossless=1:keyint=4:bframes=0:ctu=16:log-level=none"}
+        self._stream = self._video.add_stream("libx265", self._fps, options)
+        self._stream.height, self._stream.width, self._stream.pix_fmt = height, width, PIXELS
 
     def _write(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):

@@ -47,14 +47,16 @@ def working_gpu() -> torch.device | None:
     return gpu
 
 
-def on_best_device(settings: Settings, spaces: Spaces, fresh: bool) -> tuple[Algorithm, torch.device]:
+def on_best_device(
+    settings: Settings, spaces: Spaces, fresh: bool, base_chunks: bool = False
+) -> tuple[Algorithm, torch.device]:
     """`auto` takes a GPU only if the CPU has no tuned update for these networks."""
     auto = settings.device == "auto"
     device = choose_device("cpu" if auto else settings.device)
-    algorithm = build_algorithm(settings, spaces, device, fresh)
+    algorithm = build_algorithm(settings, spaces, device, fresh, base_chunks)
     small = getattr(algorithm, "tuned", None) or getattr(algorithm, "faster_on_cpu", False)
     gpu = working_gpu() if auto and not small else None
-    return (build_algorithm(settings, spaces, gpu, fresh), gpu) if gpu else (algorithm, device)
+    return (build_algorithm(settings, spaces, gpu, fresh, base_chunks), gpu) if gpu else (algorithm, device)
 
 
 def _leave_compiler_unloaded() -> None:
@@ -63,11 +65,14 @@ def _leave_compiler_unloaded() -> None:
         setattr(torch.optim.Optimizer, name, inspect.unwrap(getattr(torch.optim.Optimizer, name)))
 
 
-def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fresh: bool) -> Algorithm:
+def build_algorithm(
+    settings: Settings, spaces: Spaces, device: torch.device, fresh: bool, base_chunks: bool = False
+) -> Algorithm:
+    """A base policy is refined one step at a time, unless the apprentice can choose among its `base_chunks`."""
     kind, given = kind_of(settings.algorithm), settings.hyperparameters
     if kind.tuned:  # which never calls an optimiser's `step`
         _leave_compiler_unloaded()
-    refines = settings.algorithm == APPRENTICE and settings.base_policy
+    refines = settings.algorithm == APPRENTICE and settings.base_policy and not base_chunks
     made = resolve(
         _REFINER if refines else (given.prioritized_replay and kind.with_priorities) or kind.implementation, "algorithm"
     )
@@ -82,7 +87,8 @@ def build_algorithm(settings: Settings, spaces: Spaces, device: torch.device, fr
     options |= given.model_dump(include={"learning_rate", "policy_kwargs"}, exclude_none=True)
     options |= {"tuned_update": settings.tuned_update} if kind.tuned and not refines else {}
     if settings.algorithm == APPRENTICE:
-        options |= {"base": settings.base_policy, "robot": spaces} if refines else {"robot_actions": spaces.action}
+        own = {"robot_actions": spaces.action, "with_base": base_chunks}
+        options |= {"base": settings.base_policy, "robot": spaces} if refines else own
     torch.manual_seed(settings.seed)
     try:
         algorithm = made(*network_spaces(spaces), device, **options)

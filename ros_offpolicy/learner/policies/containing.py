@@ -1,5 +1,7 @@
 """A policy file with its ONNX base policy inside, so that it runs under bare ONNX Runtime."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,34 +9,60 @@ import onnx
 from onnx import compose, helper, version_converter
 
 from ros_offpolicy.core.errors import SettingsError
+from ros_offpolicy.core.loading import policy_file
+from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.policy import Policy
-from ros_offpolicy.core.spaces import BASE_ACTION
+from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN
 from ros_offpolicy.core.view import View
-from ros_offpolicy.robot.base.onnx_file import OnnxBase
+from ros_offpolicy.learner.policies.export import base_alone
+from ros_offpolicy.robot.base import label_of
+from ros_offpolicy.robot.base.actions import Actions
+from ros_offpolicy.robot.base.feeds import Feeds
+from ros_offpolicy.robot.base.inputs import fitted
+from ros_offpolicy.robot.base.onnx_file import OnnxFile
 
 _PREFIX = "base/"
 
 
-class Container:
-    """`example` is a policy that takes the base's action as an input."""
+def container(spec: BasePolicy, view: View, example: bytes) -> Callable[[bytes], bytes]:
+    """A base is contained if it gives one action for the observation as it stands. Any other stays a separate file."""
+    if (label := label_of(spec.source)) != view.spaces.base:
+        raise SettingsError(f"base_policy: the learner's {spec.source} is not the file that the robots have")
+    base, action = OnnxFile(Path(policy_file(spec.source)), label, spec, probe=False), view.spaces.action
+    units = Actions(spec, view.spaces, base.description)
+    single = base.gives_one(int(np.prod(action.shape)))
+    if not single or base.memory or spec.constants:
+        return lambda model: model
+    try:
+        feeds = Feeds(spec, view, {}, base.description, units)
+    except SettingsError:  # it takes frames that the policy sees only through an encoder; the robots have checked it
+        return lambda model: model
+    unchanged = all(fitted(base.shapes[name], part.shape) for name, part in feeds.parts.items())
+    plain = unchanged and not (feeds.converted or any(feeds.sizes.values()))
+    return _Container(base, feeds, units, view, example) if plain else lambda model: model
 
-    def __init__(self, base: OnnxBase, view: View, example: bytes) -> None:
+
+class _Container:
+    def __init__(self, base: OnnxFile, feeds: Feeds, units: Actions, view: View, example: bytes) -> None:
         try:
             theirs, ours = onnx.load(base.path), onnx.ModelProto.FromString(example)
             self._opset = max(map(_opset, (theirs, ours)))
             self._base = compose.add_prefix(_converted(theirs, self._opset), _PREFIX, rename_functions=False)
             self._before: list[onnx.NodeProto] = []
-            self._connect(base, view)
-            whole = Policy(self(example), "the result")
+            self._connect(base, feeds, units, view)
+            for model in (example, base_alone(view, 0)):
+                Policy(self(model), "the result")
         except Exception as error:  # neither ONNX's errors nor its converter's share a narrower base
             raise SettingsError(
                 f"base_policy: {base.path} cannot be put inside a policy file ({' '.join(str(error).split())[:300]}); "
                 f"export it with opset {_opset(onnx.ModelProto.FromString(example))}, or call it from a function"
             ) from error
-        assert BASE_ACTION not in whole.inputs
 
     def __call__(self, policy: bytes) -> bytes:
-        model, base = _converted(onnx.ModelProto.FromString(policy), self._opset), self._base
+        model = onnx.ModelProto.FromString(policy)
+        if {value.name for value in model.graph.input} & {BASE_ACTION, BASE_PLAN} != {BASE_ACTION}:
+            return policy
+        model, base = _converted(model, self._opset), self._base
         graph, nodes = model.graph, [*self._before, *base.graph.node, *self._after, *model.graph.node]
         inputs = [value for value in graph.input if value.name != BASE_ACTION]
         weights = [*graph.initializer, *base.graph.initializer]
@@ -46,21 +74,24 @@ class Container:
         model.ir_version = max(model.ir_version, base.ir_version)
         return model.SerializeToString()
 
-    def _connect(self, base: OnnxBase, view: View) -> None:
-        """The same steps as `OnnxBase.act`."""
+    def _connect(self, base: OnnxFile, feeds: Feeds, units: Actions, view: View) -> None:
+        """The same steps as on a robot."""
         action = view.spaces.action
-        for name, (key, newest, shape, dtype) in base.feeds.items():
-            value = key
-            if newest and key in view.stacked:
-                size = view.spaces.inputs[key].shape[view.stacked[key]]
-                value = _add(self._before, "Slice", value, [-size], [2**31], [view.stacked[key] or 1])
-            value = _add(self._before, "Reshape", value, shape)
-            kind = helper.np_dtype_to_tensor_dtype(dtype)
-            self._before.append(helper.make_node("Cast", [value], [_PREFIX + name], to=kind))
+        for name, part in feeds.parts.items():
+            value, dtype = part.key, base.dtypes[name]
+            if part.key in view.stacked and not part.stacked:
+                size = part.shape[view.stacked[part.key]]
+                value = _add(self._before, "Slice", value, [-size], [2**31], [view.stacked[part.key] or 1])
+            value = _add(self._before, "Reshape", value, fitted(base.shapes[name], part.shape))
+            value = _add(self._before, "Cast", value, to=helper.np_dtype_to_tensor_dtype(dtype))
+            if part.is_image and base.divisor(name) != 1:
+                value = _add(self._before, "Div", value, dtype.type(base.divisor(name)))
+            self._before.append(helper.make_node("Identity", [value], [_PREFIX + name]))
         nodes = list(self._before)
         value = _add(nodes, "Reshape", _PREFIX + base.output, (1, *action.shape))
         value = _add(nodes, "Cast", value, to=helper.np_dtype_to_tensor_dtype(action.dtype))
         if not view.spaces.discrete:
+            value = _add(nodes, "Add", _add(nodes, "Mul", value, np.float32(units.scale)), np.float32(units.offset))
             value = _add(nodes, "Min", _add(nodes, "Max", value, action.low), action.high)
         self._after = [*nodes[len(self._before) :], helper.make_node("Identity", [value], [BASE_ACTION])]
 

@@ -14,8 +14,9 @@ import onnx
 import torch
 
 from ros_offpolicy.core.errors import SettingsError, blame
-from ros_offpolicy.core.files import POLICY_FORMAT
 from ros_offpolicy.core.policy import DEMONSTRATED_CHANGE, NOISE_SCALE, SCENES, Policy
+from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN
+from ros_offpolicy.core.view import View
 from ros_offpolicy.learner.acting import Acting, stored_name
 
 _NOISE = "actor.noise"
@@ -114,25 +115,41 @@ class Exporter:
         for module, mode in modes.items():
             module.training = mode
 
-    def export(self, version: int, corrects: bool = True, demonstrated_change: Any = None, scenes: str = "") -> bytes:
-        """Unless it `corrects`, the policy acts as its base policy alone."""
+    def export(self, version: int, demonstrated_change: Any = None, scenes: str = "") -> bytes:
         proto = onnx.ModelProto.FromString(self._template)  # a message that is kept never frees a replaced field
-        view, weights = self._acting.view, self._acting.weights() | {"corrects": torch.tensor([float(corrects)])}
+        weights, metadata = self._acting.weights(), dict[str, Any]()
         for initializer in proto.graph.initializer:
             if initializer.name in weights:
                 initializer.raw_data = weights[initializer.name].cpu().numpy().tobytes()
-        metadata = {"format": 1, "version": version, "spaces": json.dumps(view.spaces.describe())}
-        if not view.plain:
-            options = {key: getattr(view, key) for key in ("history", "frame_stack", "max_correction")}
-            metadata |= {"format": 2, "view": json.dumps(options)}
         if self._acting.chunked:
             scale = self._acting.actor.noise_scale().tolist()  # type: ignore[operator]
-            metadata |= {"format": POLICY_FORMAT, NOISE_SCALE: json.dumps(scale)}
-        if demonstrated_change is not None:
-            metadata[DEMONSTRATED_CHANGE] = json.dumps(demonstrated_change.tolist())
-        metadata |= {SCENES: scenes} if scenes else {}
-        for key, value in metadata.items():
-            proto.metadata_props.add(key=key, value=str(value))
-        model = proto.SerializeToString()
-        Policy(model, "the exported network")  # or every robot would refuse it, and the run would never learn
-        return model
+            metadata = {"format": 4 if BASE_PLAN in self._acting.inputs else 3, NOISE_SCALE: json.dumps(scale)}
+        return _finished(proto, self._acting.file_view, version, demonstrated_change, scenes, metadata)
+
+
+def base_alone(view: View, version: int, demonstrated_change: Any = None, scenes: str = "") -> bytes:
+    """A policy that only passes its base policy's action on."""
+
+    def value(name: str, space: Any) -> Any:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(space.dtype)
+        return onnx.helper.make_tensor_value_info(name, kind, ["batch", *space.shape])
+
+    inputs = [value(*pair) for pair in (view.inputs | {BASE_ACTION: view.spaces.action}).items()]
+    passing = onnx.helper.make_node("Identity", [BASE_ACTION], ["action"])
+    graph = onnx.helper.make_graph([passing], "base", inputs, [value("action", view.spaces.action)])
+    proto = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 18)], ir_version=9)
+    return _finished(proto, view, version, demonstrated_change, scenes, {})
+
+
+def _finished(proto: Any, view: View, version: int, change: Any, scenes: str, more: dict[str, Any]) -> bytes:
+    metadata = {"format": 1, "version": version, "spaces": json.dumps(view.spaces.describe())}
+    if not view.plain:
+        options = {key: getattr(view, key) for key in ("history", "frame_stack", "max_correction")}
+        metadata |= {"format": 2, "view": json.dumps(options)}
+    if change is not None:
+        metadata[DEMONSTRATED_CHANGE] = json.dumps(change.tolist())
+    for key, value in (metadata | more | ({SCENES: scenes} if scenes else {})).items():
+        proto.metadata_props.add(key=key, value=str(value))
+    model = proto.SerializeToString()
+    Policy(model, "the exported network")  # or every robot would refuse it, and the run would never learn
+    return model

@@ -5,17 +5,16 @@ from collections.abc import Callable
 import onnx
 
 from ros_offpolicy.core import held_encoders
-from ros_offpolicy.core.errors import SettingsError
-from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.policies.export import Exporter, base_alone
 from ros_offpolicy.learner.policies.versions import Version, Versions
 from ros_offpolicy.learner.training import Training
-from ros_offpolicy.robot.base import is_code
+from ros_offpolicy.robot.base import is_file
 
 
 class Publisher:
     def __init__(self, training: Training, versions: Versions) -> None:
         self._training, self._versions = training, versions
-        self._exporter = Exporter(training.acting())
+        self._exporter, self._prepared = Exporter(training.acting()), False
         versions.as_file = as_file(training, self._exporter)
         self._number, self._updates = versions.stored_number, -1
 
@@ -29,15 +28,20 @@ class Publisher:
     def publish(self, keep: bool = False) -> None:
         self._training.require_finite()
         self._number, self._updates = self._number + 1, self._training.updates
-        change = self._training.demonstrated_change
-        model = self._exporter.export(self._number, self._training.is_pretrained(), change, self._training.scenes)
-        if self._training.settings.base_policy and not self._versions.base:
-            self._versions.base = self._exporter.export(0, False, change, self._training.scenes)
+        training, alone = self._training, self._training.settings.base_policy and not self._training.is_pretrained()
+        known = training.demonstrated_change, training.scenes
+        if training.settings.base_policy and not (alone or self._prepared):  # which decides what the network takes
+            self._exporter, self._prepared = Exporter(training.acting()), True
+        model = (
+            base_alone(training.view, self._number, *known) if alone else self._exporter.export(self._number, *known)
+        )
+        if training.settings.base_policy and not self._versions.base:
+            self._versions.base = base_alone(training.view, 0, *known)
         self._versions.offers.append(Version(self._number, model, self._updates, keep))
 
 
 def as_file(training: Training, exporter: Exporter) -> Callable[[bytes], bytes]:
-    """A file contains its encoders and its ONNX base policy. Robots in training have those already."""
+    """A file contains its encoders and a plain ONNX base policy. Robots in training have those already."""
     onnx.helper.set_model_props(encoders := onnx.ModelProto(), held_encoders.as_metadata(training.settings))
     with_base, more = _with_base(training, exporter), encoders.SerializeToString()
     return lambda model: with_base(model) + more  # protocol buffers merge when they are joined
@@ -45,11 +49,8 @@ def as_file(training: Training, exporter: Exporter) -> Callable[[bytes], bytes]:
 
 def _with_base(training: Training, exporter: Exporter) -> Callable[[bytes], bytes]:
     spec = training.settings.base_policy
-    if not spec or is_code(spec.source):
+    if not (spec and is_file(spec.source)):
         return lambda model: model
-    from ros_offpolicy.learner.policies.containing import Container
+    from ros_offpolicy.learner.policies.containing import container
 
-    base = training.load_base()
-    if base.label != training.view.spaces.base:
-        raise SettingsError(f"base_policy: the learner's {spec.source} is not the file that the robots have")
-    return Container(base, training.view, exporter.export(0))
+    return container(spec, training.view, exporter.export(0))

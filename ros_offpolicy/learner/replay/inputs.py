@@ -14,12 +14,12 @@ _BYTES_AT_ONCE = 16 * 2**20
 
 
 class ReplayInputs:
-    """`base` is asked for its actions in records that lack them, or have those of another base policy."""
+    """The learner never runs a base policy. In records that are `without_base`, a recorded action stands in for its."""
 
-    def __init__(self, view: View, base: Any = None) -> None:
-        self._view, self.base, self._dtype = view, base, t.record_type(view.seen)
-        self._streams: dict[tuple[Hashable, int], tuple[int, int, Memory, Any]] = {}
-        """Each agent's episode, its next step, its memory, and the base's action there."""
+    def __init__(self, view: View, without_base: bool = False) -> None:
+        self._view, self._without_base, self._dtype = view, without_base, t.record_type(view.seen)
+        self._streams: dict[tuple[Hashable, int], tuple[int, int, Memory]] = {}
+        """Each agent's episode, its next step, and its memory."""
 
     def __call__(self, arrival: Arrival) -> Iterator[Arrival]:
         if self._view.plain:
@@ -48,29 +48,17 @@ class ReplayInputs:
 
     def _step(self, session: Hashable, row: Any) -> tuple[Any, Any]:
         stream, number, step = (session, int(row["agent"])), row["episode"], row["step"]
-        episode, expected, memory, proposed = self._streams.get(stream, (-1, 0, None, None))
+        episode, expected, memory = self._streams.get(stream, (-1, 0, None))
         if memory is None or episode != number:
-            memory, proposed = Memory(self._view, row["observation"]), None
-            if self.base:
-                self.base.begin(stream[1])
+            memory = Memory(self._view, row["observation"])
         elif step != expected:  # a demonstrator had let go, or a step was lost
             memory.advance(None, row["observation"])
-            proposed = None
-        before = self._inputs(memory, row, "observation", proposed)
+        before = self._inputs(memory, row, "observation")
         memory.advance(row["action"], row["next_observation"])
-        after = self._inputs(
-            memory, row, "next_observation", before.get(BASE_ACTION) if row["flags"] & t.ENDED else None
-        )
-        self._streams[stream] = number, step + 1, memory, after.get(BASE_ACTION)
-        return before, after
+        self._streams[stream] = number, step + 1, memory
+        return before, self._inputs(memory, row, "next_observation")
 
-    def _inputs(self, memory: Memory, row: Any, side: str, known: Any) -> dict[str, Any]:
+    def _inputs(self, memory: Memory, row: Any, side: str) -> dict[str, Any]:
         if not self._view.spaces.base:
             return memory.inputs
-        if not self.base:
-            known = row[side][BASE_ACTION][None]
-        elif known is None:
-            frames = {key: row[side][key][None] for key in row[side].dtype.names if key not in self._view.inputs}
-            self.base.replan(int(row["agent"]))  # the demonstrator did not follow its plan
-            known = self.base.act(int(row["agent"]), self._view, frames | memory.inputs)[None]
-        return memory.inputs | {BASE_ACTION: known}
+        return memory.inputs | {BASE_ACTION: (row["action"] if self._without_base else row[side][BASE_ACTION])[None]}

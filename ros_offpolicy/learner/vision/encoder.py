@@ -7,7 +7,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from ros_offpolicy.core.spaces import Spaces, is_image
+from ros_offpolicy.core.spaces import BASE_ACTION, Spaces, is_image
 from ros_offpolicy.core.view import FEATURES, HISTORY
 from ros_offpolicy.learner.vision.keypoints import Keypoints
 from ros_offpolicy.learner.vision.recipe import Recipe
@@ -30,7 +30,9 @@ class LearnedEncoder(nn.Module):
         super().__init__()
         inputs = seen.inputs
         self.cameras = [key for key, space in inputs.items() if is_image(space)]
-        self.vectors = [key for key, space in inputs.items() if space.dtype == np.float32 and key != HISTORY]
+        self.vectors = [
+            key for key, own in inputs.items() if own.dtype == np.float32 and key not in (HISTORY, BASE_ACTION)
+        ]
         self.keypoints: Any = nn.ModuleList(Keypoints(inputs[key], recipe) for key in self.cameras)
         self.actions = [i for i in range(seen.action.low.size) if not (self.vectors and i in seen.positions)]
         """The numbers of the action that it forecasts. A measured position's would be less precise than its steps."""

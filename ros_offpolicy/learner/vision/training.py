@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Dict
 
-from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.spaces import BASE_ACTION, Spaces
 from ros_offpolicy.core.view import FEATURES
 from ros_offpolicy.learner.replay.buffer import Replay
 from ros_offpolicy.learner.replay.examples import Examples
@@ -32,7 +32,8 @@ class Vision:
         """`encoder` is on the algorithm's `device`. It is the slow average of one that learns on `trains_on`."""
         self.encoder = LearnedEncoder(seen, self.recipe).to(device)
         others = [(key, space) for key, space in seen.inputs.items() if key not in self.encoder.cameras]
-        self.spaces = dataclasses.replace(seen, observation=Dict([*others, (FEATURES, self.encoder.space)]))
+        parts = sorted([*others, (FEATURES, self.encoder.space)], key=lambda part: part[0] == BASE_ACTION)
+        self.spaces = dataclasses.replace(seen, observation=Dict(parts))
         """What the algorithm sees."""
         self.pretrained = 0
         self._numbers = np.zeros(0, int)

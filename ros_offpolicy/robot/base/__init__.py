@@ -2,44 +2,76 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
-
-import numpy as np
+from typing import Any, Literal, Protocol
 
 from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.fingerprint import fingerprint
+from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import policy_file
+from ros_offpolicy.core.model import Model
 from ros_offpolicy.core.options import BasePolicy
-from ros_offpolicy.core.spaces import Arrays
-from ros_offpolicy.core.view import View
 
 _WEIGHTS_BESIDE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 """In an ONNX file, this comes before the name of each file that holds weights. Robots have no library that reads it."""
+_IN_A_LEROBOT_RUN = ("", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")
+SERVER = "a policy server"
+LEROBOT = "a LeRobot policy"
 
 
-class Base(Protocol):
+class Description(Model):
+    """What a source says about itself. `serve` passes it on."""
+
     label: str
+    takes: dict[str, list[int | None]] | None = None
+    """The shape of each input, with None for a size that may be any. Without it, the source takes what it is given."""
+    gives: list[int] | None = None
+    """The shape of its output, where that is known."""
+    is_code: bool = False
+    spaces: dict[str, Any] | None = None
+    """Those of a policy of ours."""
+    probes: tuple[list[float], list[float]] | None = None
+    """The actions of a foreign network for ordinary inputs, and for huge ones. They hint at its units."""
 
-    def begin(self, agent: int) -> None:
-        """An episode begins."""
 
-    def replan(self, agent: int) -> None:
-        """The robot did not do what it was told, so actions that were planned ahead no longer fit."""
+class Source(Protocol):
+    """It knows nothing of the robot, so it may as well run on another computer. One thread makes all its calls."""
 
-    def act(self, agent: int, view: View, inputs: Arrays) -> np.ndarray:
-        """The action, within its bounds. `inputs` are a batch of one. Raises Failure."""
+    description: Description
+
+    def open(self, agent: int) -> None:
+        """Before an agent's first call. It may take long."""
+
+    def __call__(self, agent: int, observation: dict[str, Any], first: bool) -> Any:
+        """An action or a chunk of them. `first` says that an episode has begun since the agent's last call."""
 
 
-def is_code(source: str) -> bool:
-    return bool(re.fullmatch(r"[\w.]+:[\w.]+", source)) and not Path(source).exists()
+def lerobot_folder(source: str) -> Path | None:
+    folders = (Path(source).expanduser() / inner for inner in _IN_A_LEROBOT_RUN)
+    return next((folder for folder in folders if (folder / "model.safetensors").is_file()), None)
+
+
+def kind_of(source: str) -> Literal["server", "python", "lerobot", "file"]:
+    if source.startswith(("ws://", "wss://")):
+        return "server"
+    if re.fullmatch(r"https?://.*|[\w.-]+:\d+", source) and not Path(source).exists():
+        raise SettingsError(f"'{source}' is no file; a policy server is given as ws://HOST:PORT")
+    if re.fullmatch(r"[\w.]+:[\w.]+", source) and not Path(source).exists():
+        return "python"
+    return "lerobot" if lerobot_folder(source) else "file"
+
+
+def is_file(source: str) -> bool:
+    """An ONNX file or a run's folder. Any other source runs code, or is sent the observations."""
+    return kind_of(source) == "file"
 
 
 def label_of(source: str) -> str:
-    """`module:name`, with a fingerprint if this host has its source; or the hash of an ONNX file and its weights."""
-    if is_code(source):
-        return "@".join(filter(None, [source, fingerprint(source)]))
+    """As far as this host can tell without loading it. Whatever follows an `@` is a fingerprint."""
+    if (kind := kind_of(source)) != "file":
+        known = {"server": SERVER, "lerobot": LEROBOT}
+        return known.get(kind) or "@".join(filter(None, [source, fingerprint(source)]))
     path = Path(policy_file(source))
     try:
         digest = hashlib.sha256(model := path.read_bytes())
@@ -52,25 +84,33 @@ def label_of(source: str) -> str:
 
 def change_of_base(then: str, now: str, despite: Sequence[str]) -> str:
     """A sentence if the two labels are not of one base policy."""
-    unknown_code = "@" not in then or "@" not in now or "base_policy" in despite
-    if then == now or (unknown_code and then.partition("@")[0] == now.partition("@")[0]):
+    name, other = then.partition("@")[0], now.partition("@")[0]
+    if then == now or (name == other and ("@" not in then or "@" not in now or "base_policy" in despite)):
         return ""
-    if then.partition("@")[0] != now.partition("@")[0]:
-        return (
-            f"base_policy was {then.partition('@')[0] or 'not set'}, but is {now.partition('@')[0] or 'not set'} here"
-        )
-    return (
-        f"the code of the base_policy {now.partition('@')[0]} has changed "
-        "(if it still acts the same, say so with same_task_despite:='[base_policy]')"
-    )
+    if name != other:
+        return f"base_policy was {name or 'not set'}, but is {other or 'not set'} here"
+    what = "the model of the base_policy" if name in (SERVER, LEROBOT) else f"the code of the base_policy {name}"
+    return f"{what} has changed (if it still acts the same, say so with same_task_despite:='[base_policy]')"
 
 
-def load_base(spec: BasePolicy, view: View, closing: Callable[[], bool] = bool) -> Base:
-    """A wait for Python code is given up once `closing` is true."""
-    if is_code(spec.source):
-        from ros_offpolicy.robot.base.code import CodeBase
+def open_source(spec: BasePolicy, probe: bool = True) -> Source:
+    """Each kind is imported only by those who use it. Without `probe`, a file is not run."""
+    kind = kind_of(spec.source)
+    if kind != "file" and (spec.pixel_range or (spec.output is not None and kind != "server")):
+        raise SettingsError("base_policy.pixel_range and output are for an ONNX file, on the host that runs it")
+    if kind == "server":
+        require("remote")
+        from ros_offpolicy.robot.base.client import Client
 
-        return CodeBase(spec, label_of(spec.source), closing)
-    from ros_offpolicy.robot.base.onnx_file import OnnxBase
+        return Client(spec)
+    if kind == "python":
+        from ros_offpolicy.robot.base.python import PythonCode
 
-    return OnnxBase(Path(policy_file(spec.source)), label_of(spec.source), view)
+        return PythonCode(spec.source, label_of(spec.source))
+    if folder := lerobot_folder(spec.source):
+        from ros_offpolicy.robot.base.lerobot import LeRobotPolicy
+
+        return LeRobotPolicy(folder)
+    from ros_offpolicy.robot.base.onnx_file import OnnxFile
+
+    return OnnxFile(Path(policy_file(spec.source)), label_of(spec.source), spec, probe)

@@ -1,25 +1,26 @@
-"""A base policy that is an ONNX file. It needs none of our metadata: its inputs are found by name, or by shape."""
+"""A base policy that is an ONNX file. It needs none of our metadata."""
 
+import json
+import math
+import re
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.policy import Policy, open_session
-from ros_offpolicy.core.spaces import BASE_ACTION, Arrays
-from ros_offpolicy.core.view import HISTORY, View
-from ros_offpolicy.robot.base.actions import as_actions, squeezed
+from ros_offpolicy.core.errors import Failure, SettingsError, suggest
+from ros_offpolicy.core.options import BasePolicy
+from ros_offpolicy.core.policy import Policy, draw_noise, open_session
+from ros_offpolicy.core.spaces import BASE_ACTION
+from ros_offpolicy.robot.base import Description
+from ros_offpolicy.robot.base.inputs import as_stated
 
-
-class Feed(NamedTuple):
-    """Where one of the file's inputs comes from."""
-
-    key: str
-    newest: bool
-    """It takes only the present observation, not the stack of frames."""
-    shape: tuple[int, ...]
-    dtype: np.dtype
+_ACTION_NAMES = ("actions", "action", "deterministic_continuous_actions", "continuous_actions")
+_PROBES = 32
+_PROBED_VALUES = 200_000
+"""A large network is probed less often, so that it starts soon."""
+_HUGE = 1000.0
 
 
 def open_any(path: Path) -> Any:
@@ -33,76 +34,111 @@ def is_ours(session: Any) -> bool:
     return {"format", "spaces"} <= session.get_modelmeta().custom_metadata_map.keys()
 
 
-class OnnxBase:
-    def __init__(self, path: Path, label: str, view: View) -> None:
-        self.path, self.label, self._session = path, label, open_any(path)
-        if is_ours(self._session):
-            _require_alike(Policy.load(path), view, path)
-        self.feeds = {given.name: self._feed(given, view) for given in self._session.get_inputs()}
-        if len({feed.key for feed in self.feeds.values()}) < len(self.feeds):
-            raise self._misfit(view)
-        self.output = self._session.get_outputs()[0].name
-        blank = {key: np.full((1, *s.shape), getattr(s, "start", 0), s.dtype) for key, s in view.inputs.items()}
-        as_actions(np.nan_to_num(self._run(view, blank)), view.spaces, str(path), chunks=False)
+class OnnxFile:
+    def __init__(self, path: Path, label: str, spec: BasePolicy, probe: bool) -> None:
+        self.path, self._session = path, open_any(path)
+        inputs, outputs = self._session.get_inputs(), [value.name for value in self._session.get_outputs()]
+        self.ours = Policy.load(path) if is_ours(self._session) else None
+        if self.ours and BASE_ACTION in self.ours.inputs and BASE_ACTION not in self.ours.spaces.inputs:
+            raise SettingsError(
+                f"{path} needs its own base policy, {self.ours.spaces.base.partition('@')[0]}. "
+                "Give that as base_policy, and this file's run as initial_policy"
+            )
+        self.shapes = {
+            value.name: [size if isinstance(size, int) and size > 0 else None for size in value.shape]
+            for value in inputs
+        }
+        self.dtypes = {value.name: self._dtype(value) for value in inputs}
+        self.memory = {own: out for own in self.shapes if (out := re.sub(r"_in$", "_out", own)) in set(outputs) - {own}}
+        """Each input that gets an output of the call before, as rsl_rl's `h_in` gets `h_out`."""
+        self.output = self._choose(spec.output, [name for name in outputs if name not in self.memory.values()])
+        self.pixel_range = spec.pixel_range or (255 if self.ours else None)
+        self._remembered: dict[int, dict[str, np.ndarray]] = {}
+        self._random = np.random.default_rng(0)
+        self._gives = gives = next(value.shape for value in self._session.get_outputs() if value.name == self.output)
+        self.description = Description(
+            label=label,
+            takes={name: shape for name, shape in self.shapes.items() if name not in self.memory},
+            gives=gives if all(isinstance(size, int) and size > 0 for size in gives) else None,
+            spaces=self.ours and json.loads(self.ours.metadata["spaces"]),
+        )
+        if probe and not self.ours:
+            self._probe()
 
-    def begin(self, agent: int) -> None:
-        """It has no state."""
+    def open(self, agent: int) -> None:
+        """An agent's memory begins with its episode."""
 
-    def replan(self, agent: int) -> None:
-        """It plans nothing ahead."""
+    def __call__(self, agent: int, observation: dict[str, Any], first: bool) -> np.ndarray:
+        given = {name: self._prepared(name, np.asarray(observation[name])) for name in self.description.takes or ()}
+        given |= draw_noise(self.ours.noise, self._random) if self.ours else {}
+        action, *memory = self._run(given | (self._zeros(self.memory) if first else self._remembered[agent]))
+        self._remembered[agent] = dict(zip(self.memory, memory, strict=True))
+        return action
 
-    def act(self, agent: int, view: View, inputs: Arrays) -> np.ndarray:
-        return as_actions(self._run(view, inputs), view.spaces, str(self.path), chunks=False)[0]
+    def gives_one(self, numbers: int) -> bool:
+        """Whether its output is surely a single action of so many numbers. The first size may be the batch's."""
+        sizes = [size if isinstance(size, int) else int(not i) for i, size in enumerate(self._gives)]
+        return self.output == "action" if self.ours else math.prod(sizes) == numbers
 
-    def _run(self, view: View, inputs: Arrays) -> np.ndarray:
+    def divisor(self, name: str) -> float:
+        """For an input that is given an image."""
+        if self.dtypes[name].kind != "f":
+            return 1.0
+        if not self.pixel_range:
+            raise SettingsError(
+                f"{self.path} takes the image '{name}' as floats. Set base_policy.pixel_range to 1 if it expects 0 "
+                "to 1, as LeRobot's policies do, or to 255, as Stable-Baselines3's do"
+            )
+        return 255 / self.pixel_range
+
+    def _prepared(self, name: str, values: np.ndarray) -> np.ndarray:
+        is_image = values.dtype == np.uint8 and values.ndim == 3
+        values = as_stated(values, self.shapes[name]).astype(self.dtypes[name])
+        return values / values.dtype.type(divisor) if is_image and (divisor := self.divisor(name)) != 1 else values
+
+    def _run(self, given: dict[str, np.ndarray]) -> list[np.ndarray]:
         try:
-            given = {
-                name: (view.newest(key, inputs[key]) if newest else inputs[key]).reshape(shape).astype(dtype)
-                for name, (key, newest, shape, dtype) in self.feeds.items()
-            }
-            return self._session.run([self.output], given)[0]
+            return self._session.run([self.output, *self.memory.values()], given)
         except Exception as error:
             raise Failure(f"the base policy {self.path} failed: {' '.join(str(error).split())}") from error
 
-    def _feed(self, given: Any, view: View) -> Feed:
+    def _zeros(self, names: Collection[str]) -> dict[str, np.ndarray]:
+        return {name: np.zeros([size or 1 for size in self.shapes[name]], self.dtypes[name]) for name in names}
+
+    def _probe(self) -> None:
+        zeros, random = self._zeros(self.shapes), np.random.default_rng(0)
+        floats = [name for name, values in zeros.items() if values.dtype.kind == "f" and name not in self.memory]
+        count = int(np.clip(_PROBED_VALUES // sum(values.size for values in zeros.values()), 2, _PROBES))
+
+        def actions(scale: float) -> np.ndarray:
+            drawn = {
+                name: random.uniform(-scale, scale, zeros[name].shape).astype(zeros[name].dtype) for name in floats
+            }
+            return np.nan_to_num(self._run(zeros | drawn)[0].astype(float))
+
+        try:
+            ordinary, extreme = (np.array([actions(scale) for _ in range(count)]) for scale in (1.0, _HUGE))
+        except Failure:  # an input whose size may be any cannot be guessed
+            self.description.probes = [], []
+            return
+        self.description.gives = list(ordinary.shape[1:])
+        self.description.probes = ordinary.ravel().tolist(), extreme.ravel().tolist()
+
+    def _dtype(self, given: Any) -> np.dtype:
         kind = given.type.removeprefix("tensor(").removesuffix(")")
-        choices = [(key, True, space.shape) for key, space in view.spaces.inputs.items()]
-        choices += [(key, False, view.inputs[key].shape) for key in view.stacked]
-        choices += [(HISTORY, False, view.inputs[HISTORY].shape)] if view.history and given.name == HISTORY else []
-        named = [choice for choice in choices if choice[0] == given.name]
-        fitting = [(key, newest, to) for key, newest, shape in named or choices if (to := _fitted(given.shape, shape))]
         if kind not in np.sctypeDict and kind != "float":
             raise SettingsError(f"the input '{given.name}' of {self.path} is a {given.type}, not numbers")
-        if len({key for key, *_ in fitting}) != 1:
-            raise self._misfit(view)
-        return Feed(*fitting[0], np.dtype("float32" if kind == "float" else kind))
+        return np.dtype("float32" if kind == "float" else kind)
 
-    def _misfit(self, view: View) -> SettingsError:
-        takes = ", ".join(f"'{given.name}' {tuple(given.shape)}" for given in self._session.get_inputs())
-        gives = ", ".join(f"'{key}' {space.shape}" for key, space in view.spaces.inputs.items())
-        return SettingsError(
-            f"{self.path} takes {takes}, but the robot observes {gives}. Each input must fit one part of that, by its "
-            "name or by a shape that no other part has; otherwise call the file from a function, as module:name"
-        )
-
-
-def _fitted(stated: list[Any], shape: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The shape in which an input takes one observation. A size that is no number is the batch, or may be any."""
-    sizes = [size if isinstance(size, int) and size > 0 else None for size in stated]
-    batched = (1, *shape)
-    if not sizes or (len(sizes) == len(batched) and all(a in (None, b) for a, b in zip(sizes, batched, strict=True))):
-        return batched
-    fixed = tuple(size or 1 for size in sizes)
-    return fixed if squeezed(fixed) == squeezed(shape) else None
-
-
-def _require_alike(policy: Policy, view: View, path: Path) -> None:
-    policy.attach(view.spaces, view.frame_stack)
-    if BASE_ACTION in policy.inputs and BASE_ACTION not in policy.spaces.inputs:
-        raise SettingsError(
-            f"{path} needs its own base policy, {policy.spaces.base.partition('@')[0]}. "
-            "Give that as base_policy, and this file's run as initial_policy"
-        )
-    for key, usual in (("history", 0), ("frame_stack", 1)):
-        if (value := getattr(policy.view, key)) not in (usual, getattr(view, key)):
-            raise SettingsError(f"{path} was trained with a {key} of {value}; to build on it, set the same")
+    def _choose(self, wanted: int | str | None, names: list[str]) -> str:
+        listed = ", ".join(f"{number}: '{name}'" for number, name in enumerate(names))
+        if wanted is not None:
+            if wanted in names or wanted in range(len(names)):
+                return wanted if isinstance(wanted, str) else names[wanted]
+            raise SettingsError(f"base_policy.output: {self.path} has {listed}{suggest(str(wanted), names)}")
+        known = [name for usual in _ACTION_NAMES for name in names if name.lower() == usual]
+        alike = [name for name in names if "action" in name.lower() and not re.search("shape|prob|mask", name)]
+        for candidates in (names, known[:1], alike):
+            if len(candidates) == 1:
+                return candidates[0]
+        raise SettingsError(f"{self.path} has the outputs {listed}; say which is the action with base_policy.output")

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from ros_offpolicy.core.errors import Interrupted, SettingsError
-from ros_offpolicy.core.log import log
+from ros_offpolicy.core.log import Throttle, log
 from ros_offpolicy.core.model import validate
 from ros_offpolicy.core.truth import truth
 from ros_offpolicy.robot.placement import Placement, placement
@@ -86,8 +86,9 @@ class RosEnv(gymnasium.Env):
         self.__observe, self.__score = timed(self.observe), timed(self.score)
         self._observation: Any = None
         self._observed_at = self._tick_ends = 0.0
-        self._missed_a_frame = False
+        self._missed_a_frame, self.__throttle = False, Throttle()
         self._steps, self._idle = 0, False
+        self.__at_start = self.__without_policy = False
         self.__steps_left = math.inf
         if given.simulator:
             self._ros.start_simulator(given.simulator)
@@ -198,6 +199,7 @@ class RosEnv(gymnasium.Env):
         self._observed_at = self._tick_ends = ros.time.now()
         limit = None if self._place.deploying else self._options.max_episode_steps
         ros.watching, self.__steps_left = True, limit or math.inf
+        self.__at_start, self.__without_policy = True, False
         return self._observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -228,9 +230,35 @@ class RosEnv(gymnasium.Env):
         except BaseException:
             self._safety.halt()
             raise
+        finally:
+            self.__at_start = self.__without_policy = False
 
     def close(self) -> None:
         self._ros.close()
+
+    def offpolicy_wait(self, done: Callable[[], bool], hold_after: float) -> bool:
+        """Between steps, for a slow policy. The robot holds still after so many seconds, or `command_timeout`.
+
+        Returns false if a person or a stop came first. The next step then ignores its action.
+        """
+        ros = self._ros
+
+        def over() -> bool:
+            self.__without_policy = self.human_action() is not None
+            return self.__without_policy or done()
+
+        try:
+            if not ros.wait(over, min(hold_after, self._options.command_timeout or math.inf)):
+                if ros.previous_action is not None:
+                    self.__throttle.warn("late", "the robot holds still, since the base policy's answer is late")
+                ros.halt()
+                ros.wait(over)
+        except Interrupted:  # the step will meet it too
+            self._safety.halt()
+            self.__without_policy = True
+        if self.__at_start:
+            self._observed_at = ros.time.now()
+        return not self.__without_policy
 
     def _execute(self, action: Any, info: dict[str, Any]) -> Any:
         """Returns what was executed, once the sensors show its result."""
@@ -272,7 +300,7 @@ class RosEnv(gymnasium.Env):
             executed = self._motion.limit(action, by_person=human is not None)
         if not np.array_equal(executed, action) or human is not None:
             info["executed_action"] = executed
-        if self._place.demonstrating and human is None:
+        if human is None and (self._place.demonstrating or self.__without_policy):
             self._ros.halt()
             info["interrupted"] = "no teleoperation"
         else:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -98,6 +99,11 @@ class TopicEnv(RosEnv):
         observer = self._task.observer
         frames = {key: own.frame(observer.sensors[own.source].latest) for key, own in observer.cameras().items()}
         return {key: np.broadcast_to(frame, (*frame.shape[:2], 3)) for key, frame in frames.items()}
+
+    def offpolicy_cameras(self) -> dict[str, Callable[[int, int], np.ndarray]]:
+        """The frames of the latest observation, at any height and width and on any thread."""
+        cameras, messages = self._task.observer.cameras().items(), self._seen[1]
+        return {key: partial(own.frame_at, messages[own.source]) for key, own in cameras if own.source in messages}
 
     def act(self, action: np.ndarray) -> None:
         """For a reset function. A step sends its action by itself."""

@@ -16,7 +16,7 @@ from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.courier import Courier
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import collect
-from ros_offpolicy.robot.make_env import attach_base, make_agents
+from ros_offpolicy.robot.make_env import attach_base, is_real_time, make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.reporter import Reporter
 from ros_offpolicy.robot.safety import Safety
@@ -69,7 +69,7 @@ def run_robot(
             raise SettingsError(f"{name} is an evaluator, which needs a single environment, not a vector of them")
         base = attach_base(settings, agents, safety)
         safety.claim()
-        real_time = bool(safety.attached) if options.real_time is None else options.real_time
+        real_time = is_real_time(settings, name, safety)
         announce(real_time)
         hello = wire.Hello(spaces=agents.spaces.describe(), real_time=real_time, role=options.role, gated=options.gated)
         send = topics.Sender(node, namespace, topics.TRANSITIONS)

@@ -16,7 +16,7 @@ from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
-from ros_offpolicy.robot.make_env import make_agents
+from ros_offpolicy.robot.make_env import is_real_time, make_agents
 from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policies import Policies
 from ros_offpolicy.robot.safety import Safety
@@ -86,8 +86,9 @@ class PolicyNode(LifecycleNode):
         share_ros()
         try:
             agents = make_agents(self._settings, self._settings.robot, place)
-            self._deployment.actor = Actor(agents, self._safety, self._settings.seed)
-            self._policies = Policies(self._settings, agents.spaces, lambda: self._safety.closing)
+            real_time = is_real_time(self._settings, self._settings.robot, self._safety)
+            self._deployment.actor = Actor(agents, self._safety, self._settings.seed, real_time)
+            self._policies = Policies(self._settings, agents, self._safety)
             if self._settings.dry_run and not self._safety.attached:
                 raise SettingsError(
                     "dry_run needs a ROS environment: any other cannot be observed without being commanded"

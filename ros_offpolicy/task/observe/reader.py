@@ -145,6 +145,12 @@ class Reader:
         except ValueError as error:
             raise SettingsError(f"{self.spec.topic}: {error}") from error
 
+    def frame_at(self, message: Any, height: int, width: int) -> np.ndarray:
+        """For a base policy. One that takes the camera's own size was trained on whole frames, and gets no crop."""
+        whole = self.spec.crop and images.decode(message)[0].shape[:2] == (height, width)
+        spec = self.spec.model_copy(update={"crop": None}) if whole else self.spec
+        return images.picture(message, (height, width, self.raw_space.shape[2]), spec)
+
     def bounded(self, values: np.ndarray) -> np.ndarray:
         if self.hemisphere is not None and len(values) in (4, 7) and values[-4:] @ self.hemisphere < 0:
             values[-4:] *= -1

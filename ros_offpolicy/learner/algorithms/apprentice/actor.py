@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from ros_offpolicy.learner.algorithms.apprentice.chunks import Chunks
 from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
-from ros_offpolicy.learner.algorithms.extractors import vector_size
 from ros_offpolicy.learner.algorithms.features import Features
 
 _NEVER = 1e3
@@ -33,21 +32,30 @@ class ChunkActor(nn.Module):
     """Where each candidate begins. A robot gives new noise for each chunk."""
     untrusted: Tensor
     """1 for each candidate that the critics may not choose yet."""
+    gate: Tensor
+    """With a base policy: the flow's candidates take part only if a standard normal number is below this."""
 
-    def __init__(self, space: Any, actions: int, recipe: Recipe) -> None:
+    def __init__(self, space: Any, actions: int, recipe: Recipe, with_base: bool = False) -> None:
         super().__init__()
-        self._recipe, size = recipe, recipe.knots * actions
-        self.features = Features(space)
-        self.chunks = Chunks(vector_size(space), actions, recipe)
+        self._recipe, size, self.with_base = recipe, recipe.knots * actions, with_base
+        self.features = Features(space, left_out=actions * with_base)
+        self.chunks = Chunks(len(self.features.mean), actions, recipe)
         self.flow = mlp([self.features.size + size + 1, *recipe.actor_widths, size], normalized=False)
         critic = [self.features.size + 2 * actions, *recipe.critic_widths, 1]
         self.critics = nn.ModuleList(mlp(critic, normalized=True) for _ in range(recipe.critics))
         self.register_buffer("noise", torch.randn(recipe.candidates, recipe.knots, actions))
-        self.register_buffer("untrusted", (torch.arange(recipe.candidates) > 0).float())
+        self.of_base = recipe.base_candidates * with_base
+        self.register_buffer("untrusted", (torch.arange(recipe.candidates) >= max(1, self.of_base)).float())
+        if with_base:
+            self.register_buffer("gate", torch.tensor(-_NEVER))
 
     def forward(self, observations: Any) -> Tensor:
         """As (rows, steps, numbers)."""
-        vectors, steps = self.features.vectors(observations), self._recipe.flow_steps
+        return self.choose(observations)[0]
+
+    def choose(self, observations: Any, base: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The best chunk for each row, and whether that is a variant of the `base` policy's."""
+        vectors, steps, untrusted = self.features.numbers(observations), self._recipe.flow_steps, self.untrusted
         features = self.features.of(vectors)[:, None].expand(-1, len(self.noise), -1)
         knots = (self._recipe.temperature * self.noise).expand(vectors.shape[0], -1, -1, -1)
         for step in range(steps):
@@ -55,11 +63,29 @@ class ChunkActor(nn.Module):
             clean, _ = self.clean(self.flow(self.flow_input(features, knots, time)))
             knots = knots + (clean - knots) / (steps - step)
         candidates = self.chunks.to_steps @ knots
+        if base is not None:
+            variants = self._variants(base)
+            scaled = self.chunks.scaled(vectors, variants.flatten(1, 2)).reshape(variants.shape)
+            candidates = torch.cat([scaled, candidates[:, self.of_base :]], 1)
+            of_flow = torch.arange(len(self.noise), device=base.device) >= self.of_base
+            untrusted = untrusted + (of_flow & (self.noise[0, -1, 0] > self.gate)).float()
         pairs = torch.cat([features, self.chunks.halves(candidates)], -1)
-        values = torch.cat([critic(pairs) for critic in self.critics], -1).amin(-1) - _NEVER * self.untrusted
+        values = torch.cat([critic(pairs) for critic in self.critics], -1).amin(-1) - _NEVER * untrusted
         chosen = values.argmax(1)[:, None] == torch.arange(len(self.noise), device=values.device)
-        best = (chosen[..., None, None] * candidates).sum(1)
-        return self.chunks.actions(vectors, best)[:, : self.chunks.length]
+        best = self.chunks.actions(vectors, (chosen[..., None, None] * candidates).sum(1))
+        picked = chosen[:, : self.of_base].float()
+        from_base = picked.sum(1) > 0
+        if base is not None:  # whose chunk no reach of ours binds
+            best = torch.where(from_base[:, None, None], (picked[..., None, None] * variants).sum(1), best)
+        return best[:, : self.chunks.length], from_base
+
+    def _variants(self, base: Tensor) -> Tensor:
+        """As (rows, candidates, steps, numbers). Each shift grows over the chunk."""
+        chunks, recipe = self.chunks, self._recipe
+        size = torch.where(chunks.usual > 0, recipe.position_shift * chunks.usual, recipe.other_shift * chunks.spread)
+        steps = torch.arange(1, recipe.longest_chunk + 1, device=base.device)
+        ramp = (steps / chunks.length).clamp(max=1)[:, None]
+        return (base[:, None, : len(ramp)] + ramp * size * self.noise[: self.of_base, :1]).clamp(-1, 1)
 
     def flow_input(self, features: Tensor, knots: Tensor, time: Tensor) -> Tensor:
         """Pure noise says nothing, so at the time 0 the flow is a plain clone."""
@@ -75,4 +101,4 @@ class ChunkActor(nn.Module):
         """What `noise_std` is multiplied by. It would drown someone who used a tenth of a range, and chunks that are
         drawn explore by themselves.
         """
-        return (2 * self.chunks.spread / self.chunks.length).clamp(max=1)
+        return (2 * self.chunks.spread / self.chunks.length).clamp(max=1) * (not self.with_base)

@@ -3,6 +3,9 @@
 People do one thing in several ways, whose average is wrong, so the actor is generative. The critics learn by implicit
 Q-learning (Kostrikov et al., 2021), from chunks that were played, and choose among the actor's candidates. The robots'
 successes become examples, so the candidates get better in turn.
+
+A base policy that gives chunks knows far more than its successes show, so it is not replaced. Its chunk is among the
+candidates, as in IBRL (Hu et al., 2023), and at first it is the only one.
 """
 
 import dataclasses
@@ -23,7 +26,6 @@ from ros_offpolicy.learner.algorithms.apprentice import migration
 from ros_offpolicy.learner.algorithms.apprentice.actor import ChunkActor, mlp
 from ros_offpolicy.learner.algorithms.apprentice.recipe import FOR_CAMERAS, Recipe
 from ros_offpolicy.learner.algorithms.apprentice.trainers import Trainer, TunedTrainer
-from ros_offpolicy.learner.algorithms.extractors import vector_size
 from ros_offpolicy.learner.algorithms.tuned import missing_operation
 from ros_offpolicy.learner.interface import Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
@@ -65,21 +67,22 @@ class Apprentice(BuiltIn):
         action_space: Any,
         device: torch.device,
         robot_actions: Any,
+        with_base: bool = False,
         tuned_update: bool = True,
         learning_rate: float | str = 1e-3,
         tau: float = 0.02,
         policy_delay: int = 1,
         policy_kwargs: dict[str, Any] | None = None,
     ) -> None:
-        """`robot_actions` is the action space in the robot's units."""
+        """`robot_actions` is in the robot's units. `with_base` says that an observation ends with a base's action."""
         forecast = getattr(observation_space, "spaces", {}).get(FEATURES)
         recipe = self.recipe if forecast is None else dataclasses.replace(self.recipe, **FOR_CAMERAS)
         self.recipe = recipe = _with_networks(recipe, **policy_kwargs or {})
         self._robot_actions = robot_actions
-        self._measured = vector_size(observation_space) - (0 if forecast is None else forecast.shape[0])
-        """So many numbers come before an encoder's forecast, which no position is anchored to."""
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
-        self.actor = ChunkActor(observation_space, action_space.shape[0], recipe).to(device)
+        self.actor = ChunkActor(observation_space, action_space.shape[0], recipe, with_base).to(device)
+        self._measured = len(self.actor.features.mean) - (0 if forecast is None else forecast.shape[0])
+        """So many numbers come before an encoder's forecast, which no position is anchored to."""
         self.obstacle = "the tuned one is for the CPU" if device.type != "cpu" else missing_operation()
         self.obstacle = self.obstacle if tuned_update else "tuned_update is false"
         self.tuned = not self.obstacle
@@ -120,8 +123,7 @@ class Apprentice(BuiltIn):
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
         """The batches of all updates are made at once, which saves most of the time spent in Python."""
         recipe, rate, metrics = self.recipe, scheduled(self._rate, progress.remaining), dict[str, Tensor]()
-        trust = min(1, progress.transitions / (recipe.episodes_to_trust * self._episode_steps)) ** 2
-        self.actor.untrusted[: math.ceil(trust * recipe.candidates)] = 0
+        trust = self._earn_trust(progress.transitions / self._episode_steps)
         for steps in self._mixed_steps(count):
             metrics |= self._fit_critics(steps, rate)
         if turns := (progress.updates + count) // self._delay - progress.updates // self._delay:
@@ -149,6 +151,15 @@ class Apprentice(BuiltIn):
         else:
             self.actor.load_state_dict(self.actor.state_dict() | weights)
         self._flow.start_from_averages()
+
+    def _earn_trust(self, episodes: float) -> float:
+        actor, recipe = self.actor, self.recipe
+        share = min(1, episodes / (recipe.episodes_to_trust * (recipe.base_patience if actor.with_base else 1)))
+        actor.untrusted[: actor.of_base + math.ceil(share**2 * (recipe.candidates - actor.of_base))] = 0
+        if actor.with_base:
+            gate = statistics.NormalDist().inv_cdf(min(max(share, 1e-9), 1 - 1e-9))
+            actor.gate.clamp_(min=gate)
+        return share**2
 
     def _fit_critics(self, steps: Steps, rate: float) -> dict[str, Tensor]:
         """Q learns a chunk's rewards plus V after it, and V an upper expectile of Q. No action is ever made up."""
@@ -191,7 +202,7 @@ class Apprentice(BuiltIn):
         if self._batches.replay.spaces.positions:
             speeds[~self._examples.is_taught(slots)] = 1
         actions = self._batches.actions_from(slots, chunks.foreseen, speeds)
-        vectors, actions = chunks.stray(features.vectors(self._batches.of(slots, 1).observations), actions)
+        vectors, actions = chunks.stray(features.numbers(self._batches.of(slots, 1).observations), actions)
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
         seen += self.recipe.input_noise * torch.randn_like(seen)
         columns = seen, knots, torch.rand_like(seen[:, :1]), torch.randn_like(knots)
@@ -205,7 +216,7 @@ class Apprentice(BuiltIn):
     def _steps(self, slots: np.ndarray, count: int) -> Iterator[Steps]:
         chunks, features, length = self.actor.chunks, self.actor.features, int(self.actor.chunks.length)
         batch = self._batches.of(slots, max(length, self._batches.n_steps))
-        before, after = features.vectors(batch.observations), features.vectors(batch.next_observations)
+        before, after = features.numbers(batch.observations), features.numbers(batch.next_observations)
         halves = chunks.halves(chunks.scaled(before, self._batches.actions_from(slots, length)))
         before, after = features.of(before), features.of(after)
         columns = (
@@ -221,7 +232,7 @@ class Apprentice(BuiltIn):
         """The demonstrations tell a chunk's length, which numbers are positions, and how much each varies."""
         batches, features, chunks, recipe = self._batches, self.actor.features, self.actor.chunks, self.recipe
         shown = batches.of(slots := np.concatenate(episodes), 1)
-        before, after = features.vectors(shown.observations), features.vectors(shown.next_observations)
+        before, after = features.numbers(shown.observations), features.numbers(shown.next_observations)
         longest = recipe.longest_chunk / max(1.0, float(np.median(batches.replay.durations[slots])))
         longest = min(longest + 0.5, self._episode_steps / recipe.chunks_in_an_episode)
         chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)

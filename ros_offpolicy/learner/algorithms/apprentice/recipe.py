@@ -70,6 +70,16 @@ class Recipe:
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
 
+    # With a base policy that gives chunks.
+    base_candidates: int = 4
+    """So many of the candidates are the base's chunk, each shifted a little."""
+    position_shift: float = 0.4
+    """That shift's spread at a chunk's end, as a share of a position's usual offset..."""
+    other_shift: float = 0.15
+    """...or of any other number's spread."""
+    base_patience: float = 2.0
+    """The flow has only the base's few successes to begin with, so trust takes so many times as long."""
+
 
 FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "episodes_to_trust": 400}
 """An encoder's forecast is noisy in training, which spreads the candidates. It also shows less of why episodes fail."""

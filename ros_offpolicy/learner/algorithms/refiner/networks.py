@@ -59,6 +59,10 @@ class RefinerActor(nn.Module):
             nn.Linear(*sizes) for sizes in itertools.pairwise([features.size, *hidden, actions])
         )
 
+    @property
+    def needs_base(self) -> bool:
+        return bool(self.features.leans)
+
     def forward(self, observations: Any) -> Tensor:
         return self.features.to_actions(observations, self.act(self.features(observations)))
 
