@@ -41,12 +41,17 @@ def constant_policy(spaces, action, version=1, slope=0.0):
     import onnx
     from onnx import helper, numpy_helper
 
-    size, floats = spaces.observation.shape[0], onnx.TensorProto.FLOAT
+    key = "state" if spaces.keyed else "observation"
+    size, floats = spaces.inputs[key].shape[0], onnx.TensorProto.FLOAT
+    kinds = {name: helper.np_dtype_to_tensor_dtype(space.dtype) for name, space in spaces.inputs.items()}
     weights = {"w": np.full((size, len(action)), slope), "b": np.array(action)}
     graph = helper.make_graph(
-        [helper.make_node("Gemm", ["observation", "w", "b"], ["action"])],
+        [helper.make_node("Gemm", [key, "w", "b"], ["action"])],
         "constant",
-        [helper.make_tensor_value_info("observation", floats, ["batch", size])],
+        [
+            helper.make_tensor_value_info(name, kinds[name], ["batch", *own.shape])
+            for name, own in spaces.inputs.items()
+        ],
         [helper.make_tensor_value_info("action", floats, ["batch", len(action)])],
         [numpy_helper.from_array(value.astype(np.float32), name) for name, value in weights.items()],
     )

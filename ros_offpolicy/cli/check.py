@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import math
 import os
@@ -23,6 +24,7 @@ from ros_offpolicy.learner.intake.roster import misfit
 from ros_offpolicy.learner.observers import Observers
 from ros_offpolicy.learner.replay.buffer import buffer_size, replay_bytes
 from ros_offpolicy.robot.base.delay import delay_of
+from ros_offpolicy.robot.deployment import deployed
 from ros_offpolicy.robot.make_env import attach_base, is_real_time, make_agents
 from ros_offpolicy.robot.outbox import require_room
 from ros_offpolicy.robot.placement import Placement
@@ -102,14 +104,8 @@ class Checks:
 
     def _robot(self, robot: str | None) -> str:
         settings, deploying = self._settings, bool(self._settings.policy)
-        place = Placement(
-            Safety(),
-            "/" if deploying else f"/{settings.namespace}/{robot}",
-            deploying=deploying,
-            scored=not deploying or settings.stop_when_done,
-            dry_run=True,
-            checking=True,
-        )
+        place = deployed(settings, Safety()) if deploying else Placement(Safety(), f"/{settings.namespace}/{robot}")
+        place = dataclasses.replace(place, dry_run=True, checking=True)
         if installed("ros"):
             from ros_offpolicy.ros.sharing import share_ros
 

@@ -34,9 +34,10 @@ _SERVICES = (
     "checkpoint",
     "success",
     "failure",
+    "cancel",
 )
 _MARKS = ("success", "failure", "discard")
-ACTIONS = (*_SERVICES, "pin", "unpin", "set", "load")
+ACTIONS = (*_SERVICES, "attempt", "pin", "unpin", "set", "load")
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -62,6 +63,9 @@ def main(arguments: argparse.Namespace) -> None:
     with contextlib.closing(Remote(settings.namespace)) as remote:
         if arguments.command == "status":
             _show(*remote.status(), arguments.json)
+            return
+        if action == "attempt":
+            _attempt(remote, names)
             return
         if action in _SERVICES:
             answers = _trigger(remote, action, names + ([settings.robot] if settings.robot else []), episode, given_at)
@@ -103,6 +107,15 @@ def _trigger(remote: "Remote", action: str, names: list[str], episode: int | Non
     return {name: answer for name, answer in answers.items() if answer.startswith("done")} or _edit(
         remote, action, episode
     )
+
+
+def _attempt(remote: "Remote", names: list[str]) -> None:
+    from ros_offpolicy.ros.control.switching import attempt
+
+    answer = attempt(remote, names)
+    if not answer.success:
+        raise Failure(answer.message)
+    print(answer.message)
 
 
 def _edit(remote: "Remote", word: str, episode: int) -> dict[str, str]:

@@ -20,6 +20,7 @@ _CONTROLS = """\
   pause | resume [NAME...]        robots, or `learner`
   discard | discard-last NAME     a robot's current episode, or its last finished one
   success | failure [NAME]        end a robot's episode with that mark, or amend the one that just ended
+  attempt | cancel [policy]       have a policy node with attempts:=true play one episode, or give that up
   checkpoint                      save a checkpoint now
   pin VERSION | unpin             have robots act on a kept policy, or on the newest again
   set KEY:=VALUE                  updates_per_transition, or a replay_share
@@ -29,6 +30,7 @@ host, and of its learner."""
 
 # Each command's module, its positional words, and what it does.
 _COMMANDS = {
+    "init": ("init", "", "write the settings for the robot that is running; it moves nothing"),
     "train": ("launcher", "", "start the learner and all local robots"),
     "learner": ("launcher", "", "start the learner alone"),
     "robot": ("launcher", "robot:=NAME", "start one robot"),
@@ -77,7 +79,7 @@ def parser() -> argparse.ArgumentParser:
     top.add_argument("--version", action="version", version=__version__)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, words, about) in _COMMANDS.items():
-        settings = "" if name in ("report", "encoder", "episodes", "classifier") else " [key:=value...]"
+        settings = "" if name in ("init", "report", "encoder", "episodes", "classifier") else " [key:=value...]"
         commands.add_parser(
             name,
             prog=f"ros-offpolicy {name}",
@@ -89,6 +91,11 @@ def parser() -> argparse.ArgumentParser:
             else settings and "docs/settings.md lists config:=FILE and the keys.",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
+    describing = commands.choices["init"].add_argument
+    describing("--output", default="robot.yaml", help="default: robot.yaml; it is never overwritten")
+    describing("--arm", metavar="TOPIC", help="the topic on which the arm, or a mobile base, takes its commands")
+    describing("--camera", action="append", metavar="TOPIC", help="once for each camera (default: all colour cameras)")
+    describing("--leader", metavar="TOPIC", help="a leader arm's joint states")
     commands.choices["evaluate"].add_argument("--episodes", type=int, default=20, help="how many to play (default: 20)")
     marked = "the episode that success, failure or discard is for (default: the one when the command was given)"
     commands.choices["control"].add_argument("--episode", type=int, metavar="ID", help=marked)
@@ -157,6 +164,7 @@ def main() -> int:
         return error.status
     except KeyboardInterrupt:
         if unfinished := arguments.command in (
+            "init",
             "export",
             "classifier",
             "encoder",

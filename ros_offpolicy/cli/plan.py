@@ -93,6 +93,8 @@ def make_plan(job: str, overrides: dict[str, Any]) -> Plan:
 
 
 def refuse_deployment_options(settings: Settings) -> None:
+    if settings.attempts:
+        raise SettingsError("attempts is only for deploy, and this would move the robot without being asked")
     if settings.dry_run:
         raise SettingsError("dry_run is only for deploy, and this would move the robot; `check` commands nothing")
 

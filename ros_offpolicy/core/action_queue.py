@@ -131,7 +131,9 @@ class ActionQueue:
     def _ask(self, proposer: Proposer, agent: int, inputs: Arrays, plan: _Plan) -> Answer:
         plan.asked_at = asked_at = self._clock()
         plan.answer, plan.played_since, plan.is_outdated = proposer.ask(agent, inputs), 0, False
-        plan.answer.add_done_callback(lambda own: own.cancelled() or self._delays.append(self._clock() - asked_at))
+        plan.answer.add_done_callback(
+            lambda own: self._delays.extend([self._clock() - asked_at] * (not own.cancelled()))
+        )
         return plan.answer
 
     def _wait(self, proposer: Proposer, agent: int, inputs: Arrays, plan: _Plan) -> bool:

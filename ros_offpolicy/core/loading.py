@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.zoo import translated
 
 # On the command line these are taken as typed: `run_dir:=007` and `run_dir:="try #2"` name folders.
-_TEXT = ("config", "env", "run_dir", "policy", "robot", "namespace", "outbox_dir", "initial_policy")
+_TEXT = ("config", "env", "run_dir", "policy", "robot", "namespace", "outbox_dir", "initial_policy", "record_dir")
+UNKNOWN = "FILL_IN"
+"""What `init` writes for a value that it cannot know."""
 
 
 class _Loader(yaml.SafeLoader):
@@ -120,7 +122,17 @@ def with_overrides(values: dict[str, Any], overrides: dict[str, Any]) -> Setting
         for key in path:
             place = _enter(place, key, name)
         place[_index(place, last, name)] = copy.deepcopy(value)
+    if unknown := list(_unknown(values)):
+        raise SettingsError(f"{', '.join(unknown)}: replace {UNKNOWN} with your robot's value; its comment says which")
     return translated(values)
+
+
+def _unknown(value: Any, path: str = "") -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _unknown(inner, f"{path}.{key}")
+    elif isinstance(value, str) and value == UNKNOWN:
+        yield path[1:]
 
 
 def _index(place: Any, key: str, name: str) -> Any:

@@ -145,6 +145,10 @@ class Settings(RobotOptions):
     stop_when_done: bool = Field(
         False, description="For `deploy`: stop at a success or a termination, until `control release`."
     )
+    attempts: bool = Field(
+        False, description="For `deploy`: stand still until the service `attempt` is called, and then play one episode."
+    )
+    record_dir: str | None = Field(None, description="With `attempts`: a run's folder in which they are recorded.")
     log_level: Literal["debug", "info", "warn", "error"] = Field("info", description="Of the nodes' ROS loggers.")
     _notes: list[str] = PrivateAttr(default_factory=list)
 
@@ -231,6 +235,10 @@ class Settings(RobotOptions):
         shares = sum(group.replay_share or 0 for group in self.robots.values())
         if shares + (self.demonstrations.replay_share if self.demonstrations.runs else 0) > 1 + 1e-9:
             raise ValueError("the values of replay_share add up to more than 1")
+        if self.record_dir and not self.attempts:
+            raise ValueError("record_dir is for `deploy` with attempts:=true")
+        if self.attempts and self.dry_run:
+            raise ValueError("a dry run commands nothing, so it can make no attempts")
         if self.keep_frames and not self.encoder:
             raise ValueError("keep_frames does nothing without `encoder`; an entry of `observations` has its own")
         if reason := self.needs_goal_reward():

@@ -59,6 +59,16 @@ _MODEL = f"""<mujoco>
 </mujoco>"""
 
 
+def description() -> str:
+    """A URDF with its joints' limits, and no geometry."""
+    parts = [
+        f'<link name="link{i + 1}"/><joint name="{name}" type="revolute"><parent link="link{i}"/>'
+        f'<child link="link{i + 1}"/><limit lower="{low}" upper="{high}" effort="3" velocity="10"/></joint>'
+        for i, (name, low, high) in enumerate(zip(JOINTS, LOW, HIGH, strict=True))
+    ]
+    return f'<robot name="joint_arm"><link name="link0"/>{"".join(parts)}</robot>'
+
+
 def joints_for(place: Any, yaw: float = 0.0) -> np.ndarray:
     """The first five joints that put the tool at that place, pointing down, and turned by `yaw`."""
     pan, out, up = math.atan2(place[1], place[0]), math.hypot(place[0], place[1]), place[2] + _HAND - _HEIGHT

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-_NEAR, _LIFTED = 0.03, 0.06
+_NEAR = 0.03
+LIFTED = 0.06
 
 
 def goal_reward(achieved: np.ndarray, desired: np.ndarray, info: Any = None) -> np.ndarray:
@@ -20,4 +21,4 @@ def reached(step: Any) -> bool:
 
 
 def lifted(step: Any) -> bool:
-    return step.messages["object_pose"].pose.position.z > _LIFTED
+    return step.messages["object_pose"].pose.position.z > LIFTED

@@ -397,7 +397,9 @@ def _parameters(state: dict[str, Any]) -> dict[str, Any]:
 def _capacity(settings: Settings, spaces: Spaces) -> int:
     """Enough for the demonstrations to stay, in at most half of it."""
     given, wanted = settings.hyperparameters, 2 * count_demonstrations(settings)
-    if (size := buffer_size(given, spaces)) < given.buffer_size and settings.updates_per_transition:
+    if (size := buffer_size(given, spaces)) < min(
+        given.buffer_size, settings.total_transitions
+    ) and settings.updates_per_transition:
         log.warning(f"replay holds the latest {size} transitions, since more of these images do not fit in memory")
     if wanted <= size:
         return size

@@ -8,9 +8,11 @@ import gymnasium
 from ros_offpolicy.core.errors import Interrupted
 from ros_offpolicy.core.log import log
 from ros_offpolicy.core.policy import Policy
+from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.robot.actor import Actor, Unusable
 from ros_offpolicy.robot.make_env import layers
-from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.robot.placement import Placement
+from ros_offpolicy.robot.safety import SUCCESS, Safety
 
 
 class Deployment:
@@ -56,12 +58,24 @@ class Deployment:
             self.steps, self.action = self.steps + 1, step.action
             succeeded = step.info.get("is_success")
             if self._stop_when_done and (succeeded or step.terminated):
-                self._safety.stop("its success" if succeeded else "the end of its episode")
+                self._safety.stop(SUCCESS if succeeded else "the end of its episode")
             elif not (self.may_reset or step.info.get("interrupted")):
                 if step.terminated:
                     self._safety.stop("the end of its episode")
                 else:
                     actor.agents.between_episodes = False
+
+
+def deployed(settings: Settings, safety: Safety) -> Placement:
+    return Placement(
+        safety,
+        "/",
+        deploying=True,
+        scored=settings.stop_when_done or settings.attempts,
+        attempts=settings.attempts,
+        recording=bool(settings.record_dir),
+        dry_run=settings.dry_run,
+    )
 
 
 def lift_time_limits(env: Any) -> None:

@@ -36,7 +36,11 @@ def _make_agents(settings: Settings, robot: str | None, place: Placement) -> Age
         seed_globals(settings.robot_seed(f"/making/{robot}"))
         env = make(name, settings.env_kwargs_of(robot))
         env = apply_wrappers(env, settings.hyperparameters)
-        if place.safety.attached and any(isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)):
+        attached: list[Any] = place.safety.attached
+        limited = any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(env))
+        if place.attempts and not (limited or all(ros.options.max_episode_steps for ros in attached)):
+            raise SettingsError("attempts need env_kwargs.max_episode_steps, or one that fails would never end")
+        if attached and any(isinstance(layer, gymnasium.ActionWrapper) for layer in layers(env)):
             raise SettingsError(
                 "an action wrapper would hide what the robot really did from the learner; remove it, "
                 "since actions are scaled for the network anyway"

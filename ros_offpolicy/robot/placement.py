@@ -21,11 +21,19 @@ class Placement:
     deploying: bool = False
     scored: bool = True
     """A deployment needs no reward, success or ending, unless it is to stop when it is done."""
+    attempts: bool = False
+    """A deployment of single episodes, which begin at home and have their time limit."""
+    recording: bool = False
+    """Those are stored, so they need their rewards."""
     dry_run: bool = False
     checking: bool = False
     """A dry run for `check`, which reports some wrong settings with what it has measured."""
     demonstrating: bool = False
     history: int = 0
+
+    @property
+    def has_episodes(self) -> bool:
+        return self.attempts or not self.deploying
 
 
 placement: ContextVar[Placement | None] = ContextVar("placement", default=None)

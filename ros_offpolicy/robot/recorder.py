@@ -39,8 +39,9 @@ class Recorder:
             self.end_episode(agent)
         return b"".join((header, step.observation, action.tobytes(), step.next_observation, ticks))
 
-    def amender(self, last: bytes, total: float, hand_over: Callable[[bytes], None]) -> Amend:
-        """For an episode that has ended with the return `total`. `last` is its last step that was not interrupted."""
+    def amender(self, last: bytes, final: bytes, hand_over: Callable[[bytes], None]) -> Amend:
+        """For an episode that has ended with the record `final`. `last` is its last step that was not interrupted."""
+        total = t.HEADER.unpack_from(final)[-1]
         *place, policy, _, _, ended_at, duration, reward, _ = t.HEADER.unpack_from(last)
         ticks, added = np.frombuffer(last, "<f8", offset=self._size), 0.0
 

@@ -1,6 +1,5 @@
 """A robot's steps, and a person's later word on them, as records for its link."""
 
-from ros_offpolicy.core.transition import HEADER
 from ros_offpolicy.robot.agents import Agents, Step
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.marks import Marks
@@ -38,8 +37,7 @@ class Reporter:
             if self._marks and not step.info.get("interrupted"):
                 self._last_step = record
             if self._marks and over and self._last_step:
-                total = HEADER.unpack_from(record)[-1]
-                self._marks.offer(self._recorder.amender(self._last_step, total, link.hand_over))
+                self._marks.offer(self._recorder.amender(self._last_step, record, link.hand_over))
                 self._last_step = b""
 
     def abandon_episodes(self, by_person: bool = False) -> None:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 EMERGENCY_STOP = "an emergency stop"
 STOP_BUTTON = "the stop button"
 CHANGED_VIEW = "a changed view"
+SUCCESS = "its success"
+AN_ATTEMPT = "an attempt (ros-offpolicy control attempt)"
 _BUTTON_SECONDS = 1.0
 
 
@@ -57,8 +59,12 @@ class Safety:
         self.paused = False
         self.stop_reason = ""
         self.closing = False
+        self.idle: bool | None = None
+        """Where episodes are played on request, whether none is under way. Whatever holds the robot ends one."""
         self.holds = 0
         """Counts the times that the robot was held, so that an action notices a stop that is already released."""
+        self.held_by = ""
+        """What did so last, unless that was a pause or the end of an attempt."""
         self.held_by_person = False
         """Whether the last of those was a person's stop or disarming, and no pause, fault or end of the run."""
         self.stops = 0
@@ -87,6 +93,8 @@ class Safety:
             return f"a release, after {self.stop_reason} (ros-offpolicy control release)"
         if not self.armed:
             return "arming (ros-offpolicy control arm)"
+        if self.idle:
+            return AN_ATTEMPT
         return "the end of its pause (ros-offpolicy control resume)" if self.paused else ""
 
     def in_control(self) -> str:
@@ -164,6 +172,9 @@ class Safety:
     def resume(self) -> None:
         self._turn(paused=False)
 
+    def set_idle(self, idle: bool) -> None:
+        self._turn(idle=idle)
+
     def close(self) -> None:
         self._turn(closing=True)
 
@@ -172,7 +183,7 @@ class Safety:
         first = not self.stop_reason
         self._turn(stop_reason=self.stop_reason or reason, stops=self.stops + 1)
         if first:
-            log.warning(f"stopped by {reason}")
+            (log.info if reason == SUCCESS else log.warning)(f"stopped by {reason}")
 
     @contextlib.contextmanager
     def latching(self) -> Iterator[None]:
@@ -227,5 +238,9 @@ class Safety:
             self.lock.notify_all()
             if was_free and self.obstacle():
                 self.holds += 1
+                self.idle = None if self.idle is None else True
+                self.held_by = self.stop_reason or (
+                    "the node's exit" if self.closing else "" if self.armed else "disarming"
+                )
                 self.held_by_person = self.stop_reason in (EMERGENCY_STOP, STOP_BUTTON) or not self.armed
                 self.halt()

@@ -24,7 +24,9 @@ class BaseSimulator:
     def __init__(self, seed: int | None, late: Latency) -> None:
         from ros_offpolicy.envs.base_world import BEAMS, MAX_RANGE, BaseWorld
 
-        self.node = node = rclpy.create_node("base", start_parameter_services=False)
+        self.node = node = rclpy.create_node("base")
+        limits = {"linear.x.min": 0.0, "linear.x.max": 0.5, "angular.z.min": -2.0, "angular.z.max": 2.0}
+        node.declare_parameters("", [(f"{name}_velocity", value) for name, value in limits.items()])  # for `init`
         self._world, self._steps = BaseWorld(seed), 0
         self._command, self._commanded_at = (0.0, 0.0), 0
         step = 2 * math.pi / BEAMS

@@ -8,10 +8,11 @@ import rclpy
 from geometry_msgs.msg import PoseStamped
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import JointState
-from std_msgs.msg import Float64MultiArray
+from std_msgs.msg import Bool, Float64MultiArray, String
 from std_srvs.srv import Trigger
 
-from ros_offpolicy.ros.qos import NEWEST
+from ros_offpolicy.envs.manipulation import LIFTED
+from ros_offpolicy.ros.qos import LATCHED, NEWEST
 from ros_offpolicy.ros.simulating import Cameras, Latency, simulate
 
 PERIOD = 1 / 60
@@ -24,7 +25,7 @@ class JointArmSimulator:
 
     def __init__(self, seed: int | None, late: Latency) -> None:
         from ros_offpolicy.envs.hand import Hand
-        from ros_offpolicy.envs.joint_arm_world import JOINTS, JointArmWorld
+        from ros_offpolicy.envs.joint_arm_world import JOINTS, JointArmWorld, description
 
         self.node = node = rclpy.create_node("forward_position_controller")
         node.declare_parameters("", [("joints", JOINTS), ("interface_name", "position")])
@@ -34,7 +35,7 @@ class JointArmSimulator:
         self._commanded_at = -math.inf
         self._was_reset = False
         self._alphabetical = [JOINTS.index(joint) for joint in sorted(JOINTS)]  # as in many drivers' joint_states
-        self._clock, self._cube = Clock(), PoseStamped()
+        self._clock, self._cube, self._success = Clock(), PoseStamped(), Bool()
         self._state, self._leader = JointState(name=sorted(JOINTS)), JointState(name=sorted(JOINTS))
         for message in (self._state, self._leader, self._cube):
             message.header.stamp, message.header.frame_id = self._clock.clock, "base_link"
@@ -42,8 +43,10 @@ class JointArmSimulator:
             (node.create_publisher(JointState, "joint_states", 1), self._state),
             (node.create_publisher(JointState, "leader/joint_states", 1), self._leader),
             (node.create_publisher(PoseStamped, "object_pose", 1), self._cube),
+            (node.create_publisher(Bool, "success", 1), self._success),
             (node.create_publisher(Clock, "clock", NEWEST), self._clock),
         ]
+        node.create_publisher(String, "robot_description", LATCHED).publish(String(data=description()))
         self._cameras = Cameras(node, self.world, ("front", "wrist"), _PIXELS)
         node.create_subscription(Float64MultiArray, "~/commands", late(self._on_command), 1)
         node.create_service(Trigger, "reset", self._reset)
@@ -56,6 +59,7 @@ class JointArmSimulator:
         self._leader.position = self.hand.leader()[self._alphabetical].tolist()
         place, turn = self._cube.pose.position, self._cube.pose.orientation
         place.x, place.y, place.z, turn.x, turn.y, turn.z, turn.w = self.world.pose("cube")
+        self._success.data = place.z > LIFTED
         if self._steps % 2 == 0:
             self._cameras.publish(self._state.header)
         for publisher, message in self._outputs:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rcl_interfaces.msg import ParameterValue
 from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from rclpy.qos import QoSProfile, qos_profile_sensor_data
+from rclpy.task import Future
 from std_msgs.msg import Bool
 from std_srvs.srv import Trigger
 
@@ -41,6 +43,29 @@ def offer(node: Node, prefix: str, actions: Actions) -> None:
 
     for name in actions:
         node.create_service(Trigger, f"{prefix}/{name}", partial(serve, name))
+
+
+def offer_slow(node: Node, name: str, start: Callable[[Callable[[Any], None]], None]) -> None:
+    """A Trigger whose answer takes long. `start` is given a function that answers with a success and words, on any
+    thread, and refuses by raising ValueError. Other calls are served meanwhile.
+    """
+
+    async def serve(request: Any, response: Any) -> Any:
+        answered = Future(executor=(executor := node.executor))
+
+        def answer(verdict: Any) -> None:
+            answered.set_result(verdict)
+            executor.wake()
+
+        try:
+            start(answer)
+        except ValueError as error:
+            response.message = f"refused: {error}"
+        else:
+            response.success, response.message = await answered
+        return response
+
+    node.create_service(Trigger, name, serve, callback_group=ReentrantCallbackGroup())
 
 
 def offer_corrections(node: Node, prefix: str, safety: "Safety") -> None:

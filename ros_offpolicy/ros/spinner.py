@@ -43,6 +43,12 @@ class Spinner:
         service.callback, service.callback_group = aside, MutuallyExclusiveCallbackGroup()
         service.callback_group.add_entity(service)
 
+    def drain(self) -> None:
+        """Give the callbacks that are ready to go on their turn."""
+        for _ in range(2):
+            self.executor.create_task((turn := threading.Event()).set)
+            turn.wait(1.0)
+
     def stop(self) -> None:
         self._running = False
         self.executor.wake()

@@ -39,7 +39,7 @@ def _row(runs: Runs, name: str, fleet: Fleet) -> dict[str, Any]:
             ),
             run.settings(),
         )
-        learns = row["outcome"] != "imported" and settings.get("role") != "demonstrator"
+        learns = row["outcome"] not in ("imported", "recorded") and settings.get("role") != "demonstrator"
         row |= {
             "algorithm": str(settings.get("algorithm", "sac")) if learns else "-",
             "success": percent(row["success"]),

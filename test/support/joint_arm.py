@@ -1,6 +1,7 @@
 """The simulated arm with absolute joints behind its real task, with no DDS and no clock."""
 
 import array
+import math
 
 import gymnasium
 from geometry_msgs.msg import PoseStamped
@@ -17,9 +18,9 @@ from support.offline import Offline
 
 
 class JointArm(gymnasium.Env):
-    """With `taught`, the scripted hand lifts the cube by the leader."""
+    """With `taught`, the scripted hand lifts the cube by the leader. Or it takes over, `helped_after` some steps."""
 
-    def __init__(self, taught=False, seed=0, cameras=False):
+    def __init__(self, taught=False, seed=0, cameras=False, helped_after=None):
         config, self.cameras = ("joint_arm_cameras", ("front", "wrist")) if cameras else ("joint_arm_lift", ())
         self.arm = arm = Offline(**load_settings({"config": config}).env_kwargs)
         self.observation_space, self.action_space = arm.task.observation_space, arm.task.action_space
@@ -27,6 +28,7 @@ class JointArm(gymnasium.Env):
         self.world, self.taught = JointArmWorld(seed), taught
         self.hand = Hand(self.world, 1 / 60, seed)
         self.person = make_person(arm.task.spec.teleop, arm.actuator, JointState, lambda: arm.now, taught)
+        self.helped_after = helped_after
         self.episodes = []
         """The commands of each."""
 
@@ -47,13 +49,13 @@ class JointArm(gymnasium.Env):
         self.episodes[-1].append(command := list(self.arm[-1][1].data))
         self.world.move_joints(command)
         for _ in range(2):
-            if self.taught:
+            if self.taught or len(self.episodes[-1]) > (self.helped_after or math.inf):
                 self.hand.move()
             self.world.advance(1 / 60)
         observation, (reward, terminated, success) = self._observe(), self.arm.score()
         info = {"executed_action": executed, "override": human is not None, "is_success": success}
         info |= {"interrupted": "idle"} if self.person.idle() else {}
-        return observation, reward, terminated, len(self.episodes[-1]) == 240, info
+        return observation, reward, terminated, len(self.episodes[-1]) == (360 if self.helped_after else 240), info
 
     def _observe(self):
         cube = PoseStamped()
@@ -70,10 +72,10 @@ class JointArm(gymnasium.Env):
         return self.arm.task.observe(self.arm.previous)[0]
 
 
-def demonstrate(folder, seed=0, cameras=False):
-    """Ten lifts by the leader. Returns the commands of each."""
+def demonstrate(folder, seed=0, cameras=False, count=10):
+    """Lifts by the leader. Returns the commands of each."""
     arm, steps = JointArm(taught=True, seed=seed, cameras=cameras), []
-    for _ in range(10):
+    for _ in range(count):
         before, over = arm.reset()[0], False
         while not over:
             after, reward, lifted, truncated, info = arm.step(None)

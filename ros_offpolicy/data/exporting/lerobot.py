@@ -88,9 +88,9 @@ def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], task: str
             values = _values(
                 run, rows, {key: columns[key] for key in columns if key not in filmed}, count - 1, total, fps
             )
-            for column in names if motors else ():
-                scale, offset = per_value(motors or {}, names[column])
-                values[column] = ((values[column] - offset) / scale).astype(values[column].dtype)
+            for key in names if motors else ():
+                scale, offset = per_value(motors or {}, names[key])
+                values[key] = ((values[key] - offset) / scale).astype(values[key].dtype)
             entry: dict[str, Any] = {"episode_index": count - 1, "tasks": [task], "length": len(rows)}
             entry |= {f"data/{key}": index for key, index in data.place().items()}
             entry |= {"dataset_from_index": total, "dataset_to_index": (total := total + len(rows))}
@@ -109,8 +109,8 @@ def write(folder: Path, run: Episodes, episodes: Iterable[np.ndarray], task: str
             entry |= {f"meta/episodes/{key}": index for key, index in listing.place().items()}
             listing.add(pyarrow.Table.from_pylist([entry]))
             features = features or {key: _feature(column, fps) for key, column in values.items()}
-    for column in names if features else ():
-        features[column]["names"] = names[column]
+    for key in names if features else ():
+        features[key]["names"] = names[key]
     ours = {
         "spaces": spaces.describe(),
         "columns": {key: columns.get(key + FRAMES, columns[key]) for key in spaces.inputs},

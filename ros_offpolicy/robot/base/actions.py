@@ -28,7 +28,7 @@ class Actions:
         self._name, self._spaces, self._space = spec.source, spaces, spaces.action
         if spaces.discrete and spec.units:
             raise SettingsError("base_policy.units is for continuous actions; leave it out")
-        self.scale, self.offset = (1.0, 0.0) if spaces.discrete else _conversion(spec.units, spaces.action)
+        self.scale, self.offset = _conversion(spec.units, spaces.action)
         # Code is written for this robot. Anything else may have been trained in other units.
         self._doubted = not (spec.units or description.is_code or description.spaces or spaces.discrete)
         self._values = self._clipped = 0

@@ -53,6 +53,27 @@ def switch(remote: Remote, action: str, names: list[str], episode: int = 0, give
     return results | {label: outcome(call.result() if call.done() else None) for label, call in calls.items()}
 
 
+def attempt(remote: Remote, names: list[str]) -> Any:
+    """The policy node's answer, however long that takes. Ctrl-C cancels the attempt."""
+    found = remote.settled("attempt", names)
+    reached = reachable(found, "attempt", names, None).get("policy", "no policy node offers attempts")
+    if isinstance(reached, str) or len(reached) > 1:
+        raise Failure(
+            reached if isinstance(reached, str) else "several policy nodes answer; give each its own namespace"
+        )
+    (address,) = reached
+    call = remote.call(address.path, Trigger, Trigger.Request())
+    try:
+        while not remote.wait(call.done, 1.0):
+            if address not in discover(remote.node, remote.namespace, "attempt") and not remote.wait(call.done, 1.0):
+                raise Failure("the policy node ended before it had answered")
+    except KeyboardInterrupt:
+        if not call.done():
+            remote.wait(remote.call(f"{address.path.rpartition('/')[0]}/cancel", Trigger, Trigger.Request()).done)
+        raise
+    return call.result()
+
+
 def require_one_host(remote: Remote, name: str, names: list[str]) -> None:
     """Before a parameter is set, which reaches every node of that name."""
     found = remote.settled("arm", [name])

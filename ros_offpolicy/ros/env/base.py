@@ -72,7 +72,7 @@ class RosEnv(gymnasium.Env):
             raise SettingsError(f"{type(self).__name__} needs a stop() method; it may be empty if it only sends goals")
         self._place = place = placement.get() or Placement(Safety(), "/", has_node=False)
         if place.deploying and place.scored and type(self).score is RosEnv.score:
-            raise SettingsError(f"stop_when_done needs a score() method in {type(self).__name__}")
+            raise SettingsError(f"stop_when_done and attempts need a score() method in {type(self).__name__}")
         self._options = given = validate(RosOptions, options | place.overrides)
         self._safety = place.safety
         if place.deploying or not given.autostart:
@@ -112,7 +112,7 @@ class RosEnv(gymnasium.Env):
         raise NotImplementedError
 
     def start_episode(self) -> None:
-        """Put the robot or simulator back at a start. Never called in deployment."""
+        """Put the robot or simulator back at a start. In deployment, it is called only before an attempt."""
 
     def human_action(self) -> Any:
         """The action that a person is giving right now, which replaces the policy's, or None."""
@@ -190,14 +190,19 @@ class RosEnv(gymnasium.Env):
                 with ros.acting():
                     self._prepare_episode()
                 break
-            except Interrupted:
-                continue
+            except Interrupted as cause:
+                if not self._place.attempts:
+                    continue
+                safety.halt()
+                if isinstance(cause, Silence):
+                    safety.stop(str(cause))
+                raise
             except BaseException:
                 safety.halt()
                 raise
         self._observation, ros.previous_action = self.observe(), None
         self._observed_at = self._tick_ends = ros.time.now()
-        limit = None if self._place.deploying else self._options.max_episode_steps
+        limit = self._options.max_episode_steps if self._place.has_episodes else None
         ros.watching, self.__steps_left = True, limit or math.inf
         self.__at_start, self.__without_policy = True, False
         return self._observation, {}
@@ -340,7 +345,7 @@ class RosEnv(gymnasium.Env):
 
     def _prepare_episode(self) -> None:
         ros = self._ros
-        if not self._place.deploying:
+        if self._place.has_episodes:
             with ros.commander.resetting():
                 self.start_episode()
         if ros.teleop:

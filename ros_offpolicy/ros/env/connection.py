@@ -84,6 +84,8 @@ class Connection:
         """None after a stop."""
         self._stop, self._sensor_timeout = stop, options.sensor_timeout
         self._checking = place.checking
+        self._longest_wait = max(_STARTING_SECONDS, options.sensor_timeout) if place.attempts else math.inf
+        """Whoever asks for an attempt is owed an answer."""
         self._clients: dict[str, Any] = {}
         self._acting = self._closed = self._was_ready = False
         self._matched_guard: Any = None
@@ -229,7 +231,7 @@ class Connection:
 
     def wait_naming(self, missing: Callable[[], Any], stop_after: float = math.inf) -> None:
         """Wait for as long as it takes, but not in silence. After `stop_after` seconds, a stop is latched."""
-        end = time.monotonic() + stop_after
+        end = time.monotonic() + min(stop_after, self._longest_wait)
         while not self.wait(lambda: not missing(), 1.0):
             self.safety.wait_for(what := missing() or "")
             if what and time.monotonic() >= end:

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 
 
 class Reset:
-    """Never made in deployment, which need not have the function or the service's type."""
+    """An attempt goes `only_home`, and its caller has asked for that move. The rest of a reset is for training."""
 
-    def __init__(self, ros: Connection, task: Task, driver: Driver) -> None:
+    def __init__(self, ros: Connection, task: Task, driver: Driver, only_home: bool = False) -> None:
         spec = task.spec.reset
         assert spec
+        spec = spec.model_copy(update=dict.fromkeys(("service", "type", "function", "then"))) if only_home else spec
+        self._asks = not only_home
         self._ros, self._spec, self._task, self._driver, self._stops = ros, spec, task, driver, ros.safety.stops
         self._function = spec.function and resolve(spec.function, "reset.function")
         self._prepared = self._prepare(spec.type) if spec.type else None
@@ -42,7 +44,7 @@ class Reset:
     def _go_home(self, env: "RosEnv", homing: Homing) -> int:
         ros = self._ros
         ros.wait_for_robot()
-        if (stops := ros.safety.stops) != self._stops:  # hands may be in the cell
+        if (stops := ros.safety.stops) != self._stops and self._asks:  # hands may be in the cell
             env.wait_for_manual_reset("confirmation before moving home")
             ros.wait_for_robot()
         self._stops, ros.watching = -1, True  # so that a reset which is interrupted asks too

@@ -193,6 +193,14 @@ class TopicEnv(RosEnv):
             raise SettingsError("a demonstrator needs `teleop` in its env_kwargs")
         if not self._place.scored:
             return
+        if self._place.attempts:
+            if not spec.success:
+                raise SettingsError("attempts need a `success` in env_kwargs, which may be `manual`")
+            self._reset = Reset(ros, task, self._driver, only_home=True) if task.homing else None
+            self._scorer = Scorer(
+                spec if self._place.recording else spec.model_copy(update={"reward": None}), task.observer, ros
+            )
+            return
         if self._place.deploying:
             endings = [given for given in (spec.success, spec.terminated) if isinstance(given, SignalSpec)]
             if not endings:

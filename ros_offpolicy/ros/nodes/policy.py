@@ -1,5 +1,6 @@
 """The policy node: a lifecycle node that drives a robot with a trained policy."""
 
+import dataclasses
 import os
 import threading
 from pathlib import Path
@@ -15,11 +16,11 @@ from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.settings import FOLLOW, Settings
 from ros_offpolicy.core.signals import Signals
 from ros_offpolicy.robot.actor import Actor
-from ros_offpolicy.robot.deployment import Deployment, lift_time_limits
+from ros_offpolicy.robot.attempts import Attempts
+from ros_offpolicy.robot.deployment import Deployment, deployed, lift_time_limits
 from ros_offpolicy.robot.make_env import is_real_time, make_agents
-from ros_offpolicy.robot.placement import Placement
 from ros_offpolicy.robot.policies import Policies
-from ros_offpolicy.robot.safety import Safety
+from ros_offpolicy.robot.safety import AN_ATTEMPT, SUCCESS, Safety
 from ros_offpolicy.ros import parameters, rosout, services, topics
 from ros_offpolicy.ros.distributions import refuse_invalid_transitions
 from ros_offpolicy.ros.sharing import share_ros
@@ -33,7 +34,10 @@ class PolicyNode(LifecycleNode):
         super().__init__("policy", namespace=settings.namespace)
         self._settings, self._options = settings, settings.options(settings.robot)
         self._safety = safety = Safety()
-        self._deployment = Deployment(safety, settings.stop_when_done)
+        marked_by_hand = settings.env_kwargs_of(settings.robot).get("success") == "manual"
+        self._attempts = attempts = Attempts(safety, marked_by_hand) if settings.attempts else None
+        self._deployment = attempts or Deployment(safety, settings.stop_when_done)
+        self._recording: Any = None
         self._source = settings.policy or ""
         self._name = f"/{settings.namespace}/policy"
         self._newest: wire.PolicyMessage | None = None
@@ -49,7 +53,12 @@ class PolicyNode(LifecycleNode):
         refuse_invalid_transitions(self)
         parameters.Live(self, lambda _, source: self._load(source)).declare({"policy": self._source})
         parameters.declare(self, settings)
-        services.offer_safety(self, self._name, safety, {"arm": self._arm, "disarm": self._disarm})
+        actions: services.Actions = {"arm": self._arm, "disarm": self._disarm}
+        if attempts:
+            actions |= services.of_episodes(safety) | {"cancel": attempts.cancel}
+            for prefix in (services.hidden_prefix(self._name, safety), self._name):
+                services.offer_slow(self, f"{prefix}/attempt", attempts.request)
+        services.offer_safety(self, self._name, safety, actions)
         safety.commands["arm"] = self._arm
         self._send_status = topics.Sender(self, settings.namespace, topics.POLICY_NODES)
         services.watch_emergency_stop(self, f"/{settings.namespace}/emergency_stop", safety)
@@ -76,13 +85,15 @@ class PolicyNode(LifecycleNode):
             self._safety.close()
             error = spinner.error  # an environment's `close()` may shut rclpy down, which is no fault by now
             self._release_robot()
+            spinner.drain()  # an attempt's last answer
             spinner.close()
+            if self._recording:
+                self._recording.close()
         if error:
             raise error
 
     def on_configure(self, state: Any) -> Any:
-        scored, dry_run = self._settings.stop_when_done, self._settings.dry_run
-        place = Placement(self._safety, "/", self._name, deploying=True, scored=scored, dry_run=dry_run)
+        place = dataclasses.replace(deployed(self._settings, self._safety), name=self._name)
         share_ros()
         try:
             agents = make_agents(self._settings, self._settings.robot, place)
@@ -95,13 +106,16 @@ class PolicyNode(LifecycleNode):
                 )
             self._use(self._source)
             self._safety.claim()
+            if self._attempts:
+                self._prepare_attempts(self._attempts, agents)
         except Failure as error:
             if self._deployment.steps or self._failure or self._safety.waiting_for:
                 log.error(str(error))  # asked for by a service call; at the start, `run` ends with it
             self._failure = error
             self._release_robot()
             return TransitionCallbackReturn.FAILURE
-        lift_time_limits(agents.env)
+        if not self._attempts:
+            lift_time_limits(agents.env)
         self._deployment.may_reset = not (self._safety.attached or self._options.real_time)
         self._autostart = bool(
             self._options.autostart or min((ros.autostart for ros in self._safety.attached), default=0)
@@ -125,6 +139,15 @@ class PolicyNode(LifecycleNode):
     def on_shutdown(self, state: Any) -> Any:
         self._safety.close()
         return _DONE
+
+    def _prepare_attempts(self, attempts: Attempts, agents: Any) -> None:
+        if agents.count > 1:
+            raise SettingsError("attempts need a single environment, not a vector of them")
+        if self._settings.record_dir and not self._recording:
+            from ros_offpolicy.data.recording import Recording
+
+            self._recording = Recording(self._settings, agents.spaces)
+            attempts.store = self._recording.add
 
     def _arm(self) -> None:
         if self._deployment.actor is None:
@@ -221,6 +244,8 @@ class PolicyNode(LifecycleNode):
     def _report(self) -> None:
         safety, deployment = self._safety, self._deployment
         level = services.ERROR if safety.stop_reason else services.WARN if safety.waiting_for else services.OK
+        if safety.stop_reason == SUCCESS or (safety.waiting_for == AN_ATTEMPT and not safety.stop_reason):
+            level = services.OK
         dry_run = self._settings.dry_run and not safety.waiting_for
         message = "dry run" if dry_run else wire.doing(safety.waiting_for, safety.in_control())
         values = {"policy": self._source, "version": deployment.policy and deployment.policy.version}

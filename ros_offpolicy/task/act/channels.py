@@ -19,6 +19,7 @@ DEFAULT_SECONDS = 2.0
 """With no demonstrations, a policy needs this long to move a position through its range."""
 SLOW_SECONDS = 10.0
 """The same for motion that nobody has shown: towards a person's command, or of a joint that rested in every one."""
+_OF_RATED = 0.25
 _LEAST_SHARE = 0.25
 """Such a joint is also no faster than this share of the fastest, each counted in its own range."""
 
@@ -39,6 +40,8 @@ class Channel(NamedTuple):
     """From `max_action_change`. It binds everybody, and is infinite if that is not set."""
     usual_change: float
     """A tick's motion at the demonstrated or the default speed. It is finite for the channels that are ramped."""
+    rated_change: float = math.inf
+    """A tick's motion at `max_speed`."""
 
 
 class Channels(tuple[Channel, ...]):
@@ -102,6 +105,7 @@ class Channels(tuple[Channel, ...]):
             change = np.maximum(demonstrated, self.range * min(period / SLOW_SECONDS, _LEAST_SHARE * share))
         else:
             change = self.range * period / DEFAULT_SECONDS
+        change = np.minimum(change, np.array([channel.rated_change for channel in self]) * (1 if share else _OF_RATED))
         return self.replace(usual_change=np.where(self.ramped, change, math.inf))
 
 
@@ -128,7 +132,11 @@ def resolve(
     # A gripper with a controller of its own has its own speed, and a grasp must not wait for a ramp.
     lone_gripper = grippers == [True]
     ramped = kind == "position" and spec.rate_limit and not (spec.relative_to or lone_gripper)
-    channels = []
+    if np.size(spec.max_speed or 0) not in (1, len(labels)) or (spec.max_speed and not ramped):
+        raise SettingsError(
+            f"max_speed is one number or {len(labels)}, and is for absolute positions with a rate_limit"
+        )
+    channels, rated = [], np.broadcast_to(spec.max_speed or math.inf, len(labels)) * context.period
     for i, name in enumerate(labels):
         low, high = float(space.low[i]), float(space.high[i])
         channel = Channel(
@@ -140,10 +148,11 @@ def resolve(
             relative=bool(spec.relative_to),
             measured=bool(spec.relative_to) or context.observed,
             max_change=math.inf,
-            usual_change=(high - low) * context.period / DEFAULT_SECONDS if ramped else math.inf,
+            usual_change=1.0 if ramped else math.inf,
+            rated_change=float(rated[i]),
         )
         channels.append(channel)
-    return Channels(channels)
+    return Channels(channels).at_speed(None, context.period)
 
 
 def _grippers(spec: ActionSpec, size: int, kind: Kind, stop: Any, at: Context) -> list[bool]:

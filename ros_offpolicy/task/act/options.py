@@ -64,6 +64,11 @@ class ActionSpec(Model):
         description="How far a position command may be from the measurement, which bounds the push on an obstacle. "
         "With `relative_to`, steps then count from the last command, so an arm with latency keeps its speed.",
     )
+    max_speed: PositiveFloat | list[PositiveFloat] | None = Field(
+        None,
+        description="Each second, for absolute positions: the most that the joints are made for. "
+        "A policy stays below it, and below a quarter of it without demonstrations.",
+    )
     rate_limit: bool = Field(
         True,
         description="False turns off the default speed limit, ramps and smooth exploration of absolute positions. "
