@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>ros_offpolicy</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Asynchronous off-policy reinforcement learning for robots on ROS 2</description>
   <maintainer email="maintainers@ros-offpolicy.example">ros_offpolicy maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -10,7 +10,7 @@ MESSAGES = {
 
 setup(
     name=NAME,
-    version="0.2.0",
+    version="0.3.0",
     description="Asynchronous off-policy reinforcement learning for robots on ROS 2",
     license="Apache-2.0",
     python_requires=">=3.10",

@@ -4,6 +4,7 @@ import json
 
 from ros_offpolicy.core import hyperparameters, settings, zoo
 from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
+from ros_offpolicy.core.options import Units
 from ros_offpolicy.task import options, scorer
 from ros_offpolicy.task.act import options as motion
 from ros_offpolicy.task.observe import reader
@@ -24,6 +25,7 @@ SECTIONS = [
     ("`evaluation`", settings.Evaluation, ()),
     ("`demonstrations`", settings.Demonstrations, ()),
     ("`base_policy`", settings.BasePolicy, ()),
+    ("`base_policy.units`", Units, ()),
     ("`encoder`", settings.EncoderSpec, ()),
     ("`hyperparameters`", hyperparameters.Hyperparameters, ()),
     ("The zoo's keys in `hyperparameters`", zoo.Zoo, ()),

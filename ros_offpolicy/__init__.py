@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from ros_offpolicy.envs.horizon import VariableHorizon
     from ros_offpolicy.ros.env.base import RosEnv
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Episodes",
     "Failure",

@@ -108,7 +108,7 @@ def test_every_config_gives_its_robots_and_a_model(name):
     from support.data import training_for
 
     rehearse("train", {"config": name})
-    if name not in ("rover.yaml", "arm.yaml", "so101.yaml", "lift.yaml"):  # which train with their robots
+    if name not in ("rover.yaml", "arm.yaml", "so101.yaml", "robot.yaml"):  # which train with their robots
         assert training_for(load_settings({"config": name}), 40, updates=1).updates == 1
 
 

@@ -10,9 +10,11 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+import yaml
 
 from ros_offpolicy import Episodes
 
+from support.datasets import arm, reaching
 from support.manual import BLOCKS, FILES, ROOT, commands, scripts
 
 pytestmark = pytest.mark.processes
@@ -37,44 +39,50 @@ def printed_json(output):
 
 
 def test_the_tutorial(fleet, typed, monkeypatch):
-    """In a domain of its own, since it uses the root namespace."""
+    """In a domain of its own, since it uses the root namespace. test_cameras.py holds what it promises of learning."""
     monkeypatch.setenv("ROS_DOMAIN_ID", "58")
-    lines = [text for page, kind, text in BLOCKS if (page.name, kind) == ("tutorial.md", "bash")]
-    _, arm, check, operator, record, listing, page, discard, again, copy, train, compare, anew, deploy = "".join(
-        lines
-    ).splitlines()
+    (fleet.folder / "robot.yaml").unlink()
+    lines = "".join(text for page, kind, text in BLOCKS if (page.name, kind) == ("tutorial.md", "bash")).splitlines()
+    _, arm, init, check, operator, record, listing, page, helper, copy, train, plain, compare, *deploying = lines
+    anew, deploy, arming, attempt = deploying
+    assert arm == plain == anew
     simulator = typed(arm)
-    assert re.findall(r"^(?:warn|FAIL) +(/joy|robot_0)", typed(check).finish(), re.MULTILINE) == ["/joy"]
+    simulator.wait_until(lambda: typed(init).popen.wait() == 0)
+    assert yaml.safe_load((fleet.folder / "robot.yaml").read_text()) == yaml.safe_load(FILES["robot.yaml"])
+    assert "FAIL" not in typed(check).finish()
     end(simulator)
     simulator = typed(operator, "--seed", "0")
-    typed(record).finish()
-    assert re.search(r"^ 3 .* look at it", typed(listing).finish(), re.MULTILINE)
+    typed(record.replace(":=5", ":=2")).finish()
+    assert re.search(r"^ ?2 .* yes +person", typed(listing).finish(), re.MULTILINE)
     server = typed(page, "--port", "0")
     assert urllib.request.urlopen(server.wait_until(lambda: re.search(r"http\S+", server.output))[0]).status == 200
-    assert "1 more are discarded" in typed(discard).finish()
     end(server), end(simulator)
 
-    simulator = typed(again, "--seed", "1")
-    typed(copy, "pretrain_updates:=10").finish()
-    assert "apprentice on cpu" in typed(train.replace("1000", "30")).finish()
-    result = printed_json(typed(compare.replace("20", "3").partition(">")[0]).finish())
-    assert result["policies"][0]["success_rate"] > 0 and len(result["comparisons"]) == 1
-    assert anew == again
-    driver = typed(deploy)
-    driver.wait_for("acting")
+    simulator = typed(helper, "--seed", "1")
+    assert copy == train.replace("9000", "1").replace("trained", "copied")
+    assert "a person has taken over" in typed(train.replace("9000", "200"), "pretrain_updates:=10").finish()
+    short = "env_kwargs.max_episode_steps:=10"
+    compare = compare.replace("15", "1").replace("copied", "trained/policy.onnx").partition(">")[0]
+    assert len(printed_json(typed(compare, short).finish())["comparisons"]) == 1
+    end(simulator)
+    simulator, driver = typed(arm), typed(deploy, short)
+    driver.wait_for("waiting for arming")
+    typed(arming).finish()
+    assert "out of time without success, after 10 steps" in typed(attempt).finish(status=1)
     end(driver), end(simulator)
 
-    episodes = ROOT / "docs/episodes.md"
-    fleet.spawn(sys.executable, "-c", *scripts(episodes)).finish()
-    for line in commands(episodes):  # for this arm, whose only long run is the recording
-        if line.split()[1] in ("classifier", "import", "export"):
-            typed(
-                line.replace("shown runs/arm", "shown runs/trained")
-                .replace("runs/arm", "runs/shown")
-                .replace("arm.yaml", "lift.yaml")
-            ).finish()
+
+def test_reviewing_and_exporting(fleet, typed):
+    task = arm(success="manual")
+    (fleet.folder / "arm.yaml").write_text(json.dumps(task))
+    for name in ("shown", "arm"):
+        reaching(fleet.folder / "runs" / name, 15, len(name), **task)
+    page = ROOT / "docs/episodes.md"
+    fleet.spawn(sys.executable, "-c", *scripts(page)).finish()
+    for line in (line for line in commands(page) if line.split()[1] in ("classifier", "import", "export")):
+        typed(line).finish()
     assert (fleet.folder / "my_dataset/meta/info.json").exists() and (fleet.folder / "lab/lift-v0/data").exists()
-    assert [entry["id"] for entry in Episodes(fleet.folder / "runs/scored").list(discarded=True)] == [3]
+    assert len(Episodes(fleet.folder / "runs/scored").list()) == 15
 
 
 def test_a_base_policy(fleet, typed):

@@ -16,8 +16,8 @@ from ros_offpolicy import Episodes, Failure, SettingsError, read_transitions, wr
 from ros_offpolicy.cli import export
 from ros_offpolicy.cli.main import parser
 
+from support.datasets import ABSOLUTE, reaching
 from support.datasets import arm as absolute_arm
-from support.datasets import reaching
 from support.importing import imported, write_encoder
 
 COMPARED = ("action", "reward", "terminated", "truncated", "success", "override", "duration", "step")
@@ -148,7 +148,8 @@ def test_quantiles_are_those_of_all_steps_and_joints_are_named_as_lerobot_comman
     ends = np.arange(200) % 2 == 1
     arrays = dict.fromkeys(("observation", "next_observation", "action"), values)
     arrays |= dict.fromkeys(("reward", "terminated"), ends) | {"truncated": 0 * ends}
-    write_transitions(tmp_path / "run", arrays, absolute_arm(success="manual"))
+    array = ABSOLUTE | {"type": "std_msgs/Float64MultiArray", "stop": "hold"}
+    write_transitions(tmp_path / "run", arrays, absolute_arm(action=array, success="manual"))
     folder = exported(tmp_path / "run", "lerobot")
     info, stats = (json.loads((folder / "meta" / name).read_text()) for name in ("info.json", "stats.json"))
     assert [stats["action"][name][0] for name in ("q01", "q99")] == pytest.approx([-0.98, 0.98], abs=0.01)

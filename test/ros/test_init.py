@@ -63,7 +63,7 @@ def options(survey, **given):
 
 @pytest.mark.processes
 def test_the_simulated_base_needs_no_edit_and_no_file_is_overwritten(fleet, monkeypatch):
-    monkeypatch.setenv("ROS_DOMAIN_ID", "59")
+    monkeypatch.setenv("ROS_DOMAIN_ID", "57")
     assert "Start the robot's driver" in fleet.do("init", status=1) and not (fleet.folder / "robot.yaml").exists()
     simulator = fleet.spawn(sys.executable, "-m", "ros_offpolicy.ros.base_simulator")
     simulator.wait_until(lambda: fleet.start("init").popen.wait() == 0)

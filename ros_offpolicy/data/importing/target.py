@@ -22,9 +22,10 @@ from ros_offpolicy.task.task import Task
 class Playback(gymnasium.Env):
     """Gives what it is told to, so that encoders and records are a live robot's."""
 
-    def __init__(self, spaces: Spaces, encoders: dict[str, Any]) -> None:
+    def __init__(self, spaces: Spaces, encoders: dict[str, Any], actuator: Any) -> None:
         self.observation_space, self.action_space = spaces.observation, spaces.action
         self.offpolicy_interface, self.offpolicy_encoders = spaces.interface, encoders
+        self.offpolicy_actuator = actuator
         self.offpolicy_angles: dict[str, list[float]] = {}
         self.result: Any = None
 
@@ -44,7 +45,8 @@ class Target:
         if is_task(settings, robot):
             self.task = task = _task(settings, robot)
             bare = Spaces.of(task.observation_space, task.action_space, task.interface)
-            self.playback, self.limit = Playback(bare, task.observer.encoders()), task.spec.max_episode_steps
+            self.playback = Playback(bare, task.observer.encoders(), task.actuator)
+            self.limit = task.spec.max_episode_steps
             self.playback.offpolicy_angles = task.observer.angles
         else:
             bare = self._make(settings)
@@ -84,7 +86,7 @@ class Target:
             cleanup.callback(place.safety.detach)
             cleanup.callback(agents.env.close)
             limits = [getattr(layer, "_max_episode_steps", None) for layer in layers(agents.env)]
-        self.playback = Playback(agents.spaces, getattr(agents, "encoders", {}))
+        self.playback = Playback(agents.spaces, getattr(agents, "encoders", {}), agents.actuator)
         self.limit = min(filter(None, limits), default=None)
         return agents.spaces
 
