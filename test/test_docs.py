@@ -62,7 +62,7 @@ def test_the_settings_page_is_current():
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in (*PAGES, ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"):
         for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), (page, target)
