@@ -2,7 +2,7 @@
 
 FILE is that of `benchmarks.people`. The base is a flow-matching clone of the first 50 demonstrations, in plain torch,
 which predicts 16 actions and gives 8. `train` gets it as an ONNX file, with no demonstrations, for 30,000 steps.
-The base and the policy that the run hands over each play the same 100 new episodes.
+The base, the policy that the run hands over and its newest each play the same 100 new episodes.
 """
 
 import itertools
@@ -63,6 +63,7 @@ def measure(recording, seed, folder):
     return {
         "base": evaluate(base, 100, f"config:={run}/config.yaml")["success_rate"],
         "final": evaluate(run, 100)["success_rate"],
+        "newest": evaluate(max(run.glob("policies/*.onnx"), key=lambda path: int(path.stem)), 100)["success_rate"],
         "fifths": fifths(run),
         "recommended": summary["recommended"]["reason"],
         "seconds": summary["wall_seconds"],

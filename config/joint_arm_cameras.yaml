@@ -1,5 +1,5 @@
 # As joint_arm_lift, but the policy sees the cube only through two cameras. Needs the extra `sim`.
-# Record demonstrations by its leader first: docs/cameras.md has the commands.
+# Record demonstrations by its leader first: docs/arms.md has the commands.
 env: ros_offpolicy/Topics-v0
 env_kwargs:
   simulator: [python, -m, ros_offpolicy.ros.joint_arm_simulator]

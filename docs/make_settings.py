@@ -3,7 +3,7 @@
 import json
 
 from ros_offpolicy.core import hyperparameters, settings, zoo
-from ros_offpolicy.core.algorithms import ALGORITHMS, accepting
+from ros_offpolicy.core.algorithms import ALGORITHMS, APPRENTICE, accepting
 from ros_offpolicy.core.options import Units
 from ros_offpolicy.task import options, scorer
 from ros_offpolicy.task.act import options as motion
@@ -64,7 +64,8 @@ print("\n## Algorithms\n\n| `algorithm` | Is | Actions | Updates a transition | 
 for name, kind in ALGORITHMS.items():
     actions, no_dict = (
         "discrete" if kind.discrete else "continuous",
-        "; takes no Dict" * (not kind.dict_observations) + "; takes no raw images" * (not kind.images),
+        "; takes no Dict" * (not kind.dict_observations)
+        + "; takes no raw images" * (not kind.images and name != APPRENTICE),
     )
     print(f"| `{name}` | {kind.about}{no_dict} | {actions} | {kind.ratio:g} | {'yes' if kind.tuned else 'no'} |")
 for title, model, left_out in SECTIONS:

@@ -180,7 +180,7 @@ def channel_table(channels: Channels, rate: float, demonstrated: bool) -> str:
     rows = [("action", "kind", "low", "high", "a policy's speed", "stop")]
     for channel in channels:
         if math.isfinite(channel.max_change):
-            speed = f"{channel.max_change * rate:.3g}/s (max_action_change)"
+            speed = f"{min(channel.max_change, channel.rated_change) * rate:.3g}/s (max_action_change)"
         elif math.isfinite(channel.usual_change):
             speed = f"{channel.usual_change * rate:.3g}/s ({'as demonstrated' if demonstrated else 'the default'})"
         elif channel.relative and channel.kind in ("position", "gripper"):

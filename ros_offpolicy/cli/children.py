@@ -69,7 +69,10 @@ class Child:
 
 @contextlib.contextmanager
 def early_learner() -> Iterator[Child]:
-    """It touches nothing before it has its plan, so it is simply killed if the settings are refused."""
+    """Importing torch is most of a run's start, so that begins first.
+
+    The learner touches nothing before it has its plan, so it is simply killed if the settings are refused.
+    """
     learner = Child(LEARNER, sys.stdout.isatty(), {})
     try:
         yield learner

@@ -76,7 +76,10 @@ def _read(words: list[str], overrides: dict[str, Any]) -> tuple[list[str], Setti
     if not targets:
         raise SettingsError("say what to evaluate: runs' folders, policy files, module:name or ws://host:port")
     paths = [policy_file(name, overrides.get("pinned_policy")) if is_file(name) else name for name in targets]
-    settings = load_settings(overrides, next(filter(None, (beside(p) for p in paths if is_file(p))), None))
+    foreign = next((path for path in paths if not (is_file(path) and beside(path))), paths[0])
+    settings = load_settings(
+        overrides | {"policy": foreign}, next(filter(None, (beside(p) for p in paths if is_file(p))), None)
+    )
     refuse_deployment_options(settings)
     forget_picked_namespace(settings, overrides)
     settings.policy = paths[0]

@@ -177,7 +177,11 @@ def config_values(overrides: dict[str, Any], default_config: str | None = None) 
 def load_settings(overrides: dict[str, Any], default_config: str | None = None) -> Settings:
     """Settings from `config_values`, with the other overrides on top."""
     others = {name: value for name, value in overrides.items() if name != "config"}
-    return with_overrides(config_values(overrides, default_config), others)
+    values = config_values(overrides, default_config)
+    described = any(name.startswith("base_policy.") for name in others)
+    if described and others.get("policy") and not values.get("base_policy") and "base_policy" not in others:
+        others.setdefault("base_policy.source", others["policy"])  # such as the units of a foreign file
+    return with_overrides(values, others)
 
 
 def pinned_policy(run: Path) -> int:

@@ -22,6 +22,8 @@ NOISE_SCALE = "noise_scale"
 SCENES = "scenes"
 KEYPOINTS = "keypoints"
 FROM_BASE = "from_base"
+BASE_STEPS = " base steps"
+"""Beside the inputs of a policy that takes `base_plan`: how many actions its base has really planned."""
 
 
 @functools.lru_cache(maxsize=1)
@@ -76,14 +78,14 @@ class Player:
         if not policy.chunked:
             return policy.run(["action"], inputs)[0]
         self._policy = policy
-        rows = ({key: inputs[key][i : i + 1] for key in policy.inputs} for i in range(len(inputs[policy.inputs[0]])))
+        rows = ({key: own[i : i + 1] for key, own in inputs.items()} for i in range(len(inputs[policy.inputs[0]])))
         return np.array([self.queue.next(self, agent, row) for agent, row in enumerate(rows)])
 
     def ask(self, agent: int, inputs: Arrays) -> Answer:
         answer, noise = Answer(), draw_noise(self._policy.noise, self._random)
         chunks, *from_base = self._policy.run(["actions", *{FROM_BASE} & {*self._policy.outputs}], inputs | noise)
         self.from_base[agent] = any(from_base)
-        answer.set_result(chunks[0])
+        answer.set_result(chunks[0, : inputs[BASE_STEPS][0]] if self.from_base[agent] else chunks[0])
         return answer
 
 
@@ -161,7 +163,11 @@ class Policy:
                 raise SettingsError(f"this policy corrects {name}; pass that one's action in {space} as `base_action`")
             shape, dtype = self.spaces.action.shape, self.spaces.action.dtype
             chunk = np.asarray(base_action, dtype).reshape(-1, *shape)
-            inputs = inputs | {BASE_ACTION: chunk[:1], BASE_PLAN: as_plan(chunk)[None]}
+            inputs = inputs | {
+                BASE_ACTION: chunk[:1],
+                BASE_PLAN: as_plan(chunk)[None],
+                BASE_STEPS: np.array([len(chunk)]),
+            }
         action = (self._player.next(self, inputs) if self._player else self.run(["action"], inputs)[0])[0]
         self._action = action.copy()
         return action

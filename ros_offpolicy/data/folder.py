@@ -17,7 +17,7 @@ from ros_offpolicy.core.loading import to_yaml
 from ros_offpolicy.core.settings import Settings, flatten
 from ros_offpolicy.data.journal import Journal, totals
 from ros_offpolicy.data.provenance import Provenance
-from ros_offpolicy.robot.base import change_of_base, label_of
+from ros_offpolicy.robot.base import change_of_base, label_for
 
 FORMAT = 1
 # The stored networks and values mean something else once one of these changes.
@@ -25,13 +25,12 @@ _FIXED = (
     "env",
     "algorithm",
     "history",
-    *(f"base_policy.{key}" for key in ("max_correction", "units", "inputs")),
+    "base_policy.max_correction",
     *(
         f"hyperparameters.{key}"
         for key in ("policy", "policy_kwargs", "gamma", "normalize", "use_sde", "frame_stack", "v_min", "v_max")
     ),
 )
-_AS_IF_UNSET = (("history", 0), ("base_policy.units", "robot"))
 
 
 class RunFolder:
@@ -127,7 +126,7 @@ class RunFolder:
             )
         self.provenance.check_resume(journal)
         spaces, base = journal.spaces(), self._settings.base_policy
-        now = label_of(base.source) if base else ""
+        now = label_for(base) if base else ""
         if spaces and (change := change_of_base(spaces.base, now, self._settings.same_task_despite)):
             raise SettingsError(
                 f"cannot resume {self.path}: {change}. Put it back, or start a new run with this as demonstrations.runs"
@@ -154,6 +153,6 @@ def _changes(stored: dict[str, Any], now: dict[str, Any]) -> list[str]:
 def _fixed(settings: Settings) -> dict[str, Any]:
     flat = flatten(settings.model_dump(mode="json", exclude_none=True))
     fixed = {key: value for key, value in flat.items() if any(f"{key}.".startswith(f"{name}.") for name in _FIXED)}
-    fixed = {key: value for key, value in fixed.items() if (key, value) not in _AS_IF_UNSET}
+    fixed = {key: value for key, value in fixed.items() if (key, value) != ("history", 0)}
     learned = str(settings.hyperparameters.ent_coef).startswith(("auto", "None"))
     return fixed | {"hyperparameters.ent_coef": "auto" if learned else "a fixed number"}

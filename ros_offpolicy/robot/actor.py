@@ -74,6 +74,8 @@ class Actor:
             raise self._changed_view()
         # While it explores, a robot gets a new policy at almost every step, and still plays its chunks to their ends.
         holds = self._safety.holds
+        # Only a step gives a new observation, and a real robot may have been moved while it was held.
+        unobserved = self._planned_under[0] != holds and self._real_time and not self._safety.attached
         if live and self._planned_under[0] != holds:
             live.replan()
         if self._planned_under != (under := (holds, None if exploration else policy)):
@@ -95,6 +97,9 @@ class Actor:
             raise Interrupted(self._safety.obstacle() or "being held")
         self._on_action()
         steps = self.agents.step(actions)
+        self._pace.note_step()
+        if unobserved:
+            self._drop_plans()
         if steps and _is_classified_success(steps[0]) and self._view_has_changed(policy, "success"):
             info = {"interrupted": self._view_change, "duration": steps[0].info.get("duration")}
             steps = [steps[0]._replace(reward=0.0, terminated=False, truncated=True, info=info)]
@@ -108,6 +113,11 @@ class Actor:
         if live and BASE_PLAN in policy.inputs:
             self._renew_plans(live, [step.agent for step in steps if step.trial != BASE])
         return live.follow(steps) if live else steps
+
+    def _drop_plans(self) -> None:
+        self._player.queue.keep(())
+        if self._live:
+            self._live.queue.keep(())
 
     def _renew_plans(self, live: LiveInputs, agents: list[int]) -> None:
         """Before the policy's next choice, its base needs a plan that starts from here and lasts for a chunk."""

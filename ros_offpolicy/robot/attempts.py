@@ -119,7 +119,7 @@ class Attempts(Deployment):
         after = f"after {played} steps" + ", with a person's help" * helped
         if verdict and not success:
             return verdict
-        if self._marked_by_hand and last and not step.terminated:
+        if self._marked_by_hand and last and not (step.terminated and step.info.get("by_person")):
             return self._wait_for_mark(marks, stops, after)
         return _judged(step, marks, after)
 

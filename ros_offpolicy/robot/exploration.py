@@ -68,11 +68,14 @@ class Explorer:
 
     def act(self, policy: Policy, observations: Arrays, how: Exploration, own: Callable[[], np.ndarray]) -> np.ndarray:
         """One action for each agent, in the environment's units. `own` gives the policy's, without exploration."""
-        self._own = own
+        self._own, chooses = own, self._based and policy.chunked
         for agent in range(self._shape[0]):
             if agent not in self._trials:
-                self._begin_episode(agent, how, probes=not policy.chunked)
+                self._begin_episode(agent, how, explores=not chooses)
         self._lengths += 1
+        if chooses:  # among its base's chunks and its own, which explores enough
+            of_base = self._kinds() == BASE
+            return observations[BASE_ACTION] if of_base.all() else np.where(of_base, observations[BASE_ACTION], own())
         actions = self._explored(policy, observations, how)
         # Without exploration a policy may be stuck for ever, where there is no time limit.
         if greedy := [
@@ -81,27 +84,30 @@ class Explorer:
             actions[greedy] = own()[greedy]
         return actions
 
-    def _begin_episode(self, agent: int, how: Exploration, probes: bool) -> None:
+    def _begin_episode(self, agent: int, how: Exploration, explores: bool) -> None:
         self._trials[agent] = self._lengths[agent] = 0
         if self._based:
             chance = self._random.random()
-            self._trials[agent] = BASE if chance < how.base_share else PROBE * (probes and chance > 1 - how.probe_share)
+            self._trials[agent] = (
+                BASE if chance < how.base_share else PROBE * (explores and chance > 1 - how.probe_share)
+            )
             self._held[agent] = self._random.standard_normal(self._shape[1:])
             self._starts[agent] = max(0, self._random.uniform(-0.2, 0.8)) * how.overdue
-        if how.greedy_every and self._longest and not self._trials[agent]:
+        if explores and how.greedy_every and self._longest and not self._trials[agent]:
             self._played += 1
             self._trials[agent] = GREEDY * (self._played % how.greedy_every == 0)
+
+    def _kinds(self) -> np.ndarray:
+        return np.reshape([self._trials[agent] for agent in range(self._shape[0])], (-1, *[1] * len(self._shape[1:])))
 
     def _explored(self, policy: Policy, observations: Arrays, how: Exploration) -> np.ndarray:
         if not self._based:
             return self._smoothed(self._explore(policy, observations, how), policy, observations, how, how.noise_std)
-        trials = np.reshape([self._trials[agent] for agent in range(self._shape[0])], (-1, *[1] * len(self._shape[1:])))
-        base, actions = observations[BASE_ACTION], self._explore(policy, observations, how)
+        trials, base, actions = self._kinds(), observations[BASE_ACTION], self._explore(policy, observations, how)
         if not self._discrete:
             fresh = math.sqrt(1 - _NOISE_AUTOCORRELATION**2) * self._random.standard_normal(self._shape)
             self._held = _NOISE_AUTOCORRELATION * self._held + fresh
             overdue = self._lengths.reshape(trials.shape) > (how.overdue or np.inf)
-            overdue &= not policy.chunked  # whose candidates explore by themselves
             probing = (trials == PROBE) & (self._lengths > self._starts).reshape(trials.shape)
             scale = np.interp(self._starts, [0, how.overdue or 1], [_PROBE_SCALE, _OVERDUE_SCALE]).reshape(trials.shape)
             std = how.noise_std * np.where(overdue, _OVERDUE_SCALE, probing * scale)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ros_offpolicy.core.action_queue import ActionQueue, Pace
 from ros_offpolicy.core.errors import Failure, Interrupted
-from ros_offpolicy.core.policy import as_plan
+from ros_offpolicy.core.policy import BASE_STEPS, as_plan
 from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN, CAMERAS, FRAMES, PLANNED_STEPS, Arrays
 from ros_offpolicy.core.transition import BASE_CHUNK
 from ros_offpolicy.core.view import Memory, View
@@ -58,7 +58,10 @@ class LiveInputs:
             self._memories[agent] = Memory(self.view, {key: values[agent] for key, values in observations.items()})
         inputs = {key: np.concatenate([self._memories[i].inputs[key] for i in agents]) for key in self.view.inputs}
         inputs |= {BASE_ACTION: np.array(list(map(self._propose, agents)))} if self.base else {}
-        return inputs | {BASE_PLAN: np.array(list(map(self._plan, agents)))} if with_plan else inputs
+        if with_plan:
+            inputs[BASE_PLAN] = np.array(list(map(self._plan, agents)))
+            inputs[BASE_STEPS] = np.array([1 + len(self.queue.planned(agent)) for agent in agents])
+        return inputs
 
     def follow(self, steps: list[Step]) -> list[Step]:
         """Where the robot's records hold the base's actions, the steps are given those of both their observations."""

@@ -16,7 +16,12 @@ class RobotPace:
 
     def __init__(self, env: Any, safety: Safety, real_time: bool) -> None:
         self.real_time, self._safety = real_time, safety
-        self._wait_in_ros = getattr(env.unwrapped, "offpolicy_wait", None)
+        self._env = env.unwrapped
+        self._wait_in_ros = getattr(self._env, "offpolicy_wait", None)
+
+    def note_step(self) -> None:
+        if self._wait_in_ros:
+            self._env.offpolicy_without_policy = False
 
     def is_steered(self) -> bool:
         return bool(self._wait_in_ros and not self._wait_in_ros(lambda: True, 0.0))

@@ -1,5 +1,6 @@
 """What `evaluate` and `deploy` are given: a policy file, or all that `base_policy` takes."""
 
+import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.core.spaces import BASE_ACTION, Arrays
 from ros_offpolicy.core.view import View
 from ros_offpolicy.robot.agents import Agents
-from ros_offpolicy.robot.base import change_of_base, is_file, label_of
+from ros_offpolicy.robot.base import change_of_base, is_file, label_for
 from ros_offpolicy.robot.base.onnx_file import is_ours, open_any
 from ros_offpolicy.robot.make_env import load_base
 from ros_offpolicy.robot.safety import Safety
@@ -40,7 +41,9 @@ class Policies:
             raise SettingsError(f"a running node imports nothing, and calls no server; start one with policy:={source}")
         if is_file(source) and (policy := _ours(source := policy_file(source))):
             return self.attach(policy)
-        spec = (self._settings.base_policy or BasePolicy(source=source)).model_copy(update={"source": source})
+        spec = self._settings.base_policy
+        if not (spec and _same(spec.source, source)):  # its units and names say nothing about another
+            spec = BasePolicy(source=source, **spec.model_dump(include={"timeout"}) if spec else {})
         view = View.of(self._settings, self._robot)
         return BaseAlone(load_base(spec, view, self._agents, self._safety), view)
 
@@ -52,7 +55,7 @@ class Policies:
         if not settings.base_policy:
             name = label.partition("@")[0]
             raise SettingsError(f"this policy corrects {name}, which it does not contain; give that as base_policy")
-        self._require_same(label, label_of(settings.base_policy.source))  # before any code is imported
+        self._require_same(label, label_for(settings.base_policy))  # before any code is imported
         policy.base = self._base = self._base or load_base(
             settings.base_policy, policy.view, self._agents, self._safety
         )
@@ -62,6 +65,12 @@ class Policies:
     def _require_same(self, then: str, now: str) -> None:
         if change := change_of_base(then, now, self._settings.same_task_despite):
             raise SettingsError(f"the policy was trained on another base policy: {change}")
+
+
+def _same(source: str, other: str) -> bool:
+    with contextlib.suppress(SettingsError, OSError):
+        return source == other or Path(policy_file(source)).samefile(Path(other).expanduser())
+    return False
 
 
 def _ours(file: str) -> Policy | None:

@@ -177,3 +177,13 @@ def test_minari_lists_an_export(tmp_path, monkeypatch, output, listed):
     arguments.output = "unversioned"
     with pytest.raises(SettingsError, match="would break Minari's list"):
         export.main(arguments)
+
+
+def test_an_export_imports_after_lerobots_tools_have_dropped_our_mark(tmp_path):
+    folder = exported(run := store(tmp_path / "run", arm()), "lerobot")
+    info = json.loads((folder / "meta/info.json").read_text())
+    del info["ros_offpolicy"]
+    (folder / "meta/info.json").write_text(json.dumps(info))
+    again, first = imported(folder, "--actions", "steps", **arm())[0], Episodes(run).read(1)
+    assert np.array_equal(again["observation"]["eye"][:6], first["observation"]["eye"]) and again["success"][5]
+    assert np.array_equal(again["observation"]["state"][:6], first["observation"]["state"])

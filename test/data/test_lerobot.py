@@ -463,10 +463,12 @@ def test_deg_is_refused_for_an_so_101(folder):
         imported(folder, "--scale", "observation.state=deg", "--scale", "action=deg", **SO_101_ARM)
 
 
-@pytest.mark.parametrize("options", [[], ["--scale", "action=1,0.02"]])
+@pytest.mark.parametrize("options", [[], ["--scale", "action=1,0.02"], ["--scale", "action=1,-1"]])
 def test_a_gripper_that_is_told_to_stay_stays(folder, options):
     joints = {"joints": ["shoulder", "gripper"]}
     rows = np.float32([POSITIONS[:, 0] + 0.01, [1, 0, 1, 1, 2, 1]]).T
     write_lerobot(folder, episode(observation_state=POSITIONS * [1, 0], action=rows), names=joints["joints"])
     settings = arm(STATE | joints, action=ABSOLUTE | joints | {"low": [-3, 0], "high": [3, 0.04]})
-    assert imported(folder, *options, **settings)[0]["action"][:, 1] == pytest.approx([0.04, 0, 0, 0, 0.04, 0.04])
+    opened = np.array([1, 0, 0, 0, 1, 1])
+    wanted = 0.04 * (1 - opened if "action=1,-1" in options else opened)
+    assert imported(folder, *options, **settings)[0]["action"][:, 1] == pytest.approx(wanted)

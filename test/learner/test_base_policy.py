@@ -63,6 +63,13 @@ def test_a_base_that_gives_chunks_stays_a_candidate_and_is_the_only_one_at_first
     assert policy.chunked and policy.metadata["format"] == "4"
     seen, plan = run.agents.env.reset(seed=0)[0], [[0.05, -0.05]] * 4
     assert policy(seen, base_action=plan) == pytest.approx(plan[0], abs=0.015)
+    chunks = run.training.algorithm.actor.chunks
+    length = int(chunks.length)
+    chunks.set_length(6)
+    (longer := Policy(run.file())).reset()
+    played = [longer(seen, base_action=[[step, step]] * 2)[0] for step in (0.05, 0.05, -0.05)]
+    assert played[2] < 0  # no action is played that the base has not planned
+    chunks.set_length(length)
     run.learn(150)
     (tmp_path / "p.onnx").write_bytes(run.file())
     agents = agents_for(chosen)

@@ -88,3 +88,12 @@ def test_a_seed_repeats_an_episode_and_python_plays_it_as_a_robot_does():
 def test_a_program_that_never_says_where_episodes_begin_gets_no_stale_action():
     policy = counting()
     assert [policy([0.0])[0] for _ in range(3)] == pytest.approx([0.1] * 3)
+
+
+def test_a_chunk_for_the_observation_from_before_a_real_robots_stop_ends_after_one_step():
+    robot = Robot()
+    robot.actor = Actor(robot.agents, robot.safety, real_time=True)
+    robot.play(1)
+    robot.safety.stop("a test")
+    robot.safety.release()
+    assert robot.play(3) == [0.1, 0.1, 0.2]

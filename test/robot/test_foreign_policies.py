@@ -11,13 +11,16 @@ from gymnasium import spaces
 from torch import nn
 
 from ros_offpolicy import Policy, SettingsError
+from ros_offpolicy.core.loading import load_settings
 from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.view import Memory, View
+from ros_offpolicy.robot.base import change_of_base, label_for, open_source
 from ros_offpolicy.robot.base.proposer import Base
+from ros_offpolicy.robot.policies import Policies
 
 from support.bases import LockStep, line, write_onnx
-from support.data import small
+from support.data import agents_for, small
 
 VECTOR = spaces.Box(-1, 1, (3,))
 CAMERAS = spaces.Dict(
@@ -152,3 +155,24 @@ def test_a_base_in_lerobots_units_gets_its_state_in_those_too(tmp_path):
 def test_a_policy_file_contains_its_base_with_its_units(tmp_path):
     given = {"source": write_onnx(tmp_path / "b.onnx", line(3.0), torch.zeros(1, 1)), "units": {"scale": 0.1}}
     assert Policy(LockStep(small("sac", base_policy=given)).file(corrects=False))([0.5]) == pytest.approx([0.15])
+
+
+def test_a_bases_units_are_its_own_and_may_not_change(tmp_path):
+    file = write_onnx(tmp_path / "b.onnx", line(0.5), torch.zeros(1, 1))
+    chosen = small("sac", base_policy={"source": file, "units": {"scale": 0.5}})
+    policies = Policies(chosen, agents_for(chosen))
+    answers = [
+        policies.load(source).base.ask(0, {"observation": np.float32([[1]])}) for source in (file, "support.bases:half")
+    ]
+    assert [answer.result().item() for answer in answers] == [0.25, 0.5]
+    labels = [
+        label_for(BasePolicy(source=file, **given)) for given in ({}, {"units": "robot"}, {"units": "normalized"})
+    ]
+    assert labels[0] == labels[1] and '"units": "normalized"' in change_of_base(labels[0], labels[2], [])
+    assert load_settings({"policy": file, "base_policy.units": "normalized"}).base_policy.source == file
+
+
+def test_an_image_that_is_sent_in_the_files_own_shape_is_scaled_too(tmp_path):
+    file = exported(tmp_path, lambda image: image.mean().reshape(1, 1), {"image": (1, 3, 8, 8)})
+    source = open_source(BasePolicy(source=file, pixel_range=1))
+    assert source(0, {"image": np.full((1, 3, 8, 8), 51, np.uint8)}, True) == pytest.approx(0.2)

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 from nav_msgs.msg import Odometry
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState, Joy
 
 from ros_offpolicy import Failure, SettingsError
@@ -37,7 +38,9 @@ def states(topic, joints=JOINTS, **more):
 
 
 def controller(node, joints=JOINTS, state="active", kind=ARRAY, **parameters):
-    return Controller(f"{node}/commands", kind, node, {"joints": joints, **parameters}, state)
+    return Controller(
+        f"{node}/commands", kind, node, {"joints": joints, "interface_name": "position"} | parameters, state
+    )
 
 
 def camera(topic, encoding="rgb8", hertz=30):
@@ -88,6 +91,8 @@ def test_a_rated_speed_only_ever_slows_a_policy():
     for shown, limit in ((1.0, 1.0), (9.0, 2.0)):
         actuator.set_speed(np.full(3, shown / 30))
         assert actuator.channels.policy_change * 30 == pytest.approx(limit)
+    actuator = Task(validate(TaskOptions, options(arm()) | {"max_action_change": 1})).actuator
+    assert actuator.channels.policy_change * 30 == pytest.approx(2)
 
 
 def test_what_it_cannot_know_must_be_filled_in():
@@ -159,3 +164,41 @@ def test_limits_in_a_description():
       <ros2_control><joint name="narrow"><command_interface name="position">
         <param name="min">-1</param><param name="max">9</param></command_interface></joint></ros2_control></robot>"""
     assert limits_in(text) == {"free": Limits(None, None, 1), "narrow": Limits(-1, 3, None)}
+
+
+def test_another_arms_joints_are_never_taken_for_its_own():
+    follower = arm(states("/leader/joint_states"))
+    follower.controllers[0].topic = "/leader/commands"
+    assert options(follower)["observations"][0]["topic"] == "/joint_states"
+    with pytest.raises(Failure, match="no topic gives the positions"):
+        written(
+            Survey([states("/right/joint_states")], [controller("/left/arm"), controller("/right/arm")]),
+            "left/arm/commands",
+        )
+
+
+def test_somebody_elses_simulator_does_not_make_a_robot_one():
+    survey = arm(stream("/sim/clock", Clock()), triggers=["/reset", "/sim/reset"])
+    survey.streams[0].message.header.stamp.sec = 1_800_000_000
+    assert (
+        not {"use_sim_time", "command_timeout"} & options(survey).keys() and "service" not in options(survey)["reset"]
+    )
+
+
+def test_an_array_is_not_assumed_to_hold_positions_but_a_trajectory_is():
+    survey = arm()
+    survey.controllers = [controller("/custom", interface_name=None)]
+    assert "stop: FILL_IN" in written(survey)
+    survey.controllers = [controller("/custom", kind=TRAJECTORY, interface_name=None, command_interfaces=["effort"])]
+    assert options(survey)["action"]["stop"] == "hold"
+
+
+def test_two_publishers_of_one_topic_and_two_grippers():
+    shared = Stream("/joint_states", "sensor_msgs/msg/JointState", ["/a", "/b"])
+    for names in [JOINTS[:2], ["left_finger", "right_finger"]] * 3:
+        shared.hear(states("", names).message)
+    grippers = [controller(f"/{side}_gripper", [f"{side}_finger"]) for side in ("left", "right")]
+    survey = Survey(
+        [shared], [controller("/right_arm", JOINTS[:2]), *grippers], {"/d": urdf([*JOINTS, "right_finger"])}
+    )
+    assert options(survey)["observations"][0]["joints"] == [*JOINTS[:2], "right_finger"] and len(shared.times) == 3

@@ -66,6 +66,17 @@ def test_a_person_steers_without_waiting_for_it(robot, driven):
     assert [step().info["override"] for _ in range(5)] == [True] * 5
 
 
+def test_a_wrapper_that_repeats_actions_never_sends_the_one_that_stood_in_for_a_person(robot):
+    env = robot.started().unwrapped
+    env.human_action = lambda: np.float32([0.125, 0])
+    assert not env.offpolicy_wait(lambda: True, 0)
+    env.step([0.5, 0])
+    env.human_action = lambda: None
+    assert env.step([0.5, 0])[4]["interrupted"]
+    wait_until(lambda: robot.speeds()[-1:] == [0])
+    assert 0.5 not in robot.speeds()
+
+
 def test_it_gets_a_cameras_frames_at_its_own_size(robot, driven):
     pixels = np.arange(8 * 12 * 3).reshape(8, 12, 3).astype(np.uint8)
     frame = Image(height=8, width=12, step=36, encoding="rgb8", data=array.array("B", pixels.tobytes()))

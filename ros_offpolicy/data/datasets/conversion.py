@@ -121,8 +121,12 @@ class Conversion:
         candidates = [i for i, own in channels.items() if own.kind == "gripper" or "grip" in named[i].name.lower()]
         episodes = () if self._dataset.exported else self._dataset.read(self.columns.numbers, ())
         if found := grippers.coded((self.columns.take(episode)["action"] for episode in episodes), candidates):
-            self._job.notes.add("the gripper's 0 became its `low`, which closes it, 2 its `high`, and 1 no change")
-        return {i: channels[i] for i in found}
+            self._job.doubts.add(
+                "took the gripper's 0, 1 and 2 for close, stay and open; "
+                "it closes at `low`, unless its --scale is negative"
+            )
+        flipped = {i: own._replace(low=own.high, high=own.low) for i, own in channels.items()}
+        return {i: (flipped if self._units.reverses(*named[i][:2]) else channels)[i] for i in found}
 
     def _episode(self, episode: Episode, values: dict[str, np.ndarray], steps: Steps) -> None:
         pictures = self.columns.pictures(episode)

@@ -44,9 +44,11 @@ class LeRobot:
                 if name not in _BOOKKEEPING and feature["dtype"] != "string"
             }
             self.exported = info.get("ros_offpolicy")
-            self._after = {name for name in self.columns if self.exported and AFTER + name in self.columns}
+            self._after = {name for name in self.columns if AFTER + name in self.columns}
             self.columns = {
-                name: column for name, column in self.columns.items() if name[len(AFTER) :] not in self._after
+                name: column
+                for name, column in self.columns.items()
+                if name not in {AFTER + own for own in self._after}
             }
         self.rate: float | None = self._fps
         self.roles = {role: name for role, name in USUAL.items() if name in self.columns}
@@ -54,7 +56,9 @@ class LeRobot:
     def read(self, numbers: Collection[str], frames: Collection[str]) -> Iterator[Episode]:
         videos = [name for name in frames if self._features[name]["dtype"] == "video"]
         stored = {"episode_index", "timestamp", *numbers, *frames} - set(videos)
-        stored |= {AFTER + name for name in self._after & stored}
+        # LeRobot's tools drop our mark, and may drop the frame after each episode's last.
+        after = self._after if self.exported or not frames else set()
+        stored |= {AFTER + name for name in after & stored}
         spans, shown = self._spans(videos), set()
         if not (files := sorted(self._folder.glob("data/*/*.parquet"))):
             raise SettingsError(f"{self._folder} has no data/*/*.parquet; were its files downloaded?")
@@ -74,7 +78,7 @@ class LeRobot:
                             name, span[0], span[1], span[2] + len(more) / self._fps, np.append(seconds, more)
                         )
                     last = {name: rows[-1].get(AFTER + name) for name in numbers}
-                    found = {name: self._numbers(name, rows + [last] * (name in self._after)) for name in numbers}
+                    found = {name: self._numbers(name, rows + [last] * (name in after)) for name in numbers}
                     yield Episode(f"{file}, episode {number}", found, pictures, seconds, _doubts(rows, bool(videos)))
 
     def _numbers(self, name: str, rows: list[Row]) -> np.ndarray:

@@ -52,6 +52,10 @@ class Units:
         for name in found:
             self._scales[name], self._offsets[name] = per_value(motors, columns[name].names).tolist()
 
+    def reverses(self, column: str, place: int) -> bool:
+        scales = self._scales.get(column, [1])
+        return scales[place % len(scales)] < 0
+
     def __call__(self, episode: Episode) -> Episode:
         for name in {*self._scales, *self._offsets}:
             rows = episode.numbers[name].reshape(len(episode.numbers[name]), -1)

@@ -13,7 +13,7 @@ from ros_offpolicy.core.settings import MAX_ROBOTS, Settings
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.transition import NO_STEP, Transitions, record_type
 from ros_offpolicy.core.view import View
-from ros_offpolicy.robot.base import change_of_base, label_of
+from ros_offpolicy.robot.base import change_of_base, label_for
 
 _IN_FLIGHT_SECONDS, _STARTING_SECONDS = 1.0, 10.0
 _GOAL_KEYS = {"achieved_goal", "desired_goal"}
@@ -138,7 +138,7 @@ class Roster:
         if known and list(known.frames.items()) != list(spaces.frames.items()):
             raise Refusal(f"keep_frames is set for {list(known.frames)} in the run, but for {list(spaces.frames)} here")
         base = self._settings.base_policy
-        ours = known.base if known else label_of(base.source) if base else ""
+        ours = known.base if known else label_for(base) if base else ""
         if change := change_of_base(ours, spaces.base, self._settings.same_task_despite):
             raise Refusal(f"in the run, {change}; start it with the learner's config and files")
         return spaces

@@ -15,7 +15,7 @@ from ros_offpolicy.core.policy import Policy
 from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN
 from ros_offpolicy.core.view import View
 from ros_offpolicy.learner.policies.export import base_alone
-from ros_offpolicy.robot.base import label_of
+from ros_offpolicy.robot.base import label_for
 from ros_offpolicy.robot.base.actions import Actions
 from ros_offpolicy.robot.base.feeds import Feeds
 from ros_offpolicy.robot.base.inputs import fitted
@@ -26,7 +26,7 @@ _PREFIX = "base/"
 
 def container(spec: BasePolicy, view: View, example: bytes) -> Callable[[bytes], bytes]:
     """A base is contained if it gives one action for the observation as it stands. Any other stays a separate file."""
-    if (label := label_of(spec.source)) != view.spaces.base:
+    if (label := label_for(spec)) != view.spaces.base:
         raise SettingsError(f"base_policy: the learner's {spec.source} is not the file that the robots have")
     base, action = OnnxFile(Path(policy_file(spec.source)), label, spec, probe=False), view.spaces.action
     units = Actions(spec, view.spaces, base.description)

@@ -1,6 +1,7 @@
 """`base_policy`: a controller that a lab already has. It is frozen, and known by its label."""
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,9 @@ from ros_offpolicy.core.options import BasePolicy
 _WEIGHTS_BESIDE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 """In an ONNX file, this comes before the name of each file that holds weights. Robots have no library that reads it."""
 _IN_A_LEROBOT_RUN = ("", "pretrained_model", "last/pretrained_model", "checkpoints/last/pretrained_model")
+_MEANINGS = {"inputs", "constants", "image_size", "pixel_range", "output", "units"}
+_AS_IF_UNSET = (("units", "robot"), ("output", 0), ("pixel_range", 255))
+"""A stored run that names none of these acted so."""
 SERVER = "a policy server"
 LEROBOT = "a LeRobot policy"
 
@@ -82,6 +86,15 @@ def label_of(source: str) -> str:
     return f"the ONNX file {digest.hexdigest()[:12]}"
 
 
+def label_for(spec: BasePolicy, label: str = "") -> str:
+    """With the settings that change how it acts. By default, `label` is its source's as far as this host can tell."""
+    given = spec.model_dump(include=_MEANINGS, exclude_defaults=True, exclude={"units": {"calibration"}})
+    given = {key: value for key, value in given.items() if (key, value) not in _AS_IF_UNSET}
+    name, at, mark = (label or label_of(spec.source)).partition("@")
+    options = f" with {json.dumps(given, sort_keys=True)}".replace("@", " at ") * bool(given)
+    return f"{name}{options}{at}{mark}"
+
+
 def change_of_base(then: str, now: str, despite: Sequence[str]) -> str:
     """A sentence if the two labels are not of one base policy."""
     name, other = then.partition("@")[0], now.partition("@")[0]
@@ -89,7 +102,9 @@ def change_of_base(then: str, now: str, despite: Sequence[str]) -> str:
         return ""
     if name != other:
         return f"base_policy was {name or 'not set'}, but is {other or 'not set'} here"
-    what = "the model of the base_policy" if name in (SERVER, LEROBOT) else f"the code of the base_policy {name}"
+    what = (
+        "the model of the base_policy" if name.startswith((SERVER, LEROBOT)) else f"the code of the base_policy {name}"
+    )
     return f"{what} has changed (if it still acts the same, say so with same_task_despite:='[base_policy]')"
 
 

@@ -41,6 +41,11 @@ class Feeds:
         self.converted = spec.units.observation if isinstance(spec.units, Units) else None
         """The key that is given in the base's own units."""
         shapes = {part.key: part.shape for part in self.parts.values() if not part.stacked}
+        alike = [key for key, shape in shapes.items() if shape == view.spaces.action.shape]
+        if isinstance(spec.units, Units) and spec.units.calibration and alike and not self.converted:
+            raise SettingsError(
+                f"a base in LeRobot's units takes its state in those too; add base_policy.units.observation: {alike[0]}"
+            )
         if self.converted and shapes.get(self.converted) != view.spaces.action.shape:
             raise SettingsError(
                 f"base_policy.units.observation must have the action's shape, {view.spaces.action.shape}, "

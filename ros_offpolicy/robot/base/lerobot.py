@@ -46,7 +46,7 @@ class LeRobotPolicy:
         batch: dict[str, Any] = {"task": observation.get("prompt", observation.get("task", ""))}
         for name, shape in self._takes.items():
             values = as_stated(np.asarray(observation[name]), shape)
-            is_image = values.dtype == np.uint8 and values.ndim == 4
+            is_image = values.dtype.kind in "ui" and values.ndim == 4
             batch[name] = torch.tensor(values, dtype=torch.float32) / (255 if is_image else 1)
         batch = self._before(batch)
         if getattr(self._config, "temporal_ensemble_coeff", None) is not None:

@@ -92,7 +92,7 @@ class OnnxFile:
         return 255 / self.pixel_range
 
     def _prepared(self, name: str, values: np.ndarray) -> np.ndarray:
-        is_image = values.dtype == np.uint8 and values.ndim == 3
+        is_image = values.dtype.kind in "ui" and values.ndim >= 3
         values = as_stated(values, self.shapes[name]).astype(self.dtypes[name])
         return values / values.dtype.type(divisor) if is_image and (divisor := self.divisor(name)) != 1 else values
 

@@ -13,7 +13,7 @@ from ros_offpolicy.core.errors import Failure, Interrupted, SettingsError, blame
 from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.core.view import View
-from ros_offpolicy.robot.base import open_source
+from ros_offpolicy.robot.base import label_for, open_source
 from ros_offpolicy.robot.base.actions import Actions
 from ros_offpolicy.robot.base.feeds import Feeds
 from ros_offpolicy.robot.base.onnx_file import OnnxFile
@@ -31,7 +31,7 @@ class Base:
     ) -> None:
         self.name, self.timeout, self._closing = spec.source, spec.timeout, closing
         self._source = source = open_source(spec, probe=not spec.units)
-        self.label, self.is_code = source.description.label, source.description.is_code
+        self.label, self.is_code = label_for(spec, source.description.label), source.description.is_code
         if source.description.spaces:
             _require_alike(source, view, spec.source)
         self._actions = Actions(spec, view.spaces, source.description)

@@ -88,7 +88,7 @@ class RosEnv(gymnasium.Env):
         self._observed_at = self._tick_ends = 0.0
         self._missed_a_frame, self.__throttle = False, Throttle()
         self._steps, self._idle = 0, False
-        self.__at_start = self.__without_policy = False
+        self.__at_start = self.offpolicy_without_policy = False
         self.__steps_left = math.inf
         if given.simulator:
             self._ros.start_simulator(given.simulator)
@@ -204,7 +204,7 @@ class RosEnv(gymnasium.Env):
         self._observed_at = self._tick_ends = ros.time.now()
         limit = self._options.max_episode_steps if self._place.has_episodes else None
         ros.watching, self.__steps_left = True, limit or math.inf
-        self.__at_start, self.__without_policy = True, False
+        self.__at_start, self.offpolicy_without_policy = True, False
         return self._observation, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -236,7 +236,7 @@ class RosEnv(gymnasium.Env):
             self._safety.halt()
             raise
         finally:
-            self.__at_start = self.__without_policy = False
+            self.__at_start = False
 
     def close(self) -> None:
         self._ros.close()
@@ -244,13 +244,14 @@ class RosEnv(gymnasium.Env):
     def offpolicy_wait(self, done: Callable[[], bool], hold_after: float) -> bool:
         """Between steps, for a slow policy. The robot holds still after so many seconds, or `command_timeout`.
 
-        Returns false if a person or a stop came first. The next step then ignores its action.
+        Returns false if a person or a stop came first. Steps then ignore their actions, until
+        `offpolicy_without_policy` is cleared; a wrapper may make several of one.
         """
         ros = self._ros
 
         def over() -> bool:
-            self.__without_policy = self.human_action() is not None
-            return self.__without_policy or done()
+            self.offpolicy_without_policy = self.human_action() is not None
+            return self.offpolicy_without_policy or done()
 
         try:
             if not ros.wait(over, min(hold_after, self._options.command_timeout or math.inf)):
@@ -260,10 +261,10 @@ class RosEnv(gymnasium.Env):
                 ros.wait(over)
         except Interrupted:  # the step will meet it too
             self._safety.halt()
-            self.__without_policy = True
+            self.offpolicy_without_policy = True
         if self.__at_start:
             self._observed_at = ros.time.now()
-        return not self.__without_policy
+        return not self.offpolicy_without_policy
 
     def _execute(self, action: Any, info: dict[str, Any]) -> Any:
         """Returns what was executed, once the sensors show its result."""
@@ -305,7 +306,7 @@ class RosEnv(gymnasium.Env):
             executed = self._motion.limit(action, by_person=human is not None)
         if not np.array_equal(executed, action) or human is not None:
             info["executed_action"] = executed
-        if human is None and (self._place.demonstrating or self.__without_policy):
+        if human is None and (self._place.demonstrating or self.offpolicy_without_policy):
             self._ros.halt()
             info["interrupted"] = "no teleoperation"
         else:

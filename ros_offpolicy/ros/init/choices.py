@@ -5,11 +5,13 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from difflib import SequenceMatcher
+from typing import TypeVar
 
 from ros_offpolicy.core.errors import Failure, SettingsError, suggest
 from ros_offpolicy.ros.init.survey import IMAGES, JOINT_COMMANDS, TWISTS, Controller, Stream, Survey, short
 from ros_offpolicy.ros.init.urdf import Limits, limits_in
+from ros_offpolicy.task.stamps import stamp_of
 
 T = TypeVar("T", Controller, Stream)
 Ask = Callable[[str, list[str]], int]
@@ -17,6 +19,7 @@ Ask = Callable[[str, list[str]], int]
 _LEADER = re.compile("leader|master|gello", re.IGNORECASE)
 _GRIPPER = re.compile("gripper|finger|jaw", re.IGNORECASE)
 _DEPTH = re.compile("depth|16UC1|32FC1|64FC1|mono16", re.IGNORECASE)
+_CLOCK_SECONDS = 10.0
 _LISTENERS = re.compile("rosbag|rviz|rqt|_ros2cli")
 
 
@@ -49,12 +52,12 @@ class Choosing:
     def __init__(self, found: Survey, ask: Ask) -> None:
         self._found, self._ask, self._notes = found, ask, list[str]()
         self._near = ""
-        """The topic that is commanded. Of several parts, the likeliest shares most of its namespace."""
+        """The node that takes the commands. Of several parts, the likeliest shares most of its namespace."""
 
     def robot(self, arm: str | None, cameras: list[str] | None, leader: str | None) -> Robot:
         found = self._found
         robot = Robot(controller := self._controller(arm), notes=self._notes)
-        self._near = controller.topic
+        self._near = controller.node
         if short(controller.type) in TWISTS:
             robot.odometry = self._one("odometry", self._heard("Odometry"))
             robot.lidar = self._one("lidar", self._heard("LaserScan"))
@@ -64,9 +67,12 @@ class Choosing:
         if not (robot.states or robot.odometry or robot.lidar or robot.cameras):
             raise Failure(f"found {controller.topic}, but no odometry, lidar or camera to observe; start their drivers")
         robot.gamepad = None if robot.leader else self._one("gamepad", found.of("Joy"))
-        robot.success = self._one("signal of success", self._heard("Bool"))
-        robot.clock = next(iter(self._nearest_first(self._heard("Clock"))), None)
-        if robot.clock and (service := f"{robot.clock.topic.rpartition('/')[0]}/reset") in found.triggers:
+        above = [own for own in self._heard("Bool") if self._near.startswith(_namespace(own.topic))]
+        robot.success = self._one("signal of success", above)
+        sensor = robot.states or robot.odometry or robot.lidar or robot.cameras[0]
+        clocks = [own for own in self._heard("Clock") if _keeps_time(sensor, own)]
+        robot.clock = next(iter(self._nearest_first(clocks)), None)
+        if robot.clock and (service := f"{_namespace(self._near)}reset") in found.triggers:
             robot.reset = service  # on a real robot, it could mean anything
         return robot
 
@@ -77,7 +83,7 @@ class Choosing:
         arms = [own for own in every if short(own.type) in JOINT_COMMANDS and joints_of(own) and not _is_gripper(own)]
         bases = [own for own in every if short(own.type) in TWISTS and "servo" not in own.topic]
         bases = list({own.topic: own for own in sorted(bases, key=lambda own: bool(own.parameters))}.values())
-        arms.sort(key=lambda own: (bool(_LEADER.search(own.topic)), -len(joints_of(own))))
+        arms.sort(key=lambda own: (bool(_LEADER.search(own.node)), -len(joints_of(own))))
         bases.sort(key=lambda own: ("cmd_vel" not in own.topic, len(own.topic)))
         known = [_named("--arm", named, arms + bases)] if named else arms + bases
         if usable := [own for own in known if not _obstacle(own)]:
@@ -101,9 +107,9 @@ class Choosing:
         found, joints = self._found, joints_of(robot.controller)
         streams = self._heard("JointState")
         named = _named("--leader", leader, found.of("JointState")) if leader else None
-        following = bool(_LEADER.search(robot.controller.topic))
+        following = bool(_LEADER.search(robot.controller.node))
         leaders = [named] if named else [own for own in streams if _LEADER.search(own.topic) and not following]
-        own_streams = [own for own in streams if own not in leaders]
+        own_streams = [own for own in streams if own not in leaders and self._is_its_own(own, joints)]
         robot.states = self._states(own_streams, joints)
         if not robot.states:
             raise Failure(
@@ -114,6 +120,7 @@ class Choosing:
         grippers = [own for own in found.controllers if _is_gripper(own) and own.node.rpartition("/")[0] == namespace]
         self._notes += [f"left out the gripper: {own.topic} {_obstacle(own)}" for own in grippers if _obstacle(own)]
         grippers = [own for own in grippers if not (_obstacle(own) or set(joints_of(own)) & set(joints))]
+        grippers.sort(key=lambda own: SequenceMatcher(None, own.node, self._near).ratio(), reverse=True)
         robot.gripper = self._one("gripper", grippers)
         more = joints_of(robot.gripper) if robot.gripper else []
         robot.gripper_states = self._states(own_streams, more) if more else None
@@ -131,6 +138,12 @@ class Choosing:
         robot.leader = self._one("leader arm", steering, "--leader")
         if named and not robot.leader:
             raise SettingsError(f"--leader: {named.topic} does not give the positions of {joints}")
+
+    def _is_its_own(self, states: Stream, joints: list[str]) -> bool:
+        """Two arms of one kind have the same joints, and a stop must never send one to the other's pose."""
+        here, there = _namespace(self._near), _namespace(states.topic)
+        rivals = {_namespace(own.node) for own in self._found.controllers if set(joints_of(own)) & set(joints)} - {here}
+        return here.startswith(there) or (there.startswith(here) and there not in rivals)
 
     def _states(self, streams: list[Stream], joints: list[str]) -> Stream | None:
         """joint_state_publisher goes on with old values when the driver dies, so the driver's own topic is better."""
@@ -172,6 +185,25 @@ class Choosing:
         return candidates[number]
 
 
+def _namespace(name: str) -> str:
+    return name.rpartition("/")[0] + "/"
+
+
+def _keeps_time(sensor: Stream, clock: Stream) -> bool:
+    """Somebody else's simulator may run in the same domain."""
+    now = clock.message.clock.sec + clock.message.clock.nanosec / 1e9
+    return bool(stamp := stamp_of(sensor.message)) and abs(stamp - now) < _CLOCK_SECONDS
+
+
+def interface_of(controller: Controller) -> str:
+    """What its numbers are, or nothing if it does not say. A trajectory has positions, whatever drives the joints."""
+    given = controller.parameters
+    if short(controller.type) == "JointTrajectory" or "/action/" in controller.type:
+        return "position"
+    stated = given.get("interface_name") or " and ".join(given.get("command_interfaces") or ())
+    return stated or "position" * ("position" in controller.node)
+
+
 def _closeness(name: str, to: str) -> tuple[int, int]:
     """By the namespaces that they share, and then by having few others."""
     pairs = zip(name.split("/")[:-1], to.split("/")[:-1], strict=False)
@@ -186,10 +218,8 @@ def _is_gripper(controller: Controller) -> bool:
 
 def _obstacle(controller: Controller) -> str:
     """Why it cannot be used."""
-    given: dict[str, Any] = controller.parameters
-    interfaces = given.get("command_interfaces") or [given.get("interface_name") or "position"]
-    if "position" not in interfaces:
-        return f"takes {' and '.join(interfaces)}, not positions; switch to a position controller"
+    if (interface := interface_of(controller)) not in ("", "position") and short(controller.type) not in TWISTS:
+        return f"takes {interface}, not positions; switch to a position controller"
     if controller.state not in ("", "active"):
         namespace, _, name = controller.node.rpartition("/")
         command = f"ros2 control set_controller_state {name} active" + f" -c {namespace}/controller_manager" * bool(

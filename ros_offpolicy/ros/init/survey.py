@@ -42,15 +42,29 @@ class Stream:
     nodes: list[str]
     message: Any = None
     times: list[float] = field(default_factory=list)
+    _first: set[str] = field(default_factory=set)
 
     def rate(self) -> float | None:
         gaps = [after - before for before, after in itertools.pairwise(self.times) if after > before]
         return 1 / statistics.median(gaps) if gaps else None
 
     def hear(self, message: Any) -> None:
+        names = set(getattr(message, "name", ()))
+        if self.message is not None and hasattr(message, "position") and not names >= set(self.message.name):
+            self._merge(message)
+            return
         self.message = message
         if len(self.times) < _MOST_MESSAGES:
             self.times.append(stamp_of(message) or time.monotonic())
+
+    def _merge(self, states: Any) -> None:
+        """An arm and its gripper may each publish their own joints on one topic. The rate is that of the first."""
+        known = dict(zip(self.message.name, self.message.position, strict=False))
+        self._first = self._first or set(known)
+        if set(states.name) == self._first and len(self.times) < _MOST_MESSAGES:
+            self.times.append(stamp_of(states) or time.monotonic())
+        known |= zip(states.name, states.position, strict=False)
+        states.name, states.position, self.message = list(known), list(known.values()), states
 
 
 @dataclass
@@ -146,7 +160,7 @@ def _ask(remote: Remote, found: Survey, services: dict[str, str]) -> None:
         for into, key, node, name in wanted
         if f"{node}/get_parameters" in services
     ]
-    lists = {}
+    lists, listed = {}, dict[str, Any]()
     for service in (name for name in services if name.endswith("/list_controllers")):
         with contextlib.suppress(SettingsError):  # controller_manager_msgs is not installed
             kind = fields.interface_type(services[service], "srv")
@@ -162,11 +176,12 @@ def _ask(remote: Remote, found: Survey, services: dict[str, str]) -> None:
         if call.done() and (value := next(map(_value, call.result().values), None)) is not None:
             into[key] = value
     for namespace, call in lists.items():
-        found.states |= (
-            {f"{namespace}/{own.name}": own.state for own in call.result().controller} if call.done() else {}
-        )
-    for own in found.controllers:
-        own.state = found.states.get(own.node, "")
+        listed |= {f"{namespace}/{own.name}": own for own in call.result().controller} if call.done() else {}
+    found.states = {node: own.state for node, own in listed.items()}
+    for own in (own for own in found.controllers if own.node in listed):
+        own.state = listed[own.node].state
+        required = {name.rpartition("/")[2] for name in listed[own.node].required_command_interfaces}
+        own.parameters.setdefault("command_interfaces", sorted(required))
 
 
 def _value(value: Any) -> Any:

@@ -10,7 +10,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.loading import UNKNOWN
 from ros_offpolicy.core.placeholders import PLACEHOLDER
 from ros_offpolicy.core.settings import TOPICS
-from ros_offpolicy.ros.init.choices import Robot, joints_of
+from ros_offpolicy.ros.init.choices import Robot, interface_of, joints_of
 from ros_offpolicy.ros.init.survey import Controller, Stream, short
 from ros_offpolicy.ros.init.urdf import Limits
 from ros_offpolicy.task.observe import images
@@ -165,13 +165,9 @@ def _command(controller: Controller, bounds: list[Line], measured: bool, grips: 
             }
             lines += [("constants", given, "its parameter max_effort")]
         return _item(lines + bounds)
-    return _item(
-        [
-            *lines,
-            *bounds,
-            ("stop", "last", "a gripper keeps its grip") if grips else ("stop", "hold", "it takes positions"),
-        ]
-    )
+    stop = ("stop", "last", "a gripper keeps its grip") if grips else ("stop", "hold", "it takes positions")
+    unsaid = ("stop", UNKNOWN, f"it does not say what it takes; `{stop[1]}` for positions, or else see docs/safety.md")
+    return _item([*lines, *bounds, stop if interface_of(controller) else unsaid])
 
 
 def _base(robot: Robot) -> list[Line]:

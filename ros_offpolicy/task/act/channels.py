@@ -88,9 +88,14 @@ class Channels(tuple[Channel, ...]):
         return np.array([channel.usual_change for channel in self])
 
     @cached_property
+    def rated_change(self) -> np.ndarray:
+        return np.array([channel.rated_change for channel in self])
+
+    @cached_property
     def policy_change(self) -> np.ndarray:
         """The most that a policy's action may differ from the one before."""
-        return np.where(np.isfinite(self.max_change), self.max_change, self.usual_change)
+        given = np.minimum(self.max_change, self.rated_change)
+        return np.where(np.isfinite(self.max_change), given, self.usual_change)
 
     def replace(self, **columns: Any) -> "Channels":
         rows = zip(*(np.broadcast_to(column, len(self)).tolist() for column in columns.values()), strict=True)
@@ -105,7 +110,7 @@ class Channels(tuple[Channel, ...]):
             change = np.maximum(demonstrated, self.range * min(period / SLOW_SECONDS, _LEAST_SHARE * share))
         else:
             change = self.range * period / DEFAULT_SECONDS
-        change = np.minimum(change, np.array([channel.rated_change for channel in self]) * (1 if share else _OF_RATED))
+        change = np.minimum(change, self.rated_change * (1 if share else _OF_RATED))
         return self.replace(usual_change=np.where(self.ramped, change, math.inf))
 
 

@@ -101,4 +101,4 @@ class ChunkActor(nn.Module):
         """What `noise_std` is multiplied by. It would drown someone who used a tenth of a range, and chunks that are
         drawn explore by themselves.
         """
-        return (2 * self.chunks.spread / self.chunks.length).clamp(max=1) * (not self.with_base)
+        return (2 * self.chunks.spread / self.chunks.length).clamp(max=1)
