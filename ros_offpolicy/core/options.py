@@ -9,6 +9,7 @@ from ros_offpolicy.core.hyperparameters import Count
 from ros_offpolicy.core.model import Model
 
 MAX_ROBOTS = 1000
+SERVERS = ("ws://", "wss://")
 DEMONSTRATIONS = "demonstrations"
 _RESERVED = ("learner", "policy", DEMONSTRATIONS)
 

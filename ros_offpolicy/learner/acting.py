@@ -25,8 +25,8 @@ class Acting(torch.nn.Module):
         self.encoder = encoder
         self.actor, self.normalizer, self.view, spaces = actor, normalizer, view, view.spaces
         self.chunked = hasattr(actor, "chunks")
-        self._chooses = self.chunked and bool(spaces.base)
-        needs_base = spaces.base and getattr(actor, "needs_base", True)
+        needs_base = bool(spaces.base) and getattr(actor, "needs_base", True)
+        self._chooses = self.chunked and needs_base
         self.inputs = view.inputs | ({BASE_ACTION: spaces.action} if needs_base else {})
         if self._chooses:
             self.inputs[BASE_PLAN] = Box(-np.inf, np.inf, (PLANNED_STEPS, *spaces.action.shape))

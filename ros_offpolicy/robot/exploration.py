@@ -73,7 +73,7 @@ class Explorer:
             if agent not in self._trials:
                 self._begin_episode(agent, how, explores=not chooses)
         self._lengths += 1
-        if chooses:  # among its base's chunks and its own, which explores enough
+        if chooses:  # among chunks that are drawn, which explores enough
             of_base = self._kinds() == BASE
             return observations[BASE_ACTION] if of_base.all() else np.where(of_base, observations[BASE_ACTION], own())
         actions = self._explored(policy, observations, how)

@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 import torch
 
+from benchmarks.metaworld_tasks import columns, play
 from ros_offpolicy import Failure, Policy, SettingsError, read_transitions, write_transitions
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import transition as t
@@ -79,6 +80,18 @@ def test_a_base_that_gives_chunks_stays_a_candidate_and_is_the_only_one_at_first
     assert after > before + 0.15 and not (np.concatenate(run.rows)["flags"] & t.PROBE).any()
     resumed = Training(chosen, run.agents.spaces, run.training.state())
     assert torch.equal(weights(resumed), weights(run.training))
+
+
+def test_a_hopeless_base_is_left_out_where_the_task_was_shown(tmp_path):
+    env = agents_for(settings(env="support.tasks:Fetch")).env
+    steps = [step for seed in range(5) for step in play(env, lambda seen: 0.5 * (seen["thing"] - seen["hand"]), seed)]
+    write_transitions(tmp_path, columns(steps), given := {"env": "support.tasks:Fetch"})
+    given |= {"base_policy": "support.bases:idle_chunks", "demonstrations.runs": str(tmp_path), "pretrain_updates": 5}
+    run = LockStep(settings(**given))
+    run.play(ALONE)
+    run.learn(1, known=True)
+    policy = Policy(run.file())
+    assert policy.chunked and policy.inputs == ["hand", "thing"] and not policy.spaces.base
 
 
 def played(*groups):

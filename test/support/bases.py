@@ -50,6 +50,10 @@ def misaimed_chunks(observation):
     return chunk
 
 
+def idle_chunks(observation):
+    return np.zeros((4, 2))
+
+
 class Chunks:
     def __init__(self):
         self.calls = self.resets = 0
@@ -150,8 +154,8 @@ class LockStep:
     def recommended(self):
         return recommend(self.outcomes, 1, [], [], has_base=True).kind
 
-    def learn(self, episodes):
-        while not trials.knows_the_base(self.outcomes):
+    def learn(self, episodes, known=False):
+        while not known and not trials.knows_the_base(self.outcomes):
             self.play(Exploration(base_share=1.0))
         self.training.prepare_with_base(0)
         while self.training.pretrain():

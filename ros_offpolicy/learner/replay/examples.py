@@ -51,6 +51,8 @@ class Examples:
         """The slots of all `played` episodes, up to the length of a success. Most that fail also begin well."""
         self._shown, self._unjudged = {episode.key: episode for episode in shown}, not (marked or paid)
         self._own: deque[Episode] = deque(filter(self._good, alone.values()), maxlen=_MOST_OWN)
+        self.base_success = len(self._own) / max(1, len(played))
+        """The share of the `played` episodes that were good without help."""
         self._latest: deque[Episode] = deque(maxlen=RECENT)
         self._slots: tuple[np.ndarray, np.ndarray] | None = None
         self._own_share, self._evictions = 0.0, 0
@@ -80,6 +82,10 @@ class Examples:
     def has_successes(self) -> bool:
         """Whether there are enough to clone."""
         return sum(bool(episode.success) for episode in (*self._taught, *self._own)) >= _FEW
+
+    def has_teacher(self) -> bool:
+        """Whether a demonstration or a takeover has ended well."""
+        return any(map(self._good, self._taught))
 
     def demonstrations(self) -> list[np.ndarray]:
         """The slots of each good episode that was taught, in order. If none has ended, they are all one."""

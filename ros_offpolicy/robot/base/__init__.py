@@ -12,7 +12,7 @@ from ros_offpolicy.core.fingerprint import fingerprint
 from ros_offpolicy.core.imports import require
 from ros_offpolicy.core.loading import policy_file
 from ros_offpolicy.core.model import Model
-from ros_offpolicy.core.options import BasePolicy
+from ros_offpolicy.core.options import SERVERS, BasePolicy
 
 _WEIGHTS_BESIDE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
 """In an ONNX file, this comes before the name of each file that holds weights. Robots have no library that reads it."""
@@ -57,7 +57,7 @@ def lerobot_folder(source: str) -> Path | None:
 
 
 def kind_of(source: str) -> Literal["server", "python", "lerobot", "file"]:
-    if source.startswith(("ws://", "wss://")):
+    if source.startswith(SERVERS):
         return "server"
     if re.fullmatch(r"https?://.*|[\w.-]+:\d+", source) and not Path(source).exists():
         raise SettingsError(f"'{source}' is no file; a policy server is given as ws://HOST:PORT")

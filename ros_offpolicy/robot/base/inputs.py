@@ -64,6 +64,9 @@ def match(takes: Mapping[str, Shape], parts: Sequence[Part], given: Mapping[str,
         return found or [part for part in among if image_size(takes[own], part)]
 
     named = {own: [part for part in parts if _is_called(part, given.get(own, own), own in given)] for own in takes}
+    named = {
+        own: [part for part in found if part.key.removesuffix(FRAMES) == own] or found for own, found in named.items()
+    }
     taken = {part.key.removesuffix(FRAMES) for found in named.values() for part in found}
     free = [part for part in parts if part.key.removesuffix(FRAMES) not in (*taken, HISTORY)]
     found = {own: fitting(own, named[own] or free) for own in takes}
@@ -96,4 +99,5 @@ def _fits(stated: Shape, part: Part) -> bool:
 def _is_called(part: Part, name: str, exactly: bool) -> bool:
     """LeRobot's `observation.images.front` and openpi's `observation/front` are both our `front`."""
     key = part.key.removesuffix(FRAMES)
-    return name in (part.key, key) or (not exactly and re.split(r"[./]", name)[-1] == re.sub(r"\W", "_", key))
+    theirs, ours = (re.sub(r"\W", "_", re.split(r"[./]", own)[-1]) for own in (name, key))
+    return name in (part.key, key) or (not exactly and theirs in (ours, re.sub(r"\W", "_", key)))

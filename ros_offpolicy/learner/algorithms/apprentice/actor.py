@@ -11,7 +11,7 @@ from ros_offpolicy.learner.algorithms.apprentice.chunks import Chunks
 from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
 from ros_offpolicy.learner.algorithms.features import Features
 
-_NEVER = 1e3
+NEVER = 1e3
 """Far above any value."""
 
 
@@ -33,7 +33,10 @@ class ChunkActor(nn.Module):
     untrusted: Tensor
     """1 for each candidate that the critics may not choose yet."""
     gate: Tensor
-    """With a base policy: the flow's candidates take part only if a standard normal number is below this."""
+    """With a base policy: the flow's candidates take part only if a standard normal number is below this.
+
+    At `NEVER`, the base is left out.
+    """
 
     def __init__(self, space: Any, actions: int, recipe: Recipe, with_base: bool = False) -> None:
         super().__init__()
@@ -47,7 +50,11 @@ class ChunkActor(nn.Module):
         self.of_base = recipe.base_candidates * with_base
         self.register_buffer("untrusted", (torch.arange(recipe.candidates) >= max(1, self.of_base)).float())
         if with_base:
-            self.register_buffer("gate", torch.tensor(-_NEVER))
+            self.register_buffer("gate", torch.tensor(-NEVER))
+
+    @property
+    def needs_base(self) -> bool:
+        return self.with_base and bool(self.gate < NEVER)
 
     def forward(self, observations: Any) -> Tensor:
         """As (rows, steps, numbers)."""
@@ -70,7 +77,7 @@ class ChunkActor(nn.Module):
             of_flow = torch.arange(len(self.noise), device=base.device) >= self.of_base
             untrusted = untrusted + (of_flow & (self.noise[0, -1, 0] > self.gate)).float()
         pairs = torch.cat([features, self.chunks.halves(candidates)], -1)
-        values = torch.cat([critic(pairs) for critic in self.critics], -1).amin(-1) - _NEVER * untrusted
+        values = torch.cat([critic(pairs) for critic in self.critics], -1).amin(-1) - NEVER * untrusted
         chosen = values.argmax(1)[:, None] == torch.arange(len(self.noise), device=values.device)
         best = self.chunks.actions(vectors, (chosen[..., None, None] * candidates).sum(1))
         picked = chosen[:, : self.of_base].float()

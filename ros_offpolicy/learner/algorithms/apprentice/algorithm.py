@@ -23,7 +23,7 @@ from ros_offpolicy.core.hyperparameters import Hyperparameters
 from ros_offpolicy.core.view import FEATURES
 from ros_offpolicy.learner.algorithms import BuiltIn, scheduled
 from ros_offpolicy.learner.algorithms.apprentice import migration
-from ros_offpolicy.learner.algorithms.apprentice.actor import ChunkActor, mlp
+from ros_offpolicy.learner.algorithms.apprentice.actor import NEVER, ChunkActor, mlp
 from ros_offpolicy.learner.algorithms.apprentice.recipe import FOR_CAMERAS, Recipe
 from ros_offpolicy.learner.algorithms.apprentice.trainers import Trainer, TunedTrainer
 from ros_offpolicy.learner.algorithms.tuned import missing_operation
@@ -107,6 +107,8 @@ class Apprentice(BuiltIn):
             self._flow.start_from_averages()
         elif start == "new":
             self._fit_scales(episodes)
+            if self.actor.with_base and examples.base_success < self.recipe.hopeless_base and examples.has_teacher():
+                self.actor.gate.fill_(NEVER)
         self._lasso = self.recipe.lasso / max(1, sum(map(len, episodes))) / int(self.actor.chunks.length) ** 2
 
     @torch.no_grad()
@@ -154,12 +156,12 @@ class Apprentice(BuiltIn):
 
     def _earn_trust(self, episodes: float) -> float:
         actor, recipe = self.actor, self.recipe
-        share = min(1, episodes / (recipe.episodes_to_trust * (recipe.base_patience if actor.with_base else 1)))
-        actor.untrusted[: actor.of_base + math.ceil(share**2 * (recipe.candidates - actor.of_base))] = 0
-        if actor.with_base:
-            gate = statistics.NormalDist().inv_cdf(min(max(share, 1e-9), 1 - 1e-9))
-            actor.gate.clamp_(min=gate)
-        return share**2
+        trust = min(1, episodes / max(recipe.episodes_to_trust, recipe.episodes_to_leave_base * actor.needs_base)) ** 2
+        actor.untrusted[: actor.of_base + math.ceil(trust * (recipe.candidates - actor.of_base))] = 0
+        if actor.needs_base:
+            share = min(max(episodes / recipe.episodes_to_leave_base, 1e-9), 1 - 1e-9)
+            actor.gate.clamp_(min=statistics.NormalDist().inv_cdf(share))
+        return trust
 
     def _fit_critics(self, steps: Steps, rate: float) -> dict[str, Tensor]:
         """Q learns a chunk's rewards plus V after it, and V an upper expectile of Q. No action is ever made up."""

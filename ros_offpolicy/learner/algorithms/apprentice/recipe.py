@@ -77,8 +77,10 @@ class Recipe:
     """That shift's spread at a chunk's end, as a share of a position's usual offset..."""
     other_shift: float = 0.15
     """...or of any other number's spread."""
-    base_patience: float = 2.0
-    """The flow has only the base's few successes to begin with, so trust takes so many times as long."""
+    episodes_to_leave_base: int = 160
+    """The flow takes part in every choice after so many episodes. At first it knows only the base's few successes."""
+    hopeless_base: float = 0.2
+    """A base with less success than this is left out, if a person has shown the task. Its chunks would only mislead."""
 
 
 FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "episodes_to_trust": 400}
