@@ -41,7 +41,7 @@ lint: $(VENV)/.test
 	lint-imports
 
 soak: $(VENV)/.test
-	pytest -q -p conftest benchmarks/test_soak.py
+	pytest -q -p conftest benchmarks/test_soak.py benchmarks/test_tutorial.py
 
 bench: $(VENV)/.train $(VENV)/.sbx
 	SBX_PYTHON="$(abspath $(VENV))/sbx/bin/python" python -m benchmarks.speed

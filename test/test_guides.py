@@ -39,7 +39,7 @@ def printed_json(output):
 
 
 def test_the_tutorial(fleet, typed, monkeypatch):
-    """In a domain of its own, since it uses the root namespace. test_cameras.py holds what it promises of learning."""
+    """In a domain of its own, since it uses the root namespace. `make soak` holds what it promises of learning."""
     monkeypatch.setenv("ROS_DOMAIN_ID", "58")
     (fleet.folder / "robot.yaml").unlink()
     lines = "".join(text for page, kind, text in BLOCKS if (page.name, kind) == ("tutorial.md", "bash")).splitlines()

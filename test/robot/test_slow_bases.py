@@ -5,6 +5,7 @@ import pytest
 
 from ros_offpolicy import Failure
 from ros_offpolicy.core.action_queue import ActionQueue, Answer
+from ros_offpolicy.task.act.limits import Reversals
 
 TICK, STEP = 1 / 30, 0.01
 
@@ -98,3 +99,11 @@ def test_a_hang_ends_with_its_cause_after_the_planned_actions():
     world.play(50)
     with pytest.raises(Failure, match="slow has not returned after 15 s"):
         world.play(1)
+
+
+def test_a_joint_that_waited_to_turn_back_catches_up_without_a_jump():
+    reversals, sent = Reversals(np.ones(1, bool), TICK), [np.zeros(1)]
+    for wanted in np.cumsum([STEP, -STEP, *[STEP] * 30]):
+        sent.append(reversals.hold_back(np.array([wanted]), sent[-1]))
+        reversals.note(sent[-1], sent[-2])
+    assert np.abs(np.diff(sent, axis=0)).max() < 3 * STEP and sent[-1] == pytest.approx(wanted, abs=1e-3)

@@ -10,6 +10,7 @@ from ros_offpolicy.core.errors import Interrupted
 
 _REVERSAL_SECONDS = 0.2
 """So no joint oscillates faster than 2.5 Hz, which is about as fast as a hand means to."""
+_LAG_KEPT = 0.7
 
 
 def limit(
@@ -56,10 +57,14 @@ class Reversals:
     def forget(self) -> None:
         self._direction = np.zeros(len(self._steadied))
         self._wait = np.zeros(len(self._steadied), int)
+        self._lag = np.zeros(len(self._steadied))
 
     def hold_back(self, action: np.ndarray, previous: np.ndarray) -> np.ndarray:
-        turns = np.isfinite(action) & (np.sign(action - previous) * self._direction < 0)
-        return np.where(self._steadied & turns & (self._wait > 0), previous, action)
+        """What a wait has cost is made up over a few ticks, and not in one jump."""
+        way = np.where(np.isfinite(action), action - previous, 0)
+        waits = self._steadied & (np.sign(way) * self._direction < 0) & (self._wait > 0)
+        self._lag = np.where(waits, way, np.clip(_LAG_KEPT * self._lag, np.minimum(way, 0), np.maximum(way, 0)))
+        return np.where(waits, previous, np.where(self._lag != 0, action - self._lag, action))
 
     def note(self, executed: np.ndarray, previous: np.ndarray) -> None:
         direction = np.sign(executed - previous)
