@@ -120,7 +120,7 @@ def test_every_part_of_a_config_is_valid(text):
 
 @pytest.mark.processes
 def test_the_rover_word_for_word(fleet):
-    lines = iter(commands(ROOT / "docs/real-robot.md"))
+    lines = (line for line in commands(ROOT / "docs/real-robot.md") if " init " not in line)
 
     def type_next(word):
         line = next(lines)

@@ -86,7 +86,7 @@ def test_reviewing_and_exporting(fleet, typed):
 
 
 def test_a_base_policy(fleet, typed):
-    score, train, compare, deploy = commands(ROOT / "docs/base-policy.md")
+    score, train, compare, deploy = commands(ROOT / "docs/base-policy.md")[:4]
     alone = printed_json(typed(score).finish())
     typed(train.replace("15000", "300"), *fleet.words()).finish()
     trained, base = printed_json(typed(compare.replace("20", "10")).finish())["policies"]

@@ -19,6 +19,8 @@ MANIFEST = ElementTree.parse(ROOT / "package.xml")
 KEYS = {"cv2": "python3-opencv", "PIL": "python3-pil", "tf2_ros": "tf2_ros_py"}
 """The rosdep keys that are neither a module's name nor `python3-` and that name."""
 ONLY_FROM_PIP = {
+    "lerobot",
+    "websockets",
     *("av", "backports", "gymnasium", "huggingface_hub", "lz4", "mcap", "minari", "mujoco", "onnx", "onnxruntime"),
     *("fastapi", "nicegui", "starlette", "uvicorn"),
     *("pyarrow", "rosbags", "safetensors", "sb3_contrib", "stable_baselines3", "torch", "zstandard"),

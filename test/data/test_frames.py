@@ -67,7 +67,7 @@ def long(tmp_path_factory):
 
 def export(run):
     (folder := run.with_name("exported")).mkdir()
-    lerobot.write(folder, Episodes(run), stretches(Episodes(run)), "long", "look")
+    lerobot.write(folder, Episodes(run), stretches(Episodes(run)), "look")
 
 
 @pytest.mark.parametrize("work", [lambda run: Episodes(run).list(), lambda run: Episodes(run).mark(1, False), export])

@@ -135,7 +135,12 @@ def test_exporting_mere_data_says_to_train_on_it(tmp_path):
     with pytest.raises(SettingsError, match=r"holds only data.*demonstrations\.runs"):
         export.main(
             argparse.Namespace(
-                format="sb3", words=[str(tmp_path / "run")], output=str(tmp_path / "model.zip"), overrides={}
+                format="sb3",
+                calibration=None,
+                degrees=False,
+                words=[str(tmp_path / "run")],
+                output=str(tmp_path / "model.zip"),
+                overrides={},
             )
         )
 

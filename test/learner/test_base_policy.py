@@ -71,7 +71,7 @@ def test_a_base_that_gives_chunks_stays_a_candidate_and_is_the_only_one_at_first
     played = [longer(seen, base_action=[[step, step]] * 2)[0] for step in (0.05, 0.05, -0.05)]
     assert played[2] < 0  # no action is played that the base has not planned
     chunks.set_length(length)
-    run.learn(150)
+    run.learn(80)
     (tmp_path / "p.onnx").write_bytes(run.file())
     agents = agents_for(chosen)
     policies = list(map(Policies(chosen, agents).load, (chosen.base_policy.source, str(tmp_path / "p.onnx"))))

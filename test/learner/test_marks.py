@@ -14,7 +14,7 @@ from support.data import SPACES, absorbing, arrival, record, unpack
 
 def amendment(last, success, more):
     records = []
-    Recorder(SPACES, 1).amender(last, 2.0, records.append)(success, more)
+    Recorder(SPACES, 1).amender(last, record(total=2.0), records.append)(success, more)
     return records[0]
 
 

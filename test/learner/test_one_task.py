@@ -250,7 +250,16 @@ def test_a_stored_run_whose_settings_are_now_refused_opens_and_resumes_with_one_
     assert "hyperparameters.policy:=null" in refusal(resume, str(run))
     assert len(read_transitions(run)["reward"]) == report.ReportedRun(str(run)).sampled.ends.size == 130
     assert policy_file(str(run), {}) == str(run / "policy.onnx")
-    export.main(Namespace(format="sb3", words=[str(run)], output=str(tmp_path / "out.zip"), overrides=corrected))
+    export.main(
+        Namespace(
+            format="sb3",
+            words=[str(run)],
+            output=str(tmp_path / "out.zip"),
+            overrides=corrected,
+            calibration=None,
+            degrees=False,
+        )
+    )
     assert (tmp_path / "out.onnx").exists()
     with Journal.of_run(run) as journal:
         state = load_checkpoint(run)

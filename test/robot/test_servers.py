@@ -184,7 +184,7 @@ def test_a_whole_run_on_a_served_base(fleet):
     assert re.search(r"ok +base policy: gives chunks of 4 within", fleet.do("check", **given))
     assert "policy.onnx is" in fleet.do("train", total_transitions=500, pretrain_updates=20, **given)
     data = read_transitions(fleet.run_dir)
-    assert (data["action"] == data["base_action"])[data["base"]].all() and not data["base"].all()
+    assert (data["action"] == data["base_action"])[data["base"]].all() and data["base"][:100].all()
     newest = max((fleet.run_dir / "policies").glob("*.onnx"), key=lambda path: int(path.stem))
     output = fleet.do("evaluate", newest, "--episodes", 2)
     assert Policy.load(newest).chunked and json.loads(output[output.index("{") :])["episodes"] == 2

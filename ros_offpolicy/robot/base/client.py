@@ -24,6 +24,8 @@ class Client:
         if "@" in urlsplit(self._url).netloc:
             raise SettingsError(f"base_policy: a key in its address would be stored with the run; set {p.KEY_VARIABLE}")
         self._connections: dict[int, Any] = {}
+        self._open = contextlib.ExitStack()
+        """They last as long as the process."""
         self._ours = self._connect(0).get(p.OURS)
         self.description = validate(Description, self._ours or {"label": ""}, f"the description from {self._url}")
         digest = hashlib.sha256(self.description.label.encode()).hexdigest()[:12]
@@ -45,7 +47,7 @@ class Client:
     def _connect(self, agent: int) -> dict[Any, Any]:
         key = os.environ.get(p.KEY_VARIABLE, "").strip()
         with self._naming_faults():
-            self._connections[agent] = connect(
+            connecting = connect(
                 self._url,
                 additional_headers={"Authorization": p.authorization(key)} if key else None,
                 compression=None,
@@ -54,6 +56,7 @@ class Client:
                 ping_timeout=None,  # openpi's server answers no ping while it computes
                 proxy=None,
             )
+            self._connections[agent] = self._open.enter_context(connecting)
             return self._receive(agent, self._timeout)
 
     def _receive(self, agent: int, timeout: float | None = None) -> dict[Any, Any]:
