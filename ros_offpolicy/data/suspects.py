@@ -27,7 +27,8 @@ def suspects(episodes: list[Episode], rows_of: Callable[[int], np.ndarray]) -> d
         if not usual / _LONGER / 1.5 <= episode.steps <= _LONGER * usual:
             found[episode.id] = f"it has {episode.steps} steps, where the others have about {usual:.0f}"
     for episode in shown if len(successes) > len(shown) / 2 else ():
-        if not episode.success:
+        is_stub = episode.stopped and episode.steps < usual / 10  # the end of a recording leaves one
+        if not episode.success and not is_stub:
             found[episode.id] = "it is no success, unlike most; mark it if it was one"
     return found
 

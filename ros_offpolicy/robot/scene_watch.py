@@ -41,6 +41,8 @@ class SceneWatch:
         self._alarm: tuple[Scene, Sample, dict[str, str]] | None = None
         self._still: dict[str, Still] = {}
         self._may_be_still: set[str] = set()
+        self._working: set[str] = set()
+        """The cameras whose frames have changed since this episode's start."""
         self._steps = self._doubts = 0
 
     def look(self, trained: Sequence[Sequence[Scene]], sample: Sample, moment: str) -> str:
@@ -54,7 +56,7 @@ class SceneWatch:
                 break
         self._doubts = (self._doubts + 1) * bool(found) if due else self._doubts
         sure = moment != "step" or self._doubts >= _LOOKS_TO_BE_SURE
-        found = found if found and sure else self._frozen(scene, sample)
+        found = found if found and sure else self._frozen(scene, sample, moment == "start")
         self._alarm = (scene, sample, found) if found else None
         if found:
             self._still, self._doubts = {}, 0
@@ -89,14 +91,24 @@ class SceneWatch:
     def _now(self, sample: Sample) -> Sample:
         return sample._replace(frames=sample.frames | self._live_frames()) if self._live_frames else sample
 
-    def _frozen(self, scene: Scene, sample: Sample) -> dict[str, str]:
-        found = {}
+    def _frozen(self, scene: Scene, sample: Sample, starting: bool) -> dict[str, str]:
+        found: dict[str, str] = {}
+        if starting:
+            self._working.clear()
         for name in sorted((sample.frames.keys() & scene.unseen.keys()) - self._may_be_still):
-            if name not in self._still or not np.array_equal(sample.frames[name], self._still[name].frame):
-                self._still[name] = Still(sample.frames[name], sample.numbers)
-            elif scene.is_frozen(name, self._still[name].moved(sample.numbers), sample):
-                found[name] = _FROZEN
+            frame, still = sample.frames[name], self._still.get(name)
+            if not still or not np.array_equal(frame, still.frame):
+                self._still[name] = Still(frame, sample.numbers)
+                if still and not starting:
+                    self._working.add(name)
+            elif scene.is_frozen(name, still.moved(sample.numbers), sample):
+                found |= {} if name in self._working and _is_plain(frame) else {name: _FROZEN}
         return found
+
+
+def _is_plain(frame: np.ndarray) -> bool:
+    """Most pixels equal their neighbours, as only a simulator's do. Such a picture may show nothing of a motion."""
+    return bool(np.mean(frame[:, 1:] == frame[:, :-1]) > 0.8)
 
 
 def _text(picture: np.ndarray) -> str:

@@ -27,6 +27,22 @@ def test_a_still_picture_is_frozen_only_beside_steady_motion_and_a_person_may_ov
     assert not said(watch, np.linspace(0, 1, 9))
 
 
+def test_a_plain_picture_that_has_changed_in_this_episode_may_stay_the_same_until_the_next():
+    """As when a simulated wrist camera sees only the cube that it lifts, against a floor of one colour."""
+    held = np.full_like(VIEWS["wrist"], 180)
+    held[8:16, 8:16] = 40
+    noisy = held + np.random.default_rng(0).integers(3, size=held.shape, dtype=np.uint8)
+    for picture, in_this_episode in (held, False), (noisy, True):
+        first, later = {"wrist": VIEWS["wrist"]}, {"wrist": picture}
+        scenes = [[Scene.of([Sample(first, np.zeros(1))] * 3, [Sample(later, np.ones(1))] * 3, {"wrist": 0.0})]]
+        watch, lift = SceneWatch(None), [Sample(later, np.array([number])) for number in np.linspace(0.1, 0.9, 9)]
+        assert not watch.look(scenes, Sample(first, np.zeros(1)), "start")
+        assert any("frozen" in watch.look(scenes, sample, "step") for sample in lift) == in_this_episode
+        watch.look(scenes, Sample(first, np.zeros(1)), "start")
+        watch.look(scenes, lift[0], "start")
+        assert any("frozen" in watch.look(scenes, sample, "step") for sample in lift)
+
+
 def test_accepting_one_cameras_view_keeps_the_others():
     watch, moved = SceneWatch(None), {"front": np.roll(VIEWS["front"], 4, 1)}
     assert watch.look(SCENES, Sample(moved | {"wrist": np.uint8(backdrop(2))}, np.ones(1)), "success")
