@@ -63,7 +63,7 @@ class Attempts(Deployment):
                     safety.wait_for(safety.obstacle())
                     safety.lock.wait(0.1)
                 if not self._answer:
-                    log.info(f"stopped after {self._count} attempts")
+                    log.info(f"stopped after {self._count} attempt{'s' * (self._count != 1)}")
                     return
                 safety.wait_for("")
             try:
