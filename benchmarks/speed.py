@@ -24,8 +24,9 @@ from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.pacing import Pacing
 from ros_offpolicy.learner.policies.export import Exporter
+from ros_offpolicy.learner.threads import configure_torch
 from ros_offpolicy.learner.timing import TimedUpdates
-from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.agents import OneAgent
 from ros_offpolicy.robot.link import Link
 from ros_offpolicy.robot.loop import collect

@@ -16,7 +16,7 @@ from ros_offpolicy.core.errors import SettingsError
 from ros_offpolicy.core.spaces import BASE_ACTION, BASE_PLAN, MAX_VALUES, Arrays, Spaces, channel_axis, is_image
 
 HISTORY = "history"
-FEATURES = "features of the cameras"
+FEATURES = "keypoints of the cameras"
 """The last part of what an algorithm sees, in place of the images, where the run learns an encoder."""
 _GOALS = ("achieved_goal", "desired_goal")
 """They are never stacked, since hindsight gives them to a reward function."""

@@ -59,7 +59,7 @@ class LearningLoop:
                     self._publisher.publish()
                 if steering.shares_changed:
                     steering.shares_changed = False
-                    training.apply_shares()
+                    training.adder.apply_shares()
                 pacing.starved = owed > 0 and not (training.batches.ready() and training.is_pretrained())
                 if collected and (not owed or pacing.starved or ending.reason != "total_transitions"):
                     break

@@ -14,7 +14,8 @@ from collections.abc import Callable
 import torch
 
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.training import MOST_THREADS, Training
+from ros_offpolicy.learner.threads import MOST_THREADS
+from ros_offpolicy.learner.training import Training
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
 """Turns are short, so that new data and a stop are never kept waiting."""

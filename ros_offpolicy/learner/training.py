@@ -1,9 +1,7 @@
-"""Replay and the algorithm: everything that an update reads or changes."""
+"""The algorithm with its replay: pretraining, updates, and what a checkpoint holds."""
 
 import contextlib
-import ctypes
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,19 +11,15 @@ import torch
 from ros_offpolicy.core import scene
 from ros_offpolicy.core.algorithms import kind_of, learns_to_see
 from ros_offpolicy.core.errors import Failure, SettingsError
-from ros_offpolicy.core.log import log
 from ros_offpolicy.core.options import DEMONSTRATIONS
-from ros_offpolicy.core.outcomes import MARKABLE
 from ros_offpolicy.core.settings import Settings
-from ros_offpolicy.core.spaces import Arrays, Spaces, is_image
-from ros_offpolicy.core.transition import BASE_CHUNK, OVERRIDE
+from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.core.transition import BASE_CHUNK
 from ros_offpolicy.core.view import View
 from ros_offpolicy.data.catalog import Episodes
-from ros_offpolicy.data.demonstrations import count_demonstrations, demonstrated_spaces, located, read_demonstrations
-from ros_offpolicy.data.episodes import Changes, Ledger
+from ros_offpolicy.data.demonstrations import located
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.data.scenes import with_latest
-from ros_offpolicy.data.speeds import Speeds, inherited_speed
 from ros_offpolicy.learner.acting import Acting
 from ros_offpolicy.learner.algorithms import BuiltIn
 from ros_offpolicy.learner.algorithms.building import choose_device, on_best_device, working_gpu
@@ -34,44 +28,28 @@ from ros_offpolicy.learner.algorithms.sb3 import SB3Adapter
 from ros_offpolicy.learner.algorithms.xqc import XQC
 from ros_offpolicy.learner.interface import Imitating, Progress
 from ros_offpolicy.learner.pacing import Pacing
+from ros_offpolicy.learner.replay.adder import Adder, capacity_for
 from ros_offpolicy.learner.replay.batches import Batches
-from ros_offpolicy.learner.replay.buffer import OVERRIDES, Replay, buffer_size, replay_bytes
+from ros_offpolicy.learner.replay.buffer import Replay, replay_bytes
 from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
-from ros_offpolicy.learner.replay.inputs import ReplayInputs
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 from ros_offpolicy.learner.replay.stored_frames import StoredFrames
 from ros_offpolicy.learner.vision.features import EncodedFrames
 from ros_offpolicy.learner.vision.training import Vision
 
-MOST_THREADS = 4
-_SLOTS_AT_ONCE = 1024
 _PRETRAINING_TURN = 32
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def configure_torch(settings: Settings) -> None:
-    spare = len(os.sched_getaffinity(0)) - len(settings.local_robots())
-    torch.set_num_threads(settings.threads or max(1, min(MOST_THREADS, spare)))
-    torch.set_flush_denormal(True)  # before torch starts its threads, which inherit it
-    torch.distributions.Distribution.set_default_validate_args(False)
-    # Otherwise glibc returns each update's temporaries to the kernel, and the next update faults them in again.
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_TRIM_THRESHOLD, 128 << 20)
-    mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 class Training:
     def __init__(self, settings: Settings, spaces: Spaces, checkpoint: dict[str, Any] | None = None) -> None:
         given = settings.hyperparameters
         self.settings, self.view = settings, View.of(settings, spaces)
-        self._stored = StoredFrames(settings, spaces)
-        self._held = self.view.by_id if learns_to_see(settings, spaces) else self.view
-        """As replay holds it."""
-        self._capacity = _capacity(settings, self._held.seen)
-        replay_bytes(self._held.seen, self._capacity, self.view.frame_stack)
-        self.vision = None if self._held is self.view else _vision(settings, self.view)
+        held = self.view.by_id if learns_to_see(settings, spaces) else self.view
+        capacity = capacity_for(settings, held.seen)
+        replay_bytes(held.seen, capacity, self.view.frame_stack)
+        self.vision = None if held is self.view else _vision(settings, self.view)
         self.spaces = spaces = self.vision.spaces if self.vision else self.view.seen
         self._fresh, self._has_base_chunks = checkpoint is None, False
         self._build(base_chunks=bool(checkpoint and _chooses_chunks(checkpoint)))
@@ -82,38 +60,13 @@ class Training:
         self.scenes = ""
         """These two are for the policy's metadata."""
         self.metrics: dict[str, float] = {}
-        self._normalized_until = -1
+        self.examples: Examples | None = None
+        self._imitation: Imitation | None = None
         if checkpoint:
             self._restore(checkpoint)
-        self._goal_reward = goal_reward(settings, spaces) if given.replay_buffer_kwargs else None
-        self._begin_replay()
+        self._begin_replay(held, capacity)
+        self.adder.normalized_until = checkpoint["normalized_until"] if checkpoint else -1
         torch.manual_seed(settings.seed + self.updates)
-
-    def correct(self, episodes: list[Arrival]) -> None:
-        """Each holds all the records of one episode, which replace what was absorbed of it. Nothing else changes."""
-        keys: list[Any] = [
-            (arrival.session, *arrival.transitions.rows[["agent", "episode"]][0].tolist()) for arrival in episodes
-        ]
-        self.replay.remove(keys)
-        self.normalizer.forget_returns(keys)
-        for arrival, key in zip(episodes, keys, strict=True):
-            shown, ledger = arrival.robot == DEMONSTRATIONS, Ledger()
-            with self.replay.out_of_turn(), self.normalizer.by_episode.out_of_turn():
-                for part in self._as_held(arrival, self._inputs_of(key[0][0]) if shown else ReplayInputs(self._held)):
-                    changes = self._add(ledger, part, np.zeros(len(part.ids), bool))
-            (self._shown if shown else self._episodes).replace(episode := changes.episodes()[0])
-            if self.examples:
-                self.examples.replace(episode, shown)
-        self.observe_anew()
-        if self.vision and self.examples:
-            self.vision.gather()
-        self.apply_shares()
-        self._follow_speed()
-        if self.settings.demonstrations.runs and not self._shown.finished():
-            log.warning("all demonstrations are discarded, so the run goes on without them")
-
-    def observe_anew(self) -> None:
-        self.normalizer.observe_anew(self._observations())
 
     @property
     def tuned(self) -> Any:
@@ -127,34 +80,11 @@ class Training:
         untested = "; no release has been tested on a GPU, so set device:=cpu if it fails" * (self.device.type != "cpu")
         return f"{self.settings.algorithm} on {self.device}{how}{untested}"
 
-    def apply_shares(self) -> None:
-        settings, shares = self.settings, self.replay.shares
-        self._shares = settings.replay_shares()
-        self._shown_share = settings.demonstrations.replay_share
-        if not settings.demonstrations.runs:
-            # Overrides come unplanned: they must not squeeze out other robots, nor fill batches with a few samples.
-            held = sum(shares.sizes[i] for name, i in shares.names.items() if name.endswith(OVERRIDES))
-            free = 1 - sum(group.replay_share or 0 for group in settings.robots.values())
-            self._shown_share *= (free if free > 1e-9 else 1) * min(1.0, held / self.batches.size)
-        shares.share(self._share_of)
-
     def load_demonstrations(self) -> None:
-        robot = self.view.spaces
-        for run, folder in located(self.settings).items():
-            self._recorded[run] = demonstrated_spaces(run, folder, robot)
-            inputs = self._inputs_of(run)
+        self.adder.add_demonstrations(normalize=self._fresh)
+        self.demonstrated_change = self.adder.demonstrated_change()
+        for folder in located(self.settings).values():
             self.remember_scenes(folder)
-            for arrival in (
-                part for stored in read_demonstrations(run, folder) for part in self._as_held(stored, inputs)
-            ):
-                self._add(self._shown, arrival, np.full(len(arrival.ids), self._fresh))
-                if robot.positions or robot.interface:
-                    self._speeds.add(arrival)
-            self.replay.finish_episodes()
-            log.info(f"loaded the demonstrations of {run}; replay holds {len(self.replay)} transitions")
-        self._follow_speed()
-        if self._fresh and self._shown.discarded:
-            self.observe_anew()
         if (self.settings.pretrain_updates or self._imitates) and not self.settings.base_policy:
             if self._fresh and not len(self.replay):
                 raise SettingsError("demonstrations.runs hold no transition to learn from, or all are discarded")
@@ -170,7 +100,7 @@ class Training:
     def prepare_with_base(self, warm_up: int) -> bool:
         """Once the base policy's first `warm_up` transitions are in, they are examples. Returns true at that moment."""
         waiting = self.settings.base_policy and not self.examples
-        if due := bool(waiting and self._episodes.transitions >= warm_up and self.batches.ready()):
+        if due := bool(waiting and self.adder.played.transitions >= warm_up and self.batches.ready()):
             self._prepare()
         return due
 
@@ -203,15 +133,18 @@ class Training:
 
     def absorb(self, arrival: Arrival) -> None:
         self._has_base_chunks |= bool(self.settings.base_policy and arrival.transitions.flagged(BASE_CHUNK).any())
-        for part in self._as_held(arrival, self._inputs):
-            changes = self._add(self._episodes, part, unseen := part.ids > self._normalized_until)
-            if changes.discarded and unseen.any():
-                self.observe_anew()
+        for changes in self.adder.add(arrival):
             if self.examples:
                 self.examples.follow(changes)
-        self._normalized_until = max(self._normalized_until, int(arrival.ids[-1]))
-        if arrival.transitions.flagged(OVERRIDE).any() or self.settings.hyperparameters.replay_buffer_class:
-            self.apply_shares()
+
+    def correct(self, episodes: list[Arrival]) -> None:
+        """Each holds all the records of one episode, which a person has edited."""
+        for arrival, episode in zip(episodes, self.adder.replace(episodes), strict=True):
+            if self.examples:
+                self.examples.replace(episode, taught=arrival.robot == DEMONSTRATIONS)
+        if self.vision and self.examples:
+            self.vision.gather()
+        self.demonstrated_change = self.adder.demonstrated_change()
 
     def update(self, count: int, pacing: Pacing) -> None:
         # One at a time for discrete actions, where targets are copied at certain counts of transitions.
@@ -254,7 +187,7 @@ class Training:
             "parameters": parameters,
             "normalizer": self.normalizer.state_dict(),
             "inherited": self.normalizer.inherited,
-            "normalized_until": self._normalized_until,
+            "normalized_until": self.adder.normalized_until,
             "vision": self.vision and self.vision.state_dict(),
             "scenes": self.scenes,
         }
@@ -265,42 +198,33 @@ class Training:
         self._kind = kind_of("xqc" if isinstance(self.algorithm, XQC) else self.settings.algorithm)
         self._imitates = self.algorithm if isinstance(self.algorithm, Imitating) else None
 
-    def _inputs_of(self, run: str) -> ReplayInputs:
-        """For a run of demonstrations."""
-        return ReplayInputs(self._held, without_base=self._recorded[run].base != self.view.spaces.base)
-
     def _restore(self, state: dict[str, Any]) -> None:
         self.algorithm.load_state_dict(_parameters(state))
         self.normalizer.load_state_dict(self.normalizer.inherited | state["normalizer"])
         # An older checkpoint does not keep what it inherited apart.
         self.normalizer.inherited |= state.get("inherited", state["normalizer"] if self.settings.initial_run() else {})
-        self.updates, self._normalized_until = state["updates"], state["normalized_until"]
+        self.updates = state["updates"]
         self.pretrained, self.scenes = state.get("pretrained", 0), state.get("scenes", "")
         if self.vision:
             self.vision.load_state_dict(state["vision"])
 
-    def _begin_replay(self) -> None:
-        given, seed = self.settings.hyperparameters, self.settings.seed + self.updates
+    def _begin_replay(self, held: View, capacity: int) -> None:
+        settings, given = self.settings, self.settings.hyperparameters
+        seed = settings.seed + self.updates
+        stored = StoredFrames(settings, self.view.spaces)
+        frames = EncodedFrames(held.seen, 2 * capacity + 2, self.vision.encoder, stored) if self.vision else None
         goals, hindsight = bool(given.replay_buffer_class), given.replay_buffer_kwargs
-        held, capacity = self._held.seen, self._capacity
-        frames = EncodedFrames(held, 2 * capacity + 2, self.vision.encoder, self._stored, seed) if self.vision else None
         self.replay = Replay(
-            held, capacity, given.gamma, given.prioritized_replay, goals, self.view.frame_stack, frames
+            held.seen, capacity, given.gamma, given.prioritized_replay, goals, self.view.frame_stack, frames
         )
         size = self.sb3.model.batch_size if self.sb3 else given.batch_size or self._kind.batch_size
-        relabeller = Relabeller(hindsight, self._goal_reward, self.replay) if hindsight and self._goal_reward else None
+        reward = goal_reward(settings, self.spaces) if hindsight else None
+        relabeller = Relabeller(hindsight, reward, self.replay) if hindsight and reward else None
         self.batches = Batches(self.replay, self.normalizer, given, size, self.device, seed, relabeller)
-        self._inputs, self._shown = ReplayInputs(self._held), Ledger()
-        self._recorded: dict[str, Spaces] = {}
-        """Of each run of demonstrations."""
-        self._speeds = Speeds(self.view.spaces.positions)
-        self._episodes = Ledger(limit=1000 if self.settings.base_policy else MARKABLE + 1)
-        self.examples: Examples | None = None
-        self._imitation: Imitation | None = None
-        self.apply_shares()
+        self.adder = Adder(settings, self.view, held, stored, self.batches, self.normalizer)
 
     def _prepare(self) -> None:
-        self.examples = Examples(self.replay, self._shown.finished(), self._episodes.finished())
+        self.examples = Examples(self.replay, self.adder.shown.finished(), self.adder.played.finished())
         if not self._imitates:
             self._imitation = Imitation(self.algorithm.actor, self.batches, self.examples)
             return
@@ -323,15 +247,6 @@ class Training:
         new = (self._fresh or not self.is_pretrained()) and not self.settings.initial_policy
         return bool(self.vision and new and self.vision.pretraining_left(self.settings.pretrain_updates) > 0)
 
-    def _as_held(self, arrival: Arrival, inputs: ReplayInputs) -> Iterator[Arrival]:
-        """Frames are decoded only for a replay of pixels."""
-        if self.vision:
-            return inputs(self._stored.numbered(arrival))
-        if any(map(is_image, self.view.spaces.inputs.values())):
-            run = arrival.session[0] if isinstance(arrival.session, tuple) else ""
-            arrival = self._stored.decoded(arrival, self._recorded.get(run, self.view.spaces))
-        return inputs(arrival)
-
     def _step(self, count: int, progress: Progress) -> None:
         with self._imitation.joining(self.tuned) if self._imitation else contextlib.nullcontext():
             self.metrics |= self.algorithm.update(self.batches, count, progress) or {}
@@ -341,39 +256,6 @@ class Training:
             self.metrics["imitation_loss"] = self._imitation.latest_loss
         if self.examples:
             self.metrics["imitation_need"] = self.examples.need
-
-    def _follow_speed(self) -> None:
-        if self.view.spaces.positions or self.view.spaces.interface:  # the spaces of an older run name no positions
-            change = self._speeds.full_speed(without=self._shown.discarded)
-            self.demonstrated_change = inherited_speed(self.settings) if change is None else change
-
-    def _add(self, episodes: Ledger, arrival: Arrival, unseen: np.ndarray) -> Changes:
-        changes = episodes.follow(arrival)
-        if discarded := [episode.key for episode in changes.discarded]:
-            self.replay.remove(discarded)
-            self.normalizer.forget_returns(discarded)
-        steps = arrival.transitions.select(changes.counted)
-        self.replay.add(arrival.robot, arrival.session, steps)
-        if self._share_of(arrival.robot)[1] != 0:
-            self.normalizer.update(arrival.session, steps, unseen[changes.counted])
-        for episode, step, row in changes.amended:
-            reward = arrival.transitions.discounted_rewards(self.replay.gamma)[row]
-            self.replay.terminate(episode.key, step, reward, bool(episode.success))
-        return changes
-
-    def _observations(self) -> Iterator[Arrays]:
-        """Those in replay that batches may hold."""
-        for name, queue in self.replay.shares.names.items():
-            slots = self.replay.shares.slots(queue) if self._share_of(name)[1] != 0 else np.zeros(0, int)
-            for start in range(0, len(slots), _SLOTS_AT_ONCE):
-                yield self.replay.frames.take(self.replay.frame[slots[start : start + _SLOTS_AT_ONCE]])
-
-    def _share_of(self, queue: str) -> tuple[str, float | None]:
-        robot = queue.removesuffix(OVERRIDES)
-        group, share = self._shares.get(robot, ("", None))
-        if robot == DEMONSTRATIONS or (queue != robot and share != 0):
-            return DEMONSTRATIONS, self._shown_share
-        return group, share
 
 
 def _vision(settings: Settings, view: View) -> Vision:
@@ -392,24 +274,6 @@ def _chooses_chunks(state: dict[str, Any]) -> bool:
 
 def _parameters(state: dict[str, Any]) -> dict[str, Any]:
     return state["parameters"] | ({} if state["log_ent_coef"] is None else {"log_ent_coef": state["log_ent_coef"]})
-
-
-def _capacity(settings: Settings, spaces: Spaces) -> int:
-    """Enough for the demonstrations to stay, in at most half of it."""
-    given, wanted = settings.hyperparameters, 2 * count_demonstrations(settings)
-    if (size := buffer_size(given, spaces)) < min(
-        given.buffer_size, settings.total_transitions
-    ) and settings.updates_per_transition:
-        log.warning(f"replay holds the latest {size} transitions, since more of these images do not fit in memory")
-    if wanted <= size:
-        return size
-    try:
-        replay_bytes(spaces, wanted, given.frame_stack or 1)
-    except SettingsError:
-        log.warning("demonstrations.runs do not fit in memory; only their latest will stay, in half of buffer_size")
-        return size
-    log.info(f"replay has room for {wanted} transitions, so that the demonstrations take at most half")
-    return wanted
 
 
 def _tensors(state: Any) -> Iterator[torch.Tensor]:

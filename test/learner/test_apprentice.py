@@ -13,7 +13,8 @@ from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.learner.algorithms.features import Features
 from ros_offpolicy.learner.run.replies import exploration
 from ros_offpolicy.learner.run.status import Watch
-from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.learner.threads import configure_torch
+from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.recorder import Recorder
 
 from support.data import SPACES, agents_for, arrival, policy_file, record, settings, small, training_for, unpack, update

@@ -2,12 +2,17 @@
 
 import numpy as np
 import pytest
+import torch
+from gymnasium.spaces import Box, Dict
 
 from benchmarks.motion import motion
 from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.view import FEATURES
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.journal import Arrival
 from ros_offpolicy.data.speeds import Speeds
+from ros_offpolicy.learner.algorithms.features import Features
+from ros_offpolicy.learner.algorithms.keypoint_motion import KeypointMotion
 
 from support.bases import LockStep
 from support.data import record, settings, unpack, update
@@ -30,16 +35,33 @@ def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_p
     median, largest, reversals = motion(run.agents.env.unwrapped.episodes)
     assert sum(lifts) >= 6 and median <= 2 * shown[0] and largest <= shown[1] and reversals < 1 / 5
 
-    hastened, batches, actions_from = set(), run.training.batches, run.training.batches.actions_from
+    speeds_used, batches, actions_from = set(), run.training.batches, run.training.batches.actions_from
 
     def noting(slots, steps, speeds=None):
-        if speeds is not None:
-            hastened.update(run.training.examples.is_taught(slots[speeds > 1]).tolist())
+        speeds_used.update([] if speeds is None else speeds.tolist())
         return actions_from(slots, steps, speeds)
 
     monkeypatch.setattr(batches, "actions_from", noting)
     update(run.training, 4), update(run.training, 4)
-    assert hastened == {True}  # only the demonstrations, or haste would compound
+    assert speeds_used == {1}  # the speed limit would hold back some joints of a hastened example
+
+
+def test_the_keypoints_follow_an_imagined_pose_until_the_thing_is_held():
+    torch.manual_seed(0)
+    space = Dict([("state", Box(-9, 9, (3,))), (FEATURES, Box(-9, 9, (2,)))])
+    held, episodes = (torch.arange(60) >= 30).float()[:, None], []
+    for _ in range(10):
+        hand, thing = 0.02 * torch.randn(60, 2).cumsum(0), 0.1 * torch.randn(2)
+        episodes.append(torch.cat([hand, held, (1 - held) * (thing - hand)], 1))
+    features = Features(space)
+    features.fit([{"state": own[:, :3], FEATURES: own[:, 3:]} for own in episodes])
+    keypoints = KeypointMotion(features, None, None)
+    keypoints.fit(episodes)
+    vectors = torch.cat(episodes)
+    moved = keypoints(vectors, torch.tensor([0.1, 0, 0, 0, 0]).expand_as(vectors)) - vectors
+    free, holding = (moved[vectors[:, 2] == state].mean(0).tolist() for state in (0, 1))
+    assert free == pytest.approx([0.1, 0, 0, -0.1, 0], abs=0.04)
+    assert holding == pytest.approx([0.1, 0, 0, 0, 0], abs=0.04)
 
 
 def speed(episodes, without=(), positions=(0,), **how):

@@ -17,7 +17,8 @@ from ros_offpolicy.data.selection import recommend
 from ros_offpolicy.learner.policies.export import Exporter, base_alone
 from ros_offpolicy.learner.policies.publishing import as_file
 from ros_offpolicy.learner.run import trials
-from ros_offpolicy.learner.training import Training, configure_torch
+from ros_offpolicy.learner.threads import configure_torch
+from ros_offpolicy.learner.training import Training
 from ros_offpolicy.robot.actor import Actor
 from ros_offpolicy.robot.make_env import attach_base
 from ros_offpolicy.robot.recorder import Recorder

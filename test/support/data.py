@@ -83,7 +83,7 @@ def random_transitions(agents, steps):
 def training_for(chosen, steps=300, updates=0, checkpoint=None):
     """Trained on the transitions of random actions."""
     from ros_offpolicy.learner.policies.initial import start_training
-    from ros_offpolicy.learner.training import configure_torch
+    from ros_offpolicy.learner.threads import configure_torch
 
     chosen.threads = 1
     configure_torch(chosen)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ros_offpolicy.core.view import FEATURES
 from ros_offpolicy.learner.algorithms.extractors import as_vector, vector_size
 
 _MOST_PAIRS, _MOMENTS, _MOST_CANDIDATES = 24, 12, 1024
@@ -14,6 +15,7 @@ _IN_STEP = 0.4
 """Two numbers are a pair if, at some moment of the task, their difference varies by under this share of either."""
 _CLOSED, _MOST_CLOSED = 0.5, 10
 _LEAST_SPREAD, _FARTHEST, _ZOOM = 0.05, 10.0, 4.0
+_KEYPOINT_SPREAD = 0.3
 _LEAST_FINE_SPREAD = 0.01
 """Beside joints in radians, an object's place in metres varies little, and still decides the grasp."""
 
@@ -37,7 +39,10 @@ class Features(nn.Module):
         """So many numbers at the observation's end are `left_out`."""
         super().__init__()
         self._space, numbers = space, vector_size(space) - left_out
-        pairs = max(1, min(_MOST_PAIRS, numbers * (numbers - 1) // 2))
+        keypoints = getattr(space, "spaces", {}).get(FEATURES)
+        self.measured = numbers - (0 if keypoints is None else keypoints.shape[0])
+        """So many numbers come before the cameras' keypoints, which form no pairs: most lie on one thing."""
+        pairs = max(1, min(_MOST_PAIRS, self.measured * (self.measured - 1) // 2))
         self.size = numbers + 2 * pairs
         self.register_buffer("mean", torch.zeros(numbers))
         self.register_buffer("spread", torch.ones(numbers))
@@ -64,8 +69,12 @@ class Features(nn.Module):
         spread, self.mean[:] = torch.std_mean(rows := torch.cat(vectors), 0, correction=0)
         least = _LEAST_FINE_SPREAD if fine else _LEAST_SPREAD
         self.spread[:] = spread.clamp(min=min(least, float(spread.max()) / 4) or 1.0)
+        self.spread[self.measured :] = _KEYPOINT_SPREAD
+        if self.measured < 2:
+            return
         moments = torch.stack([v[torch.linspace(0, len(v) - 1, _MOMENTS).round().long()] for v in vectors], 1)
-        pairs = _pairs(moments, spread)[: len(self.steady)]
+        moments = moments[..., : self.measured]
+        pairs = _pairs(moments, spread[: self.measured])[: len(self.steady)]
         for column, (i, j, moment) in enumerate(pairs):
             steady = (moments[moment, :, i] - moments[moment, :, j]).median()
             scale = (rows[:, i] - rows[:, j] - steady).square().mean().sqrt().clamp(min=0.05 * spread[i])
@@ -73,7 +82,7 @@ class Features(nn.Module):
             self.steady[column] = (steady - self.mean[i] + self.mean[j]) / scale
         if everywhere is None:
             return
-        closed = _closed(moments[-1], self.numbers(everywhere))
+        closed = _closed(moments[-1], self.numbers(everywhere)[:, : self.measured])
         closed = [pair for pair in closed if pair[:2] not in [known[:2] for known in pairs]][:_MOST_CLOSED]
         for column, (i, j, usual) in enumerate(closed, min(len(pairs), len(self.steady) - len(closed))):
             self.differences[:, column] = 0

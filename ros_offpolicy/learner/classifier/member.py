@@ -8,10 +8,11 @@ import torch
 from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
-from ros_offpolicy.core.spaces import Spaces, is_image
+from ros_offpolicy.core.spaces import Arrays, Spaces, is_image
 from ros_offpolicy.learner.algorithms.features import Features
 from ros_offpolicy.learner.classifier.labels import Labelled
 from ros_offpolicy.learner.replay.normalizer import Normalizer, from_zero
+from ros_offpolicy.learner.vision.finding import MOST_STARTS, Finding
 from ros_offpolicy.learner.vision.keypoints import Augmentation, Keypoints
 from ros_offpolicy.learner.vision.recipe import Recipe
 
@@ -41,7 +42,7 @@ class Member(nn.Module):
         others = Dict([(key, space) for key, space in inputs.items() if key not in self._cameras])
         self._from_zero, self._others = Normalizer(Spaces(others, None, {}), None, 0), list(others)
         self.features = Features(from_zero(others)) if self._others else None
-        self.keypoints = nn.ModuleList(Keypoints(space, Recipe()) for space in self._cameras.values())
+        self.keypoints: Any = nn.ModuleList(Keypoints(space, Recipe()) for space in self._cameras.values())
         size = (self.features.size if self.features else 0) + 2 * Recipe().keypoints * len(self._cameras)
         self.layers: Any = nn.Sequential(nn.Linear(size, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, 1))
 
@@ -65,13 +66,23 @@ class Member(nn.Module):
         seen = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
         success = np.concatenate([episode.success[own] for episode, own in zip(episodes, steps, strict=True)])
         certainty = np.concatenate([episode.certainty[own] for episode, own in zip(episodes, steps, strict=True)])
-        self._train(seen, success, ~success * certainty**_DOUBT, random)
+        starts = [episode.seen(np.zeros(1, int)) for episode in episodes[:: 1 + len(episodes) // MOST_STARTS]]
+        self._train(seen, success, ~success * certainty**_DOUBT, starts, random)
 
     def _train(
-        self, seen: dict[str, Any], success: np.ndarray, weights: np.ndarray, random: np.random.Generator
+        self,
+        seen: Arrays,
+        success: np.ndarray,
+        weights: np.ndarray,
+        starts: list[Arrays],
+        random: np.random.Generator,
     ) -> None:
         size, every = (_BATCH_OF_FRAMES, _FRAMES_RESCORED_EVERY) if self._cameras else (_BATCH, _RESCORED_EVERY)
         augment = {key: Augmentation(space, Recipe(), torch.device("cpu")) for key, space in self._cameras.items()}
+        findings = [
+            Finding(network, augment[key], [start[key][0] for start in starts], Recipe())
+            for key, network in zip(self._cameras, self.keypoints, strict=True)
+        ]
         optimizer = torch.optim.Adam(self.parameters(), _RATE, fused=True)
         signs, hard = torch.tensor([1.0] * size + [-1.0] * 2 * size), weights
 
@@ -87,7 +98,7 @@ class Member(nn.Module):
             lasso = self.layers[0].weight.norm(dim=0).sum() + self.layers[2].weight.norm()
             optimizer.param_groups[0]["lr"] = _RATE * (1 - number / (_UPDATES + 1))
             optimizer.zero_grad()
-            (loss + _LASSO * lasso).backward()
+            sum((finding.loss(random) for finding in findings), loss + _LASSO * lasso).backward()
             optimizer.step()
 
     def _fit_features(self, episodes: list[Labelled]) -> None:

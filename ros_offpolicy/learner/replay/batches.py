@@ -41,6 +41,8 @@ class Batches:
         self.after_success = 0.0
         """The value that follows a success which ends its episode."""
         self.time_limit_terminates = False
+        self.coasting: np.ndarray | None = None
+        """As `Replay.actions_from` takes it."""
 
     def ready(self) -> bool:
         return bool(self.replay.shares.weights().any())
@@ -74,7 +76,7 @@ class Batches:
     def actions_from(self, slots: np.ndarray, steps: int, speeds: np.ndarray | None = None) -> torch.Tensor:
         """So many actions from each slot on, as (slots, steps, numbers), played at each one's speed of 1 or more."""
         if speeds is None or speeds.max() == 1:
-            return torch.as_tensor(self.replay.actions_from(slots, steps), device=self._device)
+            return torch.as_tensor(self.replay.actions_from(slots, steps, self.coasting), device=self._device)
         places = self._column(speeds) * torch.arange(1, steps + 1, device=self._device) - 1
         actions, earlier = self.actions_from(slots, int(places.max()) + 2), places.long()
         rows = torch.arange(len(slots), device=self._device)[:, None]

@@ -21,6 +21,7 @@ from ros_offpolicy.learner.replay.shares import Shares
 OVERRIDES = "/overrides"
 """Ends the name of the queue that holds the transitions in which a person overrode that robot."""
 _BOOKKEEPING_BYTES = 64
+_SPEED_STEPS = 3
 
 
 @dataclass
@@ -219,14 +220,27 @@ class Replay:
             self._ended[last],
         )
 
-    def actions_from(self, slots: np.ndarray, steps: int) -> np.ndarray:
-        """As (slots, steps, numbers). The last is repeated at an episode's end, a break, and where a person lets go."""
+    def actions_from(self, slots: np.ndarray, steps: int, coasting: np.ndarray | None = None) -> np.ndarray:
+        """As (slots, steps, numbers). The last is repeated at an episode's end, a break, and where a person lets go.
+
+        A success may cut a motion off. Each number then keeps its share in `coasting` of its speed from step to step.
+        """
         chain = [slots]
         for _ in range(steps - 1):
             last, following = chain[-1], self._successor[chain[-1]]
             goes_on = self.frame[following] == self.next_frame[last]
             chain.append(np.where(goes_on & (self.overridden[following] >= self.overridden[last]), following, last))
-        return self.actions.take(np.stack(chain, 1), axis=0)
+        chains = np.stack(chain, 1)
+        actions = self.actions.take(chains, axis=0)
+        if coasting is not None and coasting.any():
+            rows = np.flatnonzero(self._succeeded[chain[-1]] & (self._terminated[chain[-1]] > 0))
+            ends = (chains[rows] != chains[rows, -1:]).sum(1)
+            back = np.minimum(ends, _SPEED_STEPS)
+            speeds = (actions[rows, ends] - actions[rows, ends - back]) / np.maximum(back, 1)[:, None]
+            beyond = np.maximum(np.arange(steps) - ends[:, None], 0)[..., None]
+            coasted = speeds[:, None] * coasting * (1 - coasting**beyond) / (1 - coasting)
+            actions[rows] = np.clip(actions[rows] + coasted, -1, 1)
+        return actions
 
     def _hold_back(self, robot: str, agent: int, episode: int, queue: int, slot: int) -> None:
         held = self._unfinished.setdefault((robot, agent), (episode, []))[1]

@@ -104,11 +104,6 @@ class Examples:
         of_own = int(count * self._own_share)
         return np.concatenate([random.choice(own, of_own), random.choice(taught, count - of_own)])
 
-    def is_taught(self, slots: np.ndarray) -> np.ndarray:
-        """Of those that were just drawn."""
-        assert self._slots
-        return np.isin(slots, self._slots[0])
-
     def _add(self, episode: Episode) -> None:
         if episode.overridden:
             self._taught.append(episode)

@@ -14,10 +14,10 @@ from ros_offpolicy.learner.vision.recipe import Recipe
 
 
 class LearnedEncoder(nn.Module):
-    """From each camera's keypoints it forecasts the next action, and the state at a few waypoints of the episode.
+    """It gives each camera's keypoints. These learn to forecast the next action, and the state at a few waypoints.
 
-    The state is the observation's other numbers. A robot goes to the things that matter, so the waypoints stand in for
-    their poses. Unlike keypoints, the forecast keeps its meaning as it learns, and so do the features in replay.
+    The state is the observation's other numbers. A robot goes to the things that matter, so the keypoints must show
+    those. The forecast itself is not given to the algorithm, which would copy its errors.
     """
 
     mean: Tensor
@@ -36,49 +36,45 @@ class LearnedEncoder(nn.Module):
         self.keypoints: Any = nn.ModuleList(Keypoints(inputs[key], recipe) for key in self.cameras)
         self.actions = [i for i in range(seen.action.low.size) if not (self.vectors and i in seen.positions)]
         """The numbers of the action that it forecasts. A measured position's would be less precise than its steps."""
-        self._recipe, self._actions = recipe, len(self.actions)
+        self._recipe = recipe
         numbers = sum(inputs[key].low.size for key in self.vectors)
-        size = self._actions + len(recipe.waypoints) * numbers
+        size = len(self.actions) + len(recipe.waypoints) * numbers
+        self.space = Box(-np.inf, np.inf, (2 * recipe.keypoints * len(self.cameras),))
         self.head: Any = nn.Sequential(
-            nn.Linear(2 * recipe.keypoints * len(self.cameras) + numbers, recipe.width),
+            nn.Linear(self.space.shape[0] + numbers, recipe.width),
             nn.ReLU(),
             nn.Linear(recipe.width, recipe.width),
             nn.ReLU(),
             nn.Linear(recipe.width, size),
         )
-        self.space = Box(-np.inf, np.inf, (size,))
         for name, count in {"": numbers, "forecast_": size}.items():
             self.register_buffer(f"{name}mean", torch.zeros(count))
             self.register_buffer(f"{name}spread", torch.ones(count))
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[dict[str, Tensor], Tensor]:
         """The inputs with `FEATURES` in place of the images; and each camera's keypoints, with their weights."""
-        forecast, points = self.forecast(inputs)
-        features = self.forecast_mean + self.forecast_spread * forecast
-        if self.vectors:
-            here = self._state(inputs).repeat(1, len(self._recipe.waypoints))
-            features = torch.cat([features[:, : self._actions], features[:, self._actions :] + here], 1)
+        points = self._points(inputs)
         others = {key: value for key, value in inputs.items() if key not in self.cameras}
-        return others | {FEATURES: features}, torch.cat([points, self._reliance().expand_as(points[..., :1])], 3)
+        weighted = torch.cat([points, self._reliance().expand_as(points[..., :1])], 3)
+        return others | {FEATURES: points.flatten(1)}, weighted
 
-    def forecast(self, inputs: dict[str, Tensor], state_noise: float = 0.0) -> tuple[Tensor, Tensor]:
-        """The action and the way to each waypoint, in units of their spread; and the keypoints."""
-        networks = zip(self.cameras, self.keypoints, strict=True)
-        points = torch.stack([network(inputs[key]) for key, network in networks], 1)
-        seen = points.flatten(1)
+    def forecast(self, inputs: dict[str, Tensor]) -> Tensor:
+        """The action and the way to each waypoint, in units of their spread."""
+        seen = self._points(inputs).flatten(1)
         if self.vectors:
-            state = (self._state(inputs) - self.mean) / self.spread
-            seen = torch.cat([seen, state + state_noise * torch.randn_like(state) if state_noise else state], 1)
-        return self.head(seen), points
+            state = (torch.cat([inputs[key].flatten(1) for key in self.vectors], 1) - self.mean) / self.spread
+            seen = torch.cat([seen, state + self._recipe.state_noise * torch.randn_like(state)], 1)
+        return self.head(seen)
 
-    def expected_errors(self) -> np.ndarray:
-        """Of each feature, in a new episode."""
-        action = self._recipe.action_error * self.forecast_spread[: self._actions]
-        waypoints = self._recipe.waypoint_error * self.spread.repeat(len(self._recipe.waypoints))
-        return torch.cat([action, waypoints]).cpu().numpy()
+    def errors(self, count: int) -> np.ndarray:
+        """Of so many rows of features, as they may be in a new episode."""
+        recipe, cameras = self._recipe, len(self.cameras)
+        own, shared = torch.randn(count, cameras, recipe.keypoints, 2), torch.randn(count, cameras, 1, 2)
+        return (recipe.keypoint_error * own + recipe.view_error * shared).flatten(1).numpy()
 
-    def _state(self, inputs: dict[str, Tensor]) -> Tensor:
-        return torch.cat([inputs[key].flatten(1) for key in self.vectors], 1)
+    def _points(self, inputs: dict[str, Tensor]) -> Tensor:
+        networks = zip(self.cameras, self.keypoints, strict=True)
+        return torch.stack([network(inputs[key]) for key, network in networks], 1)
 
     def _reliance(self) -> Tensor:
         """The size of each keypoint's weights in the head, from 0 to 1."""

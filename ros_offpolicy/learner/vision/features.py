@@ -17,9 +17,9 @@ _AT_ONCE = 16
 class EncodedFrames(Frames):
     """It holds the frames' ids. Their features are found when they are first drawn."""
 
-    def __init__(self, spaces: Spaces, count: int, encoder: LearnedEncoder, stored: StoredFrames, seed: int) -> None:
+    def __init__(self, spaces: Spaces, count: int, encoder: LearnedEncoder, stored: StoredFrames) -> None:
         super().__init__(spaces, count)
-        self._encoder, self._stored, self._random = encoder, stored, np.random.default_rng(seed)
+        self._encoder, self._stored = encoder, stored
         self._features = np.empty((count, *encoder.space.shape), np.float32)
         self._known = np.zeros(count, bool)
         self._used = self._turn = 0
@@ -34,8 +34,7 @@ class EncodedFrames(Frames):
         unknown = np.unique(numbers[~self._known[numbers]])
         for start in range(0, len(unknown), _AT_ONCE):
             self._encode(unknown[start : start + _AT_ONCE])
-        features = self._features[numbers]
-        features += self._encoder.expected_errors() * self._random.standard_normal(features.shape, np.float32)
+        features = self._features[numbers] + self._encoder.errors(len(numbers))
         others = {key: column[numbers] for key, column in self.columns.items() if key not in self._encoder.cameras}
         return others | {FEATURES: features}
 

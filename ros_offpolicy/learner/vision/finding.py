@@ -13,6 +13,8 @@ from torch import Tensor
 from ros_offpolicy.learner.vision.keypoints import Augmentation, Keypoints
 from ros_offpolicy.learner.vision.recipe import Recipe
 
+MOST_STARTS = 50
+
 
 class Finding:
     """For one camera, whose first frames of some episodes are `starts`."""

@@ -14,6 +14,12 @@ class Recipe:
     keypoints: int = 16
     sharpness: float = 8.0
     """Of the softmax at first. A sharp one locks on to things, where a soft one learns frames by heart."""
+    keypoint_error: float = 0.03
+    view_error: float = 0.04
+    """The algorithm learns from keypoints with this much noise: each one's own, and one that a camera's all share.
+
+    A frame is 2 wide. With less, the algorithm tells its few examples apart by chance details.
+    """
 
     # What training does to each frame.
     shift: float = 0.04
@@ -36,22 +42,17 @@ class Recipe:
     """As shares of an episode's path, so that a pause does not count."""
     width: int = 128
     state_noise: float = 0.1
-    action_error: float = 0.08
-    waypoint_error: float = 0.05
-    """The algorithm learns from features with this much noise, as shares of the actions' and the state's spread.
-
-    It would otherwise trust them as it may in the episodes that the encoder has learned by heart.
-    """
 
     # Training.
     batch_size: int = 16
-    pretraining: float = 0.3
+    pretraining: float = 0.25
     """Updates, as a share of `pretrain_updates`."""
     pretraining_rate: float = 4e-3
-    rate: float = 1e-3
-    interval: int = 2
+    rate: float = 2e-4
+    """The algorithm must follow every change of the keypoints, so a higher one makes the policy worse."""
+    interval: int = 8
     """Of so many of the algorithm's updates, one also trains the encoder."""
     averaging: float = 0.005
     """The robots see through a slow average of the encoder, which follows it by this share in each update."""
-    refreshed: int = 8
+    refreshed: int = 24
     """So many observations in replay are encoded anew after each update."""

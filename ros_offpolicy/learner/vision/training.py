@@ -15,11 +15,10 @@ from ros_offpolicy.learner.replay.buffer import Replay
 from ros_offpolicy.learner.replay.examples import Examples
 from ros_offpolicy.learner.vision.encoder import LearnedEncoder
 from ros_offpolicy.learner.vision.features import EncodedFrames
-from ros_offpolicy.learner.vision.finding import Finding
+from ros_offpolicy.learner.vision.finding import MOST_STARTS, Finding
 from ros_offpolicy.learner.vision.keypoints import Augmentation
 from ros_offpolicy.learner.vision.recipe import Recipe
 
-_MOST_STARTS = 50
 _GATHERED_EVERY = 200
 """Updates, after which the latest good episodes join."""
 _WARM_UP = 0.03
@@ -64,7 +63,7 @@ class Vision:
         if not episodes:  # all were discarded
             return
         self._outcomes = np.concatenate([self._outcomes_of(slots) for slots in episodes])
-        starts = self._frames.raw(self._replay.frame[[slots[0] for slots in episodes[-_MOST_STARTS:]]])
+        starts = self._frames.raw(self._replay.frame[[slots[0] for slots in episodes[-MOST_STARTS:]]])
         networks = zip(self.encoder.cameras, self._learning.keypoints, strict=True)
         self._finding = [Finding(own, self._augment[key], starts[key], self.recipe) for key, own in networks]
 
@@ -106,9 +105,7 @@ class Vision:
         inputs = {key: torch.as_tensor(values, device=self._device) for key, values in seen.items()}
         wanted = torch.as_tensor(self._outcomes[chosen], device=self._device)
         wanted = (wanted - network.forecast_mean) / network.forecast_spread
-        loss = torch.nn.functional.smooth_l1_loss(
-            network.forecast(inputs, self.recipe.state_noise)[0], wanted, beta=0.1
-        )
+        loss = torch.nn.functional.smooth_l1_loss(network.forecast(inputs), wanted, beta=0.1)
         self._optimizer.param_groups[0]["lr"] = rate
         self._optimizer.zero_grad()
         sum((finding.loss(self._random) for finding in self._finding), loss).backward()

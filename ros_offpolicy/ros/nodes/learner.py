@@ -109,7 +109,7 @@ class LearnerNode:
             from ros_offpolicy.learner.loop import LearningLoop
             from ros_offpolicy.learner.policies.initial import start_training
             from ros_offpolicy.learner.policies.publishing import Publisher
-            from ros_offpolicy.learner.training import configure_torch
+            from ros_offpolicy.learner.threads import configure_torch
 
         run, folder = self._run, self._folder.path
         self._observers.start()

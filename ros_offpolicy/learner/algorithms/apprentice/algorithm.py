@@ -26,6 +26,7 @@ from ros_offpolicy.learner.algorithms.apprentice import migration
 from ros_offpolicy.learner.algorithms.apprentice.actor import NEVER, ChunkActor, mlp
 from ros_offpolicy.learner.algorithms.apprentice.recipe import FOR_CAMERAS, Recipe
 from ros_offpolicy.learner.algorithms.apprentice.trainers import Trainer, TunedTrainer
+from ros_offpolicy.learner.algorithms.keypoint_motion import KeypointMotion
 from ros_offpolicy.learner.algorithms.tuned import missing_operation
 from ros_offpolicy.learner.interface import Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
@@ -75,14 +76,12 @@ class Apprentice(BuiltIn):
         policy_kwargs: dict[str, Any] | None = None,
     ) -> None:
         """`robot_actions` is in the robot's units. `with_base` says that an observation ends with a base's action."""
-        forecast = getattr(observation_space, "spaces", {}).get(FEATURES)
-        recipe = self.recipe if forecast is None else dataclasses.replace(self.recipe, **FOR_CAMERAS)
+        sees = FEATURES in getattr(observation_space, "spaces", {})
+        recipe = dataclasses.replace(self.recipe, **FOR_CAMERAS) if sees else self.recipe
         self.recipe = recipe = _with_networks(recipe, **policy_kwargs or {})
         self._robot_actions = robot_actions
         self._rate, self._tau, self._delay = learning_rate, tau, policy_delay
         self.actor = ChunkActor(observation_space, action_space.shape[0], recipe, with_base).to(device)
-        self._measured = len(self.actor.features.mean) - (0 if forecast is None else forecast.shape[0])
-        """So many numbers come before an encoder's forecast, which no position is anchored to."""
         self.obstacle = "the tuned one is for the CPU" if device.type != "cpu" else missing_operation()
         self.obstacle = self.obstacle if tuned_update else "tuned_update is false"
         self.tuned = not self.obstacle
@@ -94,6 +93,7 @@ class Apprentice(BuiltIn):
     def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
         """Before any update. Networks that have been trained keep their features and their chunks."""
         self._batches, self._examples = batches, examples
+        self._motion = KeypointMotion(self.actor.features, batches, examples)
         # Or a robot that is paid for each step near the goal would learn to put its success off.
         batches.after_success = 2 * batches.replay.max_nonterminal_return()
         episodes = examples.demonstrations()[-_MOST_FITTED:]
@@ -109,6 +109,7 @@ class Apprentice(BuiltIn):
             self._fit_scales(episodes)
             if self.actor.with_base and examples.base_success < self.recipe.hopeless_base and examples.has_teacher():
                 self.actor.gate.fill_(NEVER)
+        batches.coasting = self.recipe.coasting * (self.actor.chunks.usual > 0).cpu().numpy()
         self._lasso = self.recipe.lasso / max(1, sum(map(len, episodes))) / int(self.actor.chunks.length) ** 2
 
     @torch.no_grad()
@@ -187,6 +188,8 @@ class Apprentice(BuiltIn):
         first, size = self._flow.networks[0][0].weight, features.shape[1]
         shrinking = first[:, :size] / (first[:, :size].norm(dim=0) + 1e-8)
         self._flow.backward(gradient[None])[:, :size].add_(shrinking, alpha=self._lasso)
+        for layer in self._flow.networks[0][::2] if self.recipe.weight_decay else ():
+            layer.weight.mul_(1 - rate * self.recipe.weight_decay)
         self._flow.step(rate, tau)
         return losses.mean()
 
@@ -200,11 +203,11 @@ class Apprentice(BuiltIn):
 
     def _lessons(self, slots: np.ndarray, count: int, haste: float) -> Iterator[Lesson]:
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
-        speeds = 1 + (haste if chunks.usual.any() else 0) * random.random(len(slots))
-        if self._batches.replay.spaces.positions:
-            speeds[~self._examples.is_taught(slots)] = 1
+        hastens = chunks.usual.any() and not self._batches.replay.spaces.positions
+        speeds = 1 + (haste if hastens else 0) * random.random(len(slots))
         actions = self._batches.actions_from(slots, chunks.foreseen, speeds)
-        vectors, actions = chunks.stray(features.numbers(self._batches.of(slots, 1).observations), actions)
+        moved, actions = chunks.stray(actions)
+        vectors = self._motion(features.numbers(self._batches.of(slots, 1).observations), moved)
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
         seen += self.recipe.input_noise * torch.randn_like(seen)
         columns = seen, knots, torch.rand_like(seen[:, :1]), torch.randn_like(knots)
@@ -238,9 +241,8 @@ class Apprentice(BuiltIn):
         longest = recipe.longest_chunk / max(1.0, float(np.median(batches.replay.durations[slots])))
         longest = min(longest + 0.5, self._episode_steps / recipe.chunks_in_an_episode)
         chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)
-        chunks.anchor_to_positions(
-            before[:, : self._measured], shown.actions, after[:, : self._measured], self._robot_actions
-        )
+        measured = slice(features.measured)
+        chunks.anchor_to_positions(before[:, measured], shown.actions, after[:, measured], self._robot_actions)
         chunks.fit(before, batches.actions_from(slots, chunks.foreseen))
         features.fit([batches.of(slots, 1).observations for slots in episodes], fine=bool(chunks.usual.any()))
 

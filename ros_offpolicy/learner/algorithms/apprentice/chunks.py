@@ -108,15 +108,16 @@ class Chunks(nn.Module):
         offsets = (self.centre + self.spread * scaled).minimum(self.reach).maximum(-self.reach)
         return (self._anchor(vectors) + offsets).clamp(-1, 1)
 
-    def stray(self, vectors: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
-        """Each example from a random pose beside its own, with actions that lead back.
+    def stray(self, actions: Tensor) -> tuple[Tensor, Tensor]:
+        """A random change of each example's pose, and actions that lead back from there.
 
-        Offsets add up, so a robot that leaves the examples' path would otherwise go on straight for ever.
+        Offsets add up, so a robot that leaves the examples' path would otherwise go on straight for ever. The same
+        for velocities teaches a robot to undo its own progress.
         """
-        away = torch.randn_like(actions[:, 0]) * torch.rand_like(vectors[:, :1]) * (self._recipe.stray * self.usual)
+        away = torch.randn_like(actions[:, 0]) * torch.rand_like(actions[:, 0, :1]) * (self._recipe.stray * self.usual)
         left = (1 - self._recipe.stray_return) ** torch.arange(1, actions.shape[1] + 1, device=away.device)
         moved = away @ torch.where(self.anchors != 0, 1 / self.anchors, 0).T
-        return vectors + moved, actions + left[:, None] * away[:, None]
+        return moved, actions + left[:, None] * away[:, None]
 
     def _anchor(self, vectors: Tensor) -> Tensor:
         return (vectors @ self.anchors + self.bias)[:, None]

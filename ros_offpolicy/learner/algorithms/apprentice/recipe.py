@@ -35,6 +35,7 @@ class Recipe:
     """Of the noise that candidates begin as."""
     least_time_left: float = 0.2
     """An error is divided by the flow's time that is left, but by no less."""
+    weight_decay: float = 0.0
     input_noise: float = 0.01
     lasso: float = 12.0
     """The weight of a penalty that drops idle features, times the demonstrated steps and a chunk's length squared."""
@@ -47,6 +48,11 @@ class Recipe:
     """The robot is imagined beside an example, by up to so many of its usual offsets..."""
     stray_return: float = 0.4
     """...and each step of the example then leads back by this share."""
+    coasting: float = 0.88
+    """Positions keep this share of their speed in each imagined step after a success.
+
+    To hold still there would teach the robot to stop at the very edge of success, and often just short of it.
+    """
 
     # Beyond the teacher.
     own_episodes: int = 300
@@ -64,8 +70,7 @@ class Recipe:
     haste: float = 1.0
     """Examples of positions are also imitated at up to this much more than their speed.
 
-    A robot's own episodes are not, where its positions have a speed limit. Haste would compound until the limit held
-    its joints back, and the gripper closed before they had arrived.
+    Not where they have a speed limit. That would hold some joints back, so the arm lifted before its gripper was shut.
     """
     advantage_weight: float = 1.0
     """An example weighs the exponential of this times its standardised advantage."""
@@ -83,5 +88,5 @@ class Recipe:
     """A base with less success than this is left out, if a person has shown the task. Its chunks would only mislead."""
 
 
-FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "episodes_to_trust": 400}
-"""An encoder's forecast is noisy in training, which spreads the candidates. It also shows less of why episodes fail."""
+FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "stray": 1.2, "weight_decay": 0.3}
+"""Keypoints are noisy in training, which spreads the candidates, and make it easy to learn the examples by heart."""

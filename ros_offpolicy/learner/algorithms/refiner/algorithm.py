@@ -25,6 +25,7 @@ from ros_offpolicy.core.algorithms import ALGORITHMS
 from ros_offpolicy.core.options import BasePolicy
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.algorithms import scheduled
+from ros_offpolicy.learner.algorithms.keypoint_motion import KeypointMotion
 from ros_offpolicy.learner.algorithms.refiner.networks import Critics, FeaturesWithBase, Model, RefinerActor
 from ros_offpolicy.learner.interface import Batch, Progress, Sampler
 from ros_offpolicy.learner.replay.batches import Batches
@@ -87,6 +88,7 @@ class Refiner:
     def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
         """Before any update. Networks that have been trained keep their features."""
         self._batches, self._examples = batches, examples
+        self._motion = KeypointMotion(self.features, batches, examples)
         # Or a robot that is paid for each step near the goal would learn to put its success off.
         batches.after_success = 2 * batches.replay.max_nonterminal_return()
         if start == "taken over":  # the actor may be a pinned one
@@ -97,7 +99,9 @@ class Refiner:
             self.features.fit([episode.observations for episode in episodes], everywhere, bool(self.features.anchors))
             if self.features.anchors:
                 numbers = torch.cat([self.features.numbers(episode.observations) for episode in episodes])
-                self.features.anchors.fit(numbers, torch.cat([episode.actions for episode in episodes]))
+                self.features.anchors.fit(
+                    numbers[:, : self.features.measured], torch.cat([episode.actions for episode in episodes])
+                )
             self.features.leans.fill_(bool(self._base.max_correction) or not examples.has_successes())
             steps = [self.features(e.next_observations) - self.features(e.observations) for e in episodes]
             self.model.step_sizes[:] = torch.cat(steps).std(0, correction=0).clamp(min=_LEAST_STEP)
@@ -159,7 +163,7 @@ class Refiner:
 
     def _cloning_loss(self, slots: np.ndarray) -> Tensor:
         batch = self._batch(slots, n_steps=1)
-        features, shown = self.features.to_imitate(batch.observations, batch.actions)
+        features, shown = self.features.to_imitate(batch.observations, batch.actions, self._motion)
         return (self._briskness(batch) * (self.learning_actor.act(features) - shown).square()).mean()
 
     def _briskness(self, batch: Batch) -> Tensor:
@@ -169,7 +173,7 @@ class Refiner:
 
     def _fit_actor(self, rate: float) -> dict[str, Tensor]:
         batch, shown = self._batch(self._slots(examples=0.75, others=0.5)), self._part(0.75)
-        before, taken = self.features.to_imitate(batch.observations, batch.actions)
+        before, taken = self.features.to_imitate(batch.observations, batch.actions, self._motion)
         actions = self.learning_actor.act(before)
         distances = (actions - taken).square().mean(1, keepdim=True)
         exact = self.features(batch.observations) if self.features.anchors else before

@@ -41,7 +41,7 @@ class Anchors(nn.Module):
 
     def fit(self, observations: Tensor, actions: Tensor) -> None:
         """Each position's anchor is the observed number that stays nearest to its commands."""
-        for i in self._positions:
+        for i in self._positions if observations.shape[1] else ():
             half = (self._high[i] - self._low[i]) / 2
             middle = self._low[i] + half
             offsets = (actions[:, i, None] - (observations - middle) / half).abs()

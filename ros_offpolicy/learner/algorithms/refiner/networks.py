@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ros_offpolicy.core.spaces import Spaces
 from ros_offpolicy.learner.algorithms.features import Features
+from ros_offpolicy.learner.algorithms.keypoint_motion import KeypointMotion
 from ros_offpolicy.learner.algorithms.refiner.anchors import Anchors
 
 _MODEL_WIDTH = 128
@@ -32,15 +33,18 @@ class FeaturesWithBase(Features):
         self.anchors = Anchors(len(self.mean), robot.action, robot.positions) if robot.positions else None
         self.register_buffer("leans", torch.ones(1))
 
-    def forward(self, observations: Any, moved_by: Tensor | float = 0.0) -> Tensor:
+    def forward(self, observations: Any, imagined: Tensor | None = None) -> Tensor:
+        """`imagined` are numbers in place of the observation's."""
         base = self.to_offsets(observations, self.vectors(observations)[:, len(self.mean) :])
-        own = self.of(self.numbers(observations) + moved_by)
+        own = self.of(self.numbers(observations) if imagined is None else imagined)
         return torch.cat([own, self.leans * base], 1)
 
-    def to_imitate(self, observations: Any, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    def to_imitate(self, observations: Any, offsets: Tensor, motion: KeypointMotion) -> tuple[Tensor, Tensor]:
         """The features of examples, and what the actor should give for them."""
-        moved_by, offsets = self.anchors.stray(offsets) if self.anchors else (0.0, offsets)
-        return self(observations, moved_by), offsets
+        if not self.anchors:
+            return self(observations), offsets
+        moved, offsets = self.anchors.stray(offsets)
+        return self(observations, motion(self.numbers(observations), moved)), offsets
 
     def to_offsets(self, observations: Any, actions: Tensor) -> Tensor:
         return self.anchors.to_offsets(self.numbers(observations), actions) if self.anchors else actions
