@@ -23,6 +23,7 @@ from support.data import small, training_for, update, weights
         ("sac", {"use_sde": True, "ent_coef": 0.1}, {"clip_mean": 0.1, "log_std_init": -2}),
         ("droq", {}, {"dropout_rate": 0}),
         ("td3", {}, {}),
+        ("td3", {"batch_size": 128}, {"net_arch": [128, 130]}),  # wide enough for oneDNN
         ("ddpg", {}, {}),
     ],
 )

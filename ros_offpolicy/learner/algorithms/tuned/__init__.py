@@ -13,7 +13,7 @@ from ros_offpolicy.core.algorithms import kind_of
 from ros_offpolicy.core.settings import Settings
 from ros_offpolicy.learner.algorithms.tuned import updates
 from ros_offpolicy.learner.algorithms.tuned.graphed import GraphedSAC
-from ros_offpolicy.learner.algorithms.tuned.stack import Stack
+from ros_offpolicy.learner.algorithms.tuned.stack import WIDE, Stack
 
 
 def tune(settings: Settings, model: Any) -> tuple[updates.TunedUpdate | None, str]:
@@ -44,11 +44,11 @@ def _obstacle(settings: Settings, model: Any) -> str:
 
 
 def missing_operation() -> str:
-    """It calls private operations, which any release of torch may change. So a tiny network tries them all."""
+    """It calls private operations, which any release of torch may change. So a small network tries them all."""
     try:
         with torch.random.fork_rng([]), torch.no_grad():
-            stack = Stack([nn.Sequential(nn.Linear(2, 2), nn.LayerNorm(2), nn.ReLU(), nn.Linear(2, 1))])
-            stack.backward(stack.forward(torch.ones(3, 2)))
+            stack = Stack([nn.Sequential(nn.Linear(WIDE, WIDE), nn.LayerNorm(WIDE), nn.ReLU(), nn.Linear(WIDE, 1))])
+            stack.backward(stack.forward(torch.ones(WIDE, WIDE)))
             stack.flat.step(1e-3)
     except (AttributeError, TypeError, RuntimeError) as error:
         return f"torch {torch.__version__} lacks an operation that the tuned one needs ({str(error)[:200]})"

@@ -14,6 +14,18 @@ _NARROW = 32
 """BLAS is several times slower at a product with few columns than at its transpose."""
 WIDE = 128
 """From this width on, leaving out half of a product's rows saves more than picking them costs."""
+_MKL_IS_SLOW = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.backends.mkldnn.is_available()
+"""On AMD's processors it leaves AVX-512 unused, so oneDNN does a wide product in half the time."""
+
+
+def _times_transposed(left: Tensor, right: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+    """`left @ right.mT + bias`, for each network."""
+    if not (_MKL_IS_SLOW and min(*left.shape[1:], right.shape[1]) >= WIDE):
+        product = torch.bmm(left, right.mT, out=out)
+        return product if bias is None else product.add_(bias)
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    parts = [linear(left[i], right[i], bias if bias is None else bias[i, 0], "none", [], "") for i in range(len(left))]
+    return parts[0][None] if len(parts) == 1 and out is None else torch.stack(parts, out=out)
 
 
 class Layer(NamedTuple):
@@ -54,7 +66,7 @@ class Stack:
         self._tape = []
         for layer in hidden:
             self._tape.append((layer.weight, x, norm))
-            x = torch.bmm(x, layer.weight.mT).add_(layer.bias)
+            x = _times_transposed(x, layer.weight, layer.bias)
             if layer.gain is not None:
                 x, norm = self._drop_and_normalize(x, layer)
             x.relu_()
@@ -92,9 +104,14 @@ class Stack:
                 if x.shape[2] < _NARROW:
                     out.weight.copy_(torch.bmm(x.mT, g).mT)
                 else:
-                    torch.bmm(g.mT, x, out=out.weight)
+                    _times_transposed(g.mT, x.mT, out=out.weight)
             if i:
-                g = g * weight[networks] if g.shape[2] == 1 else torch.bmm(g, weight[networks])
+                if g.shape[2] == 1:
+                    g = g * weight[networks]
+                elif isinstance(rows, slice):
+                    g = _times_transposed(g, weight[networks].mT)
+                else:  # oneDNN would prepare itself anew for each number of rows
+                    g = torch.bmm(g, weight[networks])
                 g, more = g if more is None else g.add_(more), None
                 g = torch.ops.aten.threshold_backward.grad_input(g, x, 0, grad_input=g)
                 if norm:
