@@ -25,6 +25,8 @@ _LEAST_GAIN = 0.03
 """Of the range of outcomes. A smaller lead is not worth giving up the newest policy."""
 # The rest are in standard errors. benchmarks/selection.py measures what they trade against each other.
 _CLEAR = 2.0
+_SURE = 3.0
+"""To tell a person that training is getting worse. They see that verdict many times in a run."""
 _OVER_THE_NEWEST = 0.8
 _RISING = 0.25
 """While a run rises by so much, an earlier policy needs a clear lead."""
@@ -76,7 +78,7 @@ def recommend(
         policy=version,
         kind=kind,
         reason=reason,
-        trend="" if rise is None else "improving" if rise > _CLEAR else "getting worse" if rise < -_CLEAR else "level",
+        trend="" if rise is None else "improving" if rise > _CLEAR else "getting worse" if rise < -_SURE else "level",
         close_to_base=has_base and abs(over_base) < _DECIDED,
         **{name: getattr(score, name) for name in ("episodes", "success_rate", "success_interval", "mean_return")},
     )

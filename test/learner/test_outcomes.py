@@ -163,6 +163,13 @@ def test_the_base_policys_episodes_reach_no_target(tmp_path):
     assert not net.learner.ending.reason
 
 
+def test_a_dip_that_chance_explains_is_not_called_getting_worse(net):
+    robot = Player(net)
+    robot.train(9, range(2, 10))
+    robot.train(7, range(10, 14))
+    assert status(net).recommended.trend == "level"
+
+
 def test_a_run_that_gets_worse_hands_over_an_earlier_policy_and_says_so(net):
     robot = Player(net)
     robot.train(10, range(2, 10))
