@@ -13,7 +13,6 @@ from ros_offpolicy.core.hyperparameters import Count, Hyperparameters, for_demon
 from ros_offpolicy.core.literals import with_numbers
 from ros_offpolicy.core.options import (
     MAX_ROBOTS,
-    SERVERS,
     BasePolicy,
     Demonstrations,
     EncoderSpec,
@@ -220,8 +219,7 @@ class Settings(RobotOptions):
         if self.algorithm in ALGORITHMS:
             self.hyperparameters.check_for(self.algorithm)
         if "updates_per_transition" not in self.model_fields_set:
-            local = self.base_policy and not self.base_policy.source.startswith(SERVERS)  # a server's gives chunks
-            refines = local and self.algorithm == APPRENTICE
+            refines = self.base_policy and self.algorithm == APPRENTICE
             self.updates_per_transition = 1.0 if refines else kind_of(self.algorithm).ratio
         if self.updates_per_transition > _MOST_RATIO:
             raise ValueError(
