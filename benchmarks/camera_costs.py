@@ -83,7 +83,7 @@ def rate(folder):
         policy.run(["actions"], dict.fromkeys(CAMERAS, frame[None]))
     return {
         "hertz": round(30 / float(ticks.mean()), 2),
-        "ticks_99_100": np.percentile(ticks, [99, 100]).round(2).tolist(),
+        "ticks_50_90_99_100": np.percentile(ticks, [50, 90, 99, 100]).round(2).tolist(),
         "decision_ms": round(1e3 * (time.perf_counter() - started) / len(frames), 2),
         "updates": summary["updates"],
     }
@@ -100,6 +100,15 @@ class NoisyReach(CameraReach):
         return {name: view + noise for name, view in super()._observe().items()}
 
 
+def resumed(given):
+    """The job, and the seconds until its replay was rebuilt."""
+    (log := RESULTS / "jobs.log").parent.mkdir(exist_ok=True)
+    skipped = log.stat().st_size if log.exists() else 0
+    job, started = start("train", given | {"resume": True, "total_transitions": 2 * STEPS}), time.monotonic()
+    wait_until(lambda: b"resumed at" in log.read_bytes()[skipped:])
+    return job, time.monotonic() - started
+
+
 def large(folder):
     env, given = NoisyReach(), {"env": "benchmarks.camera_costs:NoisyReach", "namespace": namespace()}
     shown = [step for seed in range(10) for step in play(env, env.toward_goal, seed)]
@@ -111,12 +120,9 @@ def large(folder):
         for _ in range(STEPS // 50):
             steps = [agents.step(np.float32([env.toward_goal(agents.observe()).clip(-1, 1)]))[0] for _ in range(50)]
             run.add("robot_0", "1", agents.spaces, [recorder.record(step, 1, 0.0, 0.0) for step in steps])
-    log = RESULTS / "jobs.log"
-    job, started = start("train", given | {"resume": True, "total_transitions": 2 * STEPS}), time.monotonic()
-    skipped = log.stat().st_size
-    wait_until(lambda: b"resumed at" in log.read_bytes()[skipped:])
-    seconds = time.monotonic() - started
-    time.sleep(60)
+    stop(resumed(given)[0])  # which leaves a checkpoint
+    job, seconds = resumed(given)
+    time.sleep(30)
     megabytes = max(memory(job).values())
     stop(job)
     disk = (folder / "run/journal.db").stat().st_size

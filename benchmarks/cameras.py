@@ -30,7 +30,7 @@ CAMERAS, ARM = ("front", "wrist"), {"env": "benchmarks.cameras:ShownArm"}
 
 def learn(task, seed, folder):
     settings = {"env": "benchmarks.metaworld_tasks:Seen", "env_kwargs": {"task": task}}
-    demonstrate(folder / "shown", settings, seed)
+    demonstrate(folder / "shown", settings, seed, placements=500 + seed)
     settings |= {"demonstrations.runs": folder / "shown", "total_transitions": 10_000, "seed": seed, "threads": 1}
     started = time.monotonic()
     train(folder / "run", settings)

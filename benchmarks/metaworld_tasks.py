@@ -133,11 +133,11 @@ def score(env, act, seed, episodes=50):
     return len(lengths) / episodes, round(float(np.mean(lengths)), 1) if lengths else None
 
 
-def demonstrate(folder, settings, seed, successes=10, failures=0):
+def demonstrate(folder, settings, seed, successes=10, failures=0, placements=None):
     """The script's first successes, with noise, which it returns. In a failure, the hand also drifts to one side."""
     env = pkgutil.resolve_name(settings["env"])(**settings["env_kwargs"])
     random, kept = np.random.default_rng(seed), {True: [], False: []}
-    env.reset(seed=500 + seed)  # or a run with that seed would begin with the demonstrated placements
+    env.reset(seed=seed if placements is None else placements)
     for wanted, count in ((True, successes), (False, failures)):
         while len(kept[wanted]) < count:
             drift = np.zeros(4) if wanted else np.append(random.normal(0, 0.5, 3), 0)

@@ -115,7 +115,9 @@ class Settings(RobotOptions):
         0, ge=0, description="A kept version that robots use in place of the newest; 0 is none. Live."
     )
     policy_interval: float = Field(
-        0.25, gt=0, description="The least seconds between published policies. Raise it on a slow link."
+        0.25,
+        gt=0,
+        description="The least seconds between published policies; 2 for the apprentice. Raise it on a slow link.",
     )
     checkpoint_interval: float = Field(
         60.0, gt=0, description="Seconds between checkpoints. A crash costs the updates since the last, but no data."
@@ -248,6 +250,8 @@ class Settings(RobotOptions):
     def _settle_demonstrations(self) -> None:
         if self.algorithm == APPRENTICE and "replay_share" not in self.demonstrations.model_fields_set:
             self.demonstrations.replay_share = 0.1  # it adds its examples to each batch
+        if self.algorithm == APPRENTICE and "policy_interval" not in self.model_fields_set:
+            self.policy_interval = 2.0  # its policy is a slow average, and large enough that loading it delays a tick
         shown = self.demonstrations.runs and self.demonstrations.replay_share
         if (
             self.base_policy or (shown and not self.initial_policy)

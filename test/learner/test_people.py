@@ -93,9 +93,11 @@ def test_a_chunk_ends_with_its_episode_and_where_a_person_lets_go():
     assert replay.actions_from(first, 3)[..., 0].tolist() == [[0, 1, 2], [1, 2, 2], [2, 2, 2], [3, 4, 4], [4, 4, 4]]
 
 
-@pytest.mark.parametrize(("end", "beyond"), [(t.TERMINATED | t.SUCCESS, [0.25, 0.275]), (t.TERMINATED, [0.2, 0.2])])
-def test_a_position_coasts_on_past_a_success_and_comes_to_rest(end, beyond):
-    replay = absorbing([[record(i, step=i, flags=flag) for i, flag in enumerate([0, 0, end])]]).replay
+@pytest.mark.parametrize(
+    ("end", "beyond"), [(t.SUCCESS, [0.25, 0.275]), (0, [0.2, 0.2]), (t.SUCCESS | t.BY_PERSON, [0.2, 0.2])]
+)
+def test_a_position_coasts_to_rest_past_a_success_only_if_the_robot_would_notice_that_by_itself(end, beyond):
+    replay = absorbing([[record(i, step=i, flags=flag) for i, flag in enumerate([0, 0, t.TERMINATED | end])]]).replay
     (slots,) = replay.stretches_of([(1, 0, 0)])
     replay.actions[slots, 0] = 0, 0.1, 0.2
     actions = replay.actions_from(slots[:1], 40, coasting=np.array([0.5]))[0, :, 0]

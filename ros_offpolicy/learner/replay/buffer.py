@@ -21,7 +21,9 @@ from ros_offpolicy.learner.replay.shares import Shares
 OVERRIDES = "/overrides"
 """Ends the name of the queue that holds the transitions in which a person overrode that robot."""
 _BOOKKEEPING_BYTES = 64
+_ENDED_WELL = t.TERMINATED | t.SUCCESS
 _SPEED_STEPS = 3
+"""The speed at an episode's end is the mean of so many."""
 
 
 @dataclass
@@ -102,6 +104,8 @@ class Replay:
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
         self.overridden, self._succeeded, self._ended = (np.zeros(capacity, bool) for _ in range(3))
+        self._detected = np.zeros(capacity, bool)
+        """A success that ended the episode with no person's mark, as it would end a deployed one."""
         self.evictions = self._used = 0
         self._latest: dict[tuple[Hashable, int], int] = {}
         self._unfinished: dict[tuple[str, int], tuple[int, list[tuple[int, int]]]] = {}
@@ -152,6 +156,7 @@ class Replay:
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
         self.overridden[slots] = transitions.flagged(t.OVERRIDE)[taken]
         self._succeeded[slots] = transitions.flagged(t.SUCCESS)[taken]
+        self._detected[slots] = rows["flags"][taken] & (_ENDED_WELL | t.BY_PERSON) == _ENDED_WELL
         self._ended[slots] = transitions.flagged(t.ENDED)[taken]
         self.durations[slots] = rows["duration"][taken]
         self._used = max(self._used, len(self))
@@ -159,6 +164,7 @@ class Replay:
     def terminate(self, episode: Key, step: int, reward: float, success: bool) -> None:
         slots = np.flatnonzero((self._episode == hash(episode)) & (self._step == step))
         self._rewards[slots], self._terminated[slots], self._succeeded[slots] = reward, True, success
+        self._detected[slots] = False
 
     def remove(self, episodes: Sequence[Key]) -> None:
         slots, gone = self.slots_of(episodes), set(map(hash, episodes))
@@ -223,7 +229,7 @@ class Replay:
     def actions_from(self, slots: np.ndarray, steps: int, coasting: np.ndarray | None = None) -> np.ndarray:
         """As (slots, steps, numbers). The last is repeated at an episode's end, a break, and where a person lets go.
 
-        A success may cut a motion off. Each number then keeps its share in `coasting` of its speed from step to step.
+        After a detected success, each number keeps its share in `coasting` of its speed from step to step.
         """
         chain = [slots]
         for _ in range(steps - 1):
@@ -233,7 +239,7 @@ class Replay:
         chains = np.stack(chain, 1)
         actions = self.actions.take(chains, axis=0)
         if coasting is not None and coasting.any():
-            rows = np.flatnonzero(self._succeeded[chain[-1]] & (self._terminated[chain[-1]] > 0))
+            rows = np.flatnonzero(self._detected[chain[-1]])
             ends = (chains[rows] != chains[rows, -1:]).sum(1)
             back = np.minimum(ends, _SPEED_STEPS)
             speeds = (actions[rows, ends] - actions[rows, ends - back]) / np.maximum(back, 1)[:, None]

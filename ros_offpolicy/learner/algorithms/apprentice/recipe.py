@@ -49,7 +49,7 @@ class Recipe:
     stray_return: float = 0.4
     """...and each step of the example then leads back by this share."""
     coasting: float = 0.88
-    """Positions keep this share of their speed in each imagined step after a success.
+    """Positions keep this share of their speed in each imagined step after a success that the task detected.
 
     To hold still there would teach the robot to stop at the very edge of success, and often just short of it.
     """
