@@ -48,19 +48,19 @@ def test_ten_demonstrations_give_a_policy_that_lifts_and_moves_as_they_did(tmp_p
 
 def test_the_keypoints_follow_an_imagined_pose_until_the_thing_is_held():
     torch.manual_seed(0)
-    space = Dict([("state", Box(-9, 9, (3,))), (FEATURES, Box(-9, 9, (2,)))])
+    space = Dict([("state", Box(-9, 9, (4,))), (FEATURES, Box(-9, 9, (1,)))])
     held, episodes = (torch.arange(60) >= 30).float()[:, None], []
     for _ in range(10):
-        hand, thing = 0.02 * torch.randn(60, 2).cumsum(0), 0.1 * torch.randn(2)
-        episodes.append(torch.cat([hand, held, (1 - held) * (thing - hand)], 1))
+        joint, thing = 0.02 * torch.randn(60, 1).cumsum(0), 0.1 * torch.randn(1)
+        episodes.append(torch.cat([joint, 2 * joint, held, held, (1 - held) * (thing - joint)], 1))  # a tool's pose too
     features = Features(space)
-    features.fit([{"state": own[:, :3], FEATURES: own[:, 3:]} for own in episodes])
-    keypoints = KeypointMotion(features, None, None)
-    keypoints.fit(episodes)
+    features.fit([{"state": own[:, :4], FEATURES: own[:, 4:]} for own in episodes])
+    keypoints, away = KeypointMotion(features, None, None), torch.tensor([0.1, 0, 0, 0, 0])
+    keypoints.fit(episodes, away != 0)
     vectors = torch.cat(episodes)
-    moved = keypoints(vectors, torch.tensor([0.1, 0, 0, 0, 0]).expand_as(vectors)) - vectors
+    moved = keypoints(vectors, away.expand_as(vectors)) - vectors
     free, holding = (moved[vectors[:, 2] == state].mean(0).tolist() for state in (0, 1))
-    assert free == pytest.approx([0.1, 0, 0, -0.1, 0], abs=0.04)
+    assert free == pytest.approx([0.1, 0, 0, 0, -0.1], abs=0.04)
     assert holding == pytest.approx([0.1, 0, 0, 0, 0], abs=0.04)
 
 

@@ -40,23 +40,23 @@ class KeypointMotion:
         if self._rows >= _ROWS_BETWEEN_FITS:
             good = [slots for slots in self._examples.demonstrations() if len(slots) > _LAG]
             good = good[:_EPISODES] + good[_EPISODES:][-_EPISODES:]
-            self.fit([self._features.numbers(self._batches.of(slots, 1).observations) for slots in good])
+            self.fit([self._features.numbers(self._batches.of(own, 1).observations) for own in good], moved.any(0))
         self._rows += len(vectors)
         if self._jacobians is not None:
             phases = torch.cdist(vectors / self._features.spread, self._centres).argmin(1)
-            points = torch.bmm(moved[:, None, :measured], self._jacobians[phases])[:, 0]
+            points = torch.bmm(moved[:, None, self._positions], self._jacobians[phases])[:, 0]
             moved = torch.cat([moved[:, :measured], points], 1)
         return vectors + moved
 
-    def fit(self, episodes: list[Tensor]) -> None:
-        """From each one's observations."""
-        features, self._rows = self._features, 0
+    def fit(self, episodes: list[Tensor], positions: Tensor) -> None:
+        """From each one's observations. Only `positions` count, or a tool's pose would share their effect."""
+        features, self._rows, self._positions = self._features, 0, positions
         if not episodes:
             return
         starts = torch.cat([vectors[:-_LAG] for vectors in episodes]) / features.spread
         steps = torch.cat([vectors[_LAG:] - vectors[:-_LAG] for vectors in episodes])
-        scale = steps[:, : features.measured].square().mean(0).sqrt().clamp(min=1e-6)
-        robot, points = steps[:, : features.measured] / scale, steps[:, features.measured :]
+        scale = steps[:, positions].square().mean(0).sqrt().clamp(min=1e-6)
+        robot, points = steps[:, positions] / scale, steps[:, features.measured :]
         self._centres, phases = _k_means(starts, _PHASES)
         overall = _ridge(robot, points, _RIDGE * len(robot))
         rest, penalty = points - robot @ overall, _PHASE_RIDGE * len(robot) / _PHASES
