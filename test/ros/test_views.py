@@ -11,6 +11,7 @@ from sensor_msgs.msg import Image
 
 from ros_offpolicy.core import scene
 from ros_offpolicy.core.spaces import Spaces
+from ros_offpolicy.ros.env.sensors import next_tick_end
 
 from support.cameras import SIDE, backdrop
 from support.deploying import TOPICS
@@ -85,3 +86,8 @@ def test_frames_that_are_older_than_a_tick_are_named_with_the_history_that_makes
     wait_until(
         lambda: env.step(np.zeros(2)) and any("set history: " in own for own in env.unwrapped._safety.warnings())
     )
+
+
+@pytest.mark.parametrize(("late", "end"), [(0.2, 1), (0.3, 1.05), (0.9, 1.65), (3, 4)])
+def test_a_late_frame_costs_the_rate_only_what_a_quarter_of_a_tick_cannot_make_up(late, end):
+    assert next_tick_end(0, late, 1) == pytest.approx(end)

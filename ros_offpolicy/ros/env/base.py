@@ -14,7 +14,7 @@ from ros_offpolicy.core.truth import truth
 from ros_offpolicy.robot.placement import Placement, placement
 from ros_offpolicy.robot.safety import Safety
 from ros_offpolicy.ros.env.connection import Connection, Silence
-from ros_offpolicy.ros.env.sensors import LiveSensor, awaited_cameras
+from ros_offpolicy.ros.env.sensors import LiveSensor, awaited_cameras, next_tick_end
 from ros_offpolicy.ros.guard.commander import Expired
 from ros_offpolicy.task.act.limits import limit, require_near_bounds
 from ros_offpolicy.task.calls import timed
@@ -277,9 +277,7 @@ class RosEnv(gymnasium.Env):
                 ros.check()
                 if ros.previous_action is None and ros.commander.expired_at > -math.inf:
                     self._wait_for_old_sensors(2 * period)
-                # Ticks keep to a grid, so the rate holds whatever a decision costs. After a long step it starts anew.
-                now = ros.time.now()
-                self._tick_ends = (self._tick_ends if now - self._tick_ends < period / 4 else now) + period
+                self._tick_ends = next_tick_end(self._tick_ends, ros.time.now(), period)
                 if "interrupted" not in info:
                     executed = self._decide_and_act(action, info)
                 self._finish_tick(period)

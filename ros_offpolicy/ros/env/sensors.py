@@ -60,6 +60,14 @@ class RosTime:
                     self._changed.notify_all()
 
 
+def next_tick_end(last: float, now: float, period: float) -> float:
+    """Ticks keep to a grid, so the rate holds whatever a decision costs. A late one is at most a quarter shorter.
+
+    After a delay of a whole tick, the grid starts anew.
+    """
+    return (max(last, now - period / 4) if now - last < period else now) + period
+
+
 class LiveSensor(Sensor):
     """`depth` is the queue's, for a topic whose messages each hold only a part."""
 
