@@ -357,6 +357,8 @@ class Settings(RobotOptions):
             values["demonstrations"] = self.demonstrations.model_dump(exclude_unset=True)
             if not self.base_policy:
                 del values["pretrain_updates"]
+                if self.policy_interval == Settings.model_fields["policy_interval"].default:
+                    del values["policy_interval"]
                 if self.updates_per_transition == 1 == kind_of(self.algorithm).ratio and not values["hyperparameters"]:
                     del values["updates_per_transition"]
         values["robots"] = {name: group.model_dump(exclude_unset=True) for name, group in self.robots.items()}

@@ -150,7 +150,8 @@ def test_a_bad_server_stops_the_robot_after_its_last_step_was_handed_over(foreig
         elif reply != "hang":
             connection.send(reply if isinstance(reply, str) else msgpack.packb(reply))
 
-    run, halts = LockStep(small("sac", base_policy={"source": foreign(answer), "timeout": 1})), []
+    base = {"source": foreign(answer), "timeout": 1 if reply == "hang" else 30}
+    run, halts = LockStep(small("sac", base_policy=base)), []
     run.actor._safety.halt, policy = lambda: halts.append(True), Policy(run.file(corrects=False))
     assert len([run.actor.act(policy, Exploration(base_share=1.0))[0] for _ in range(3)]) == 3
     with pytest.raises(Failure, match=error):
