@@ -49,7 +49,7 @@ class Recipe:
     """Updates, as a share of `pretrain_updates`."""
     pretraining_rate: float = 4e-3
     rate: float = 2e-4
-    """The algorithm must follow every change of the keypoints, so a higher one makes the policy worse."""
+    """It is low, since the algorithm and the features in replay must follow every change of the keypoints."""
     interval: int = 8
     """Of so many of the algorithm's updates, one also trains the encoder."""
     averaging: float = 0.005
