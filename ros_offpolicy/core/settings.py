@@ -332,6 +332,11 @@ class Settings(RobotOptions):
         given = self.options(robot).env_kwargs.get("success") if self.options(robot).env == TOPICS else None
         return given.get("classifier") if isinstance(given, dict) else self.success.classifier if self.success else None
 
+    def detects_success(self) -> bool:
+        """Whether every robot notices a success by itself, with no person to mark it."""
+        robots = map(self.options, self.groups())
+        return all(robot.env != TOPICS or robot.env_kwargs.get("success") not in (None, "manual") for robot in robots)
+
     def has_evaluator(self) -> bool:
         return any(self.options(name).role == "evaluator" for name in self.groups())
 

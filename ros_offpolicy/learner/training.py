@@ -214,8 +214,9 @@ class Training:
         stored = StoredFrames(settings, self.view.spaces)
         frames = EncodedFrames(held.seen, 2 * capacity + 2, self.vision.encoder, stored) if self.vision else None
         goals, hindsight = bool(given.replay_buffer_class), given.replay_buffer_kwargs
+        stack, detects_success = self.view.frame_stack, settings.detects_success()
         self.replay = Replay(
-            held.seen, capacity, given.gamma, given.prioritized_replay, goals, self.view.frame_stack, frames
+            held.seen, capacity, given.gamma, given.prioritized_replay, goals, stack, frames, detects_success
         )
         size = self.sb3.model.batch_size if self.sb3 else given.batch_size or self._kind.batch_size
         reward = goal_reward(settings, self.spaces) if hindsight else None

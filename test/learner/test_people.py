@@ -12,6 +12,7 @@ from benchmarks.people_tasks import write
 from ros_offpolicy import Policy
 from ros_offpolicy.cli.plan import make_plan
 from ros_offpolicy.core import transition as t
+from ros_offpolicy.core.settings import TOPICS
 from ros_offpolicy.core.wire import Exploration
 from ros_offpolicy.data.journal import Journal
 from ros_offpolicy.learner.algorithms.apprentice.algorithm import Apprentice
@@ -22,21 +23,10 @@ from ros_offpolicy.learner.training import Training
 
 from support.bases import LockStep
 from support.data import absorbing, agents_for, policy_file, record, settings, update, weights
-from support.tasks import Wall
+from support.tasks import round_the_wall
 
 STORED = Path(__file__).parents[1] / "fixtures/format_3"
 WALL = {"env": "support.tasks:Wall"}
-
-
-def round_the_wall(seed):
-    env, side, pace = Wall(), (-1) ** seed, np.random.default_rng(seed).uniform(0.8, 1.2)
-    seen, actions, over = [env.reset(seed=seed)[0]], [], False
-    while not over:
-        angle = np.pi * pace * (len(seen) + 1) / 80
-        actions.append(np.float32([0.9 * side * np.sin(angle), -np.cos(angle)]))
-        observation, _, over, *_ = env.step(actions[-1])
-        seen.append(observation)
-    return np.array(seen), np.array(actions)
 
 
 def taught(folder, episodes, **values):
@@ -102,6 +92,15 @@ def test_a_position_coasts_to_rest_past_a_success_only_if_the_robot_would_notice
     replay.actions[slots, 0] = 0, 0.1, 0.2
     actions = replay.actions_from(slots[:1], 40, coasting=np.array([0.5]))[0, :, 0]
     assert actions[:5].tolist() == pytest.approx([0, 0.1, 0.2, *beyond]) and actions[-1] <= 0.3 + 1e-6
+
+
+@pytest.mark.parametrize(("success", "last"), [({"topic": "done"}, 0.275), ("manual", 0.2), (None, 0.2)])
+def test_nor_does_it_coast_past_an_imported_success_that_the_task_cannot_detect(success, last):
+    records = [record(i, step=i, flags=flag) for i, flag in enumerate([0, 0, t.TERMINATED | t.SUCCESS])]
+    replay = absorbing([records], env=TOPICS, env_kwargs={"success": success}).replay
+    (slots,) = replay.stretches_of([(1, 0, 0)])
+    replay.actions[slots, 0] = 0, 0.1, 0.2
+    assert replay.actions_from(slots[:1], 5, coasting=np.array([0.5]))[0, -1, 0] == pytest.approx(last)
 
 
 def test_the_tuned_update_and_the_general_one_agree_and_resume_each_other(tmp_path):

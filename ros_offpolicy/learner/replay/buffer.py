@@ -88,6 +88,7 @@ class Replay:
         goals: bool = False,
         stack: int = 1,
         frames: Frames | None = None,
+        detects_success: bool = True,
     ) -> None:
         needed, memory = replay_bytes(spaces, capacity, stack)
         self.gamma, self.shares = gamma, Shares(prioritized)
@@ -104,8 +105,9 @@ class Replay:
         self._rewards, self._discounts, self._terminated = (np.zeros(capacity, np.float32) for _ in range(3))
         self._episode, self._step = np.zeros(capacity, np.int64), np.full(capacity, -1, np.int32)
         self.overridden, self._succeeded, self._ended = (np.zeros(capacity, bool) for _ in range(3))
+        self._detects_success = detects_success
         self._detected = np.zeros(capacity, bool)
-        """A success that ended the episode with no person's mark, as it would end a deployed one."""
+        """A success that the task noticed with no person's mark, so that it would end a deployed episode too."""
         self.evictions = self._used = 0
         self._latest: dict[tuple[Hashable, int], int] = {}
         self._unfinished: dict[tuple[str, int], tuple[int, list[tuple[int, int]]]] = {}
@@ -156,7 +158,8 @@ class Replay:
         self._terminated[slots] = transitions.flagged(t.TERMINATED)[taken]
         self.overridden[slots] = transitions.flagged(t.OVERRIDE)[taken]
         self._succeeded[slots] = transitions.flagged(t.SUCCESS)[taken]
-        self._detected[slots] = rows["flags"][taken] & (_ENDED_WELL | t.BY_PERSON) == _ENDED_WELL
+        unmarked = rows["flags"][taken] & (_ENDED_WELL | t.BY_PERSON) == _ENDED_WELL
+        self._detected[slots] = unmarked & self._detects_success
         self._ended[slots] = transitions.flagged(t.ENDED)[taken]
         self.durations[slots] = rows["duration"][taken]
         self._used = max(self._used, len(self))
