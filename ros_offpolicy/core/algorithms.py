@@ -26,6 +26,8 @@ class Kind(NamedTuple):
     """Where SB3 has no class for its critics: the algorithm that has the same actor."""
     ratio: float = 1.0
     """The default of `updates_per_transition`."""
+    policy_interval: float = 0.25
+    """That setting's default."""
     train_freq: int = 1
     discrete: bool = False
     dict_observations: bool = True
@@ -88,6 +90,7 @@ ALGORITHMS = {
         (*_NOISE, "tau", "policy_delay"),
         tuned="TunedTrainer",
         ratio=0.5,
+        policy_interval=2.0,  # its policy is a slow average, and so large that loading it delays a tick
         images=False,
         batch_size=128,
         value_bound=1.25,

@@ -115,7 +115,7 @@ class Settings(RobotOptions):
         0, ge=0, description="A kept version that robots use in place of the newest; 0 is none. Live."
     )
     policy_interval: float = Field(
-        0.25,
+        kind_of("sac").policy_interval,
         gt=0,
         description="The least seconds between published policies; 2 for the apprentice. Raise it on a slow link.",
     )
@@ -223,6 +223,8 @@ class Settings(RobotOptions):
         if "updates_per_transition" not in self.model_fields_set:
             refines = self.base_policy and self.algorithm == APPRENTICE
             self.updates_per_transition = 1.0 if refines else kind_of(self.algorithm).ratio
+        if "policy_interval" not in self.model_fields_set:
+            self.policy_interval = kind_of(self.algorithm).policy_interval
         if self.updates_per_transition > _MOST_RATIO:
             raise ValueError(
                 f"updates_per_transition is {self.updates_per_transition:g}, so the robots would hardly ever move; "
@@ -250,8 +252,6 @@ class Settings(RobotOptions):
     def _settle_demonstrations(self) -> None:
         if self.algorithm == APPRENTICE and "replay_share" not in self.demonstrations.model_fields_set:
             self.demonstrations.replay_share = 0.1  # it adds its examples to each batch
-        if self.algorithm == APPRENTICE and "policy_interval" not in self.model_fields_set:
-            self.policy_interval = 2.0  # its policy is a slow average, and large enough that loading it delays a tick
         shown = self.demonstrations.runs and self.demonstrations.replay_share
         if (
             self.base_policy or (shown and not self.initial_policy)
@@ -362,7 +362,7 @@ class Settings(RobotOptions):
             values["demonstrations"] = self.demonstrations.model_dump(exclude_unset=True)
             if not self.base_policy:
                 del values["pretrain_updates"]
-                if self.policy_interval == Settings.model_fields["policy_interval"].default:
+                if self.policy_interval == kind_of(self.algorithm).policy_interval:
                     del values["policy_interval"]
                 if self.updates_per_transition == 1 == kind_of(self.algorithm).ratio and not values["hyperparameters"]:
                     del values["updates_per_transition"]

@@ -11,10 +11,15 @@ MOST_THREADS = 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+def flush_denormals() -> None:
+    """Adam's averages for dead units decay into those, which are slow. ONNX Runtime's first session undoes this."""
+    torch.set_flush_denormal(True)
+
+
 def configure_torch(settings: Settings) -> None:
     spare = len(os.sched_getaffinity(0)) - len(settings.local_robots())
     torch.set_num_threads(settings.threads or max(1, min(MOST_THREADS, spare)))
-    torch.set_flush_denormal(True)  # before torch starts its threads, which inherit it
+    flush_denormals()  # before torch starts its threads, which inherit it
     torch.distributions.Distribution.set_default_validate_args(False)
     # Otherwise glibc returns each update's temporaries to the kernel, and the next update faults them in again.
     mallopt = ctypes.CDLL(None).mallopt

@@ -14,7 +14,7 @@ from collections.abc import Callable
 import torch
 
 from ros_offpolicy.learner.pacing import Pacing
-from ros_offpolicy.learner.threads import MOST_THREADS
+from ros_offpolicy.learner.threads import MOST_THREADS, flush_denormals
 from ros_offpolicy.learner.training import Training
 
 _TURN_SECONDS, _MOST_UPDATES = 0.05, 64
@@ -43,8 +43,7 @@ class TimedUpdates:
 
     def take(self, owed: int, robots_can_wait: bool) -> None:
         """Do some of the owed updates. The robots' cores are used only while they would be waiting for the learner."""
-        # Adam's averages for dead units decay into denormals, which are slow. ONNX Runtime's first session resets this.
-        torch.set_flush_denormal(True)
+        flush_denormals()
         long = min(self._seconds[self._usual], default=0) > _WORTH_SHARING
         greedy = long and robots_can_wait and self._pacing.behind()
         if (threads := self._choose(self._modest + self._greedy * greedy)) != torch.get_num_threads():

@@ -36,6 +36,7 @@ from ros_offpolicy.learner.replay.goal_reward import goal_reward
 from ros_offpolicy.learner.replay.hindsight import Relabeller
 from ros_offpolicy.learner.replay.normalizer import Normalizer
 from ros_offpolicy.learner.replay.stored_frames import StoredFrames
+from ros_offpolicy.learner.threads import flush_denormals
 from ros_offpolicy.learner.vision.features import EncodedFrames
 from ros_offpolicy.learner.vision.training import Vision
 
@@ -111,6 +112,7 @@ class Training:
         """Do some of `pretrain_updates`, if any are left. A run that has begun its other updates gets no more."""
         if self.is_pretrained() or not self.examples:
             return False
+        flush_denormals()
         if self.vision and self._encoder_comes_first():
             self.metrics |= self.vision.pretrain(self.settings.pretrain_updates)
             if not self._encoder_comes_first():

@@ -141,8 +141,9 @@ def test_a_lifecycle_transition_that_is_not_valid_now(robot, fleet):
     node.wait_for("waiting for arming")
     prefix = f"/{fleet.namespace}/policy"
     for wrong in (Transition(id=Transition.TRANSITION_CONFIGURE), Transition(label="deactivate"), Transition(id=99)):
-        assert not robot.call(f"{prefix}/change_state", ChangeState, ChangeState.Request(transition=wrong), 60).success
-    assert robot.call(f"{prefix}/get_state", GetState).current_state.id == State.PRIMARY_STATE_INACTIVE
+        request = ChangeState.Request(transition=wrong)
+        assert not robot.call(f"{prefix}/change_state", ChangeState, request, repeatable=True).success
+    assert robot.call(f"{prefix}/get_state", GetState, repeatable=True).current_state.id == State.PRIMARY_STATE_INACTIVE
     node.signal_all(2)
     node.finish()
 

@@ -1,6 +1,7 @@
 """A robot that speaks real ROS topics, served from threads of the test process."""
 
 import contextlib
+import math
 import threading
 import time
 import uuid
@@ -111,12 +112,23 @@ class RosRobot:
     def speeds(self):
         return [round(_speed(message), 4) for message in list(self.commands)]
 
-    def call(self, service, kind=Trigger, request=None, seconds=500):
-        client = self.node.create_client(kind, service)
+    def call(self, service, kind=Trigger, request=None, repeatable=False):
+        """Fast DDS drops an answer if the server has not found a new client within 0.1 s, as on a busy host.
+
+        So clients are kept, and a `repeatable` request is sent again until it is answered.
+        """
+        known = (client for client in self.node.clients if client.srv_name == service)
+        client, futures, sent = next(known, None) or self.node.create_client(kind, service), [], -math.inf
         wait_until(client.service_is_ready)
-        future = client.call_async(request or kind.Request())
-        wait_until(future.done, seconds)
-        return future.result()
+
+        def answers():
+            nonlocal sent
+            if not futures or (repeatable and time.monotonic() - sent > 2):
+                futures.append(client.call_async(request or kind.Request()))
+                sent = time.monotonic()
+            return [future.result() for future in futures if future.done()]
+
+        return wait_until(answers, 500)[0]
 
     def serve_goals(self):
         """Goals below 1 succeed, below 2 abort, below 3 are rejected, and the others go on until they are cancelled."""

@@ -66,7 +66,8 @@ class Member(nn.Module):
         seen = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
         success = np.concatenate([episode.success[own] for episode, own in zip(episodes, steps, strict=True)])
         certainty = np.concatenate([episode.certainty[own] for episode, own in zip(episodes, steps, strict=True)])
-        starts = [episode.seen(np.zeros(1, int)) for episode in episodes[:: 1 + len(episodes) // MOST_STARTS]]
+        some = episodes[:: 1 + len(episodes) // MOST_STARTS] if self._cameras else []
+        starts = [episode.seen(np.zeros(1, int)) for episode in some]
         self._train(seen, success, ~success * certainty**_DOUBT, starts, random)
 
     def _train(

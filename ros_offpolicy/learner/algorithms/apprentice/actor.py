@@ -15,11 +15,10 @@ NEVER = 1e3
 """Far above any value."""
 
 
-def mlp(sizes: Sequence[int], normalized: bool) -> nn.Sequential:
-    """LayerNorm bounds a critic's values for actions that nobody took. It would keep an actor from extrapolating."""
+def mlp(sizes: Sequence[int]) -> nn.Sequential:
     network = nn.Sequential()
     for inputs, outputs in itertools.pairwise(sizes[:-1]):
-        network.extend([nn.Linear(inputs, outputs), *[nn.LayerNorm(outputs)] * normalized, nn.ReLU()])
+        network.extend([nn.Linear(inputs, outputs), nn.ReLU()])
     return network.append(nn.Linear(sizes[-2], sizes[-1]))
 
 
@@ -43,9 +42,9 @@ class ChunkActor(nn.Module):
         self._recipe, size, self.with_base = recipe, recipe.knots * actions, with_base
         self.features = Features(space, left_out=actions * with_base)
         self.chunks = Chunks(len(self.features.mean), actions, recipe)
-        self.flow = mlp([self.features.size + size + 1, *recipe.actor_widths, size], normalized=False)
+        self.flow = mlp([self.features.size + size + 1, *recipe.actor_widths, size])
         critic = [self.features.size + 2 * actions, *recipe.critic_widths, 1]
-        self.critics = nn.ModuleList(mlp(critic, normalized=True) for _ in range(recipe.critics))
+        self.critics = nn.ModuleList(mlp(critic) for _ in range(recipe.critics))
         self.register_buffer("noise", torch.randn(recipe.candidates, recipe.knots, actions))
         self.of_base = recipe.base_candidates * with_base
         self.register_buffer("untrusted", (torch.arange(recipe.candidates) >= max(1, self.of_base)).float())

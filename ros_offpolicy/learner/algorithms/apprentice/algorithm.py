@@ -87,7 +87,7 @@ class Apprentice(BuiltIn):
         self.tuned = not self.obstacle
         trainer = TunedTrainer if self.tuned else Trainer
         self._flow, self._critics = trainer([self.actor.flow]), trainer(self.actor.critics)
-        self._value = trainer([mlp([self.actor.features.size, *recipe.critic_widths, 1], normalized=True).to(device)])
+        self._value = trainer([mlp([self.actor.features.size, *recipe.critic_widths, 1]).to(device)])
 
     @torch.no_grad()
     def prepare(self, batches: Batches, examples: Examples, start: Literal["new", "taken over", "resumed"]) -> None:
@@ -195,7 +195,7 @@ class Apprentice(BuiltIn):
 
     def _weights(self, steps: Steps) -> Tensor:
         """Of examples, as in advantage-weighted regression, so that hesitation dies out."""
-        now, then = self._value.forward(torch.cat([steps.before, steps.after]))[0].chunk(2)
+        now, then = self._value.forward(steps.before)[0], self._value.forward(steps.after)[0]
         advantages = torch.addcmul(steps.rewards - now, steps.discounts, then)
         spread, mean = torch.std_mean(advantages, correction=0)
         weights = (self.recipe.advantage_weight * (advantages - mean) / (spread + 1e-6)).clamp(-3, 1.5).exp()

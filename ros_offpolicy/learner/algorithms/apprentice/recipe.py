@@ -36,7 +36,8 @@ class Recipe:
     least_time_left: float = 0.2
     """An error is divided by the flow's time that is left, but by no less."""
     weight_decay: float = 0.0
-    input_noise: float = 0.01
+    input_noise: float = 0.05
+    """On the scaled features. With many joints, the flow would learn the examples by heart."""
     lasso: float = 12.0
     """The weight of a penalty that drops idle features, times the demonstrated steps and a chunk's length squared."""
     pretraining_rate: float = 4e-3
@@ -88,5 +89,5 @@ class Recipe:
     """A base with less success than this is left out, if a person has shown the task. Its chunks would only mislead."""
 
 
-FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "stray": 1.2, "weight_decay": 0.3}
+FOR_CAMERAS: dict[str, Any] = {"temperature": 0.5, "stray": 1.2, "weight_decay": 0.3, "input_noise": 0.01}
 """Keypoints are noisy in training, which spreads the candidates, and make it easy to learn the examples by heart."""

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ros_offpolicy.learner.algorithms.tuned.graph import TensorGraph
+from ros_offpolicy.learner.algorithms.tuned.passes import Pass
 from ros_offpolicy.learner.algorithms.tuned.stack import Stack
 
 
@@ -51,18 +53,27 @@ class Trainer:
 
 
 class TunedTrainer(Trainer):
+    """Each pass is one call of ONNX Runtime. All batches have the size of the first."""
+
     def __init__(self, averages: Iterable[Any]) -> None:
         super().__init__(averages)
         self._stack, self._slow = Stack(self.networks, self._optimizer), Stack(list(self._averages))
+        self._passes: _Passes | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self._stack.forward(inputs)
+        passes = self._given(inputs)
+        passes.forward.run()
+        return passes.outputs.clone()
 
     def average(self, inputs: Tensor) -> Tensor:
-        return self._slow.forward(inputs)
+        passes = self._given(inputs)
+        passes.average.run()
+        return passes.outputs.clone()
 
     def backward(self, gradient: Tensor) -> Tensor:
-        self._stack.backward(gradient)
+        assert self._passes
+        self._passes.outputs.copy_(gradient)
+        self._passes.backward.run()
         return self._stack.gradients[0].weight[0]
 
     def step(self, rate: float, tau: float) -> None:
@@ -75,4 +86,26 @@ class TunedTrainer(Trainer):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._stack = Stack(self.networks, self._optimizer)
+        self._stack, self._passes = Stack(self.networks, self._optimizer), None
+
+    def _given(self, inputs: Tensor) -> "_Passes":
+        self._passes = self._passes or _Passes(self._stack, self._slow, len(inputs))
+        self._passes.inputs.copy_(inputs)
+        return self._passes
+
+
+class _Passes:
+    """`backward` finds the gradient of the `outputs` in their place."""
+
+    def __init__(self, stack: Stack, slow: Stack, rows: int) -> None:
+        self.inputs = torch.empty(rows, stack.layers[0].weight.shape[2])
+        self.outputs = torch.empty(stack.count, rows, stack.layers[-1].weight.shape[1])
+        self.forward, self.average, self.backward = graphs = TensorGraph(), TensorGraph(), TensorGraph()
+        for i, output in enumerate(self.outputs):
+            self.average.write(Pass(self.average, slow, i, self.inputs).output, output)
+            through = Pass(self.forward, stack, i, self.inputs)
+            self.forward.write(through.output, output)
+            through.move_to(self.backward, rows)
+            through.learn(output, rows, stack.flat.gradient)
+        for graph in graphs:
+            graph.finish()
