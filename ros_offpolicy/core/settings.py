@@ -251,7 +251,7 @@ class Settings(RobotOptions):
 
     def _settle_demonstrations(self) -> None:
         if self.algorithm == APPRENTICE and "replay_share" not in self.demonstrations.model_fields_set:
-            self.demonstrations.replay_share = 0.1  # it adds its examples to each batch
+            self.demonstrations.replay_share = 0.1  # of its critics' batches; it imitates them in batches of their own
         shown = self.demonstrations.runs and self.demonstrations.replay_share
         if (
             self.base_policy or (shown and not self.initial_policy)

@@ -114,24 +114,23 @@ class Apprentice(BuiltIn):
 
     @torch.no_grad()
     def pretrain(self, count: int, remaining: float) -> dict[str, float]:
-        rate, metrics = self.recipe.pretraining_rate * min(remaining, (1.001 - remaining) / _WARM_UP), {}
+        """Only the flow learns. The critics could tell nothing apart before they have seen it fail."""
+        rate = self.recipe.pretraining_rate * min(remaining, (1.001 - remaining) / _WARM_UP)
         slots = self._examples.draw(count * self._batches.size, self._batches.random)
         for lesson in self._lessons(self._batches.random.permutation(slots), count, haste=0):
-            metrics["imitation_loss"] = self._fit_flow(lesson, rate, max(self._tau, remaining))
-        for steps in self._mixed_steps(count) if remaining < self.recipe.critics_pretraining else ():
-            metrics |= self._fit_critics(steps, scheduled(self._rate, 1.0))
-        return {name: float(value) for name, value in metrics.items()}
+            loss = self._fit_flow(lesson, rate, max(self._tau, remaining))
+        return {"imitation_loss": float(loss)}
 
     @torch.no_grad()
     def update(self, replay: Sampler, count: int, progress: Progress) -> dict[str, float]:
         """The batches of all updates are made at once, which saves most of the time spent in Python."""
         recipe, rate, metrics = self.recipe, scheduled(self._rate, progress.remaining), dict[str, Tensor]()
         trust = self._earn_trust(progress.transitions / self._episode_steps)
-        for steps in self._mixed_steps(count):
+        size, random = self._batches.size, self._batches.random
+        for steps in self._steps(random.permutation(self._batches.draw(count * size)), count):
             metrics |= self._fit_critics(steps, rate)
         if turns := (progress.updates + count) // self._delay - progress.updates // self._delay:
-            random = self._batches.random
-            slots = random.permutation(self._examples.draw(turns * self._batches.size, random))
+            slots = random.permutation(self._examples.draw(turns * size, random))
             lessons = self._lessons(slots, turns, trust * recipe.haste)
             for lesson, weights in zip(lessons, map(self._weights, self._steps(slots, turns)), strict=True):
                 metrics["imitation_loss"] = self._fit_flow(lesson, recipe.actor_rate * rate, recipe.averaging, weights)
@@ -205,18 +204,14 @@ class Apprentice(BuiltIn):
         chunks, features, random = self.actor.chunks, self.actor.features, self._batches.random
         hastens = chunks.usual.any() and not self._batches.replay.spaces.positions
         speeds = 1 + (haste if hastens else 0) * random.random(len(slots))
-        actions = self._batches.actions_from(slots, chunks.foreseen, speeds)
+        actions = self._batches.actions_from(slots, int(chunks.length), speeds)
         moved, actions = chunks.stray(actions)
         vectors = self._motion(features.numbers(self._batches.of(slots, 1).observations), moved)
         seen, knots = features.of(vectors), chunks.knots(chunks.scaled(vectors, actions))
-        seen += self.recipe.input_noise * torch.randn_like(seen)
+        if not chunks.usual.any():
+            seen += self.recipe.input_noise * torch.randn_like(seen)
         columns = seen, knots, torch.rand_like(seen[:, :1]), torch.randn_like(knots)
         return map(Lesson._make, zip(*(column.chunk(count) for column in columns), strict=True))
-
-    def _mixed_steps(self, count: int) -> Iterator[Steps]:
-        size, random = count * self._batches.size, self._batches.random
-        shown = self._examples.draw(int(self.recipe.examples_share * size), random)
-        return self._steps(random.permutation(np.append(shown, self._batches.draw(size - len(shown)))), count)
 
     def _steps(self, slots: np.ndarray, count: int) -> Iterator[Steps]:
         chunks, features, length = self.actor.chunks, self.actor.features, int(self.actor.chunks.length)
@@ -243,7 +238,7 @@ class Apprentice(BuiltIn):
         chunks.fit_length(list(shown.actions.split(list(map(len, episodes)))), longest)
         measured = slice(features.measured)
         chunks.anchor_to_positions(before[:, measured], shown.actions, after[:, measured], self._robot_actions)
-        chunks.fit(before, batches.actions_from(slots, chunks.foreseen))
+        chunks.fit(before, batches.actions_from(slots, int(chunks.length)))
         features.fit([batches.of(slots, 1).observations for slots in episodes], fine=bool(chunks.usual.any()))
 
     def _value_success(self, ticks: float) -> None:

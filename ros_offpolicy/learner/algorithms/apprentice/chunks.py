@@ -44,22 +44,17 @@ class Chunks(nn.Module):
         self.register_buffer("reach", torch.full((longest, actions), 2.0))
         self.register_buffer("length", torch.tensor(1))
         self.register_buffer("to_steps", torch.zeros(longest, recipe.knots))
-        self.register_buffer("to_knots", torch.zeros(recipe.knots, recipe.foresight * longest))
-        self.register_buffer("to_halves", torch.zeros(2, recipe.foresight * longest))
+        self.register_buffer("to_knots", torch.zeros(recipe.knots, longest))
+        self.register_buffer("to_halves", torch.zeros(2, longest))
         self.set_length(1)
-
-    @property
-    def foreseen(self) -> int:
-        """The steps that a prediction spans."""
-        return self._recipe.foresight * int(self.length) if self.length > 1 else 1
 
     def set_length(self, length: int) -> None:
         self.length.fill_(length)
-        knots, steps = self._recipe.knots, self.foreseen
-        lines = interpolate(torch.eye(knots)[None], steps, mode="linear", align_corners=True)[0].T
-        lines = lines if steps > 1 else torch.full((1, knots), 1 / knots)
-        self.to_steps.zero_()[:length] = lines[:length]
-        self.to_knots.zero_()[:, :steps] = torch.linalg.pinv(lines)
+        knots = self._recipe.knots
+        lines = interpolate(torch.eye(knots)[None], length, mode="linear", align_corners=True)[0].T
+        lines = lines if length > 1 else torch.full((1, knots), 1 / knots)
+        self.to_steps.zero_()[:length] = lines
+        self.to_knots.zero_()[:, :length] = torch.linalg.pinv(lines)
         self.to_halves.zero_()[:, :length] = adaptive_avg_pool1d(torch.eye(length)[None], 2)[0].T
 
     def fit_length(self, episodes: list[Tensor], most: float) -> None:
@@ -91,9 +86,9 @@ class Chunks(nn.Module):
         offsets, positions = actions - self._anchor(vectors), self.usual > 0
         spread, self.centre[:] = torch.std_mean(offsets, (0, 1), correction=0)
         self.spread[:] = spread.clamp(min=_LEAST_SPREAD)
-        self.bound[:] = torch.where(positions, self._recipe.offset_room * offsets.abs().amax((0, 1)), 1)
-        largest = offsets[:, : self.length].abs().amax(0)
-        self.reach[: self.length] = torch.where(positions, self._recipe.offset_room * largest, 2)
+        largest = self._recipe.offset_room * offsets.abs().amax(0)
+        self.bound[:] = torch.where(positions, largest.amax(0), 1)
+        self.reach[: self.length] = torch.where(positions, largest, 2)
 
     def scaled(self, vectors: Tensor, actions: Tensor) -> Tensor:
         return (actions - self._anchor(vectors) - self.centre) / self.spread

@@ -18,10 +18,8 @@ class Recipe:
     """At least."""
     longest_chunk: int = 8
     """In ticks."""
-    foresight: int = 3
-    """The actor predicts so many chunks' lengths, and plays the first."""
     knots: int = 4
-    """A prediction is a polyline through so many actions. That is smooth, and averages a demonstrator's noise away."""
+    """A chunk is a polyline through so many actions. That is smooth, and averages a demonstrator's noise away."""
     anchor_distance: float = 0.5
     """A number is a position if its commands are nearer to an observed number than this share of their spread..."""
     anchor_pull: float = 0.3
@@ -37,7 +35,7 @@ class Recipe:
     """An error is divided by the flow's time that is left, but by no less."""
     weight_decay: float = 0.0
     input_noise: float = 0.05
-    """On the scaled features. With many joints, the flow would learn the examples by heart."""
+    """On the scaled features, or the flow learns the examples by heart. Positions get `stray` in its place."""
     lasso: float = 12.0
     """The weight of a penalty that drops idle features, times the demonstrated steps and a chunk's length squared."""
     pretraining_rate: float = 4e-3
@@ -64,10 +62,6 @@ class Recipe:
     patient_ticks: float = 40
     """A longer demonstration is discounted as if it had so many."""
     expectile: float = 0.7
-    examples_share: float = 0.25
-    """Of the critics' batches."""
-    critics_pretraining: float = 0.3
-    """They learn in this last share of the pretraining."""
     haste: float = 1.0
     """Examples of positions are also imitated at up to this much more than their speed.
 

@@ -1,5 +1,7 @@
 """The forward and backward pass through one MLP, as operations of a graph."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -13,7 +15,8 @@ class Pass:
 
     def __init__(self, graph: TensorGraph, stack: Stack, network: int, inputs: Value | Tensor) -> None:
         self._graph, self._network = graph, network
-        self._weights, self._taken = [layer.weight[network] for layer in stack.layers], [inputs]
+        self._weights = [layer.weight[network] for layer in stack.layers]
+        self._taken: list[Any] = [inputs]
         for weight, layer in zip(self._weights, stack.layers, strict=True):
             self.output = graph("Gemm", self._taken[-1], weight, layer.bias[network], transB=1)
             self._taken += [graph("Relu", self.output)] if layer is not stack.layers[-1] else []
@@ -49,7 +52,7 @@ class Pass:
             return found
         return graph("ScatterND", graph("Expand", chosen * 0.0, [1, actions]), graph("Unsqueeze", rows, [1]), found)
 
-    def _back(self, g: Value, rows: Value | None = None) -> list[Value]:
+    def _back(self, g: Value | Tensor, rows: Value | None = None) -> list[Value | Tensor]:
         """The gradient of each layer's output, before its ReLU."""
         graph, found = self._graph, [g]
         for weight, x in zip(self._weights[:0:-1], self._taken[:0:-1], strict=True):
