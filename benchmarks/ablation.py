@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks import metaworld_tasks, people, people_tasks
 from benchmarks.common import SEEDS, save
 from ros_offpolicy.core.wire import Exploration
+from ros_offpolicy.learner.algorithms import features
 from ros_offpolicy.learner.algorithms.apprentice.algorithm import Apprentice
 from ros_offpolicy.learner.algorithms.apprentice.recipe import Recipe
 from ros_offpolicy.learner.pacing import Pacing
@@ -27,7 +28,8 @@ WITHOUT = {
     "choice": {"candidates": 1},
     "chunks": {"longest_chunk": 1},
     "stray": {"stray": 0},
-    "input_noise": {"input_noise": 0},
+    "differences": {},
+    "input_noise": {"input_noise": 0.01},
     "advantages": {"advantage_weight": 0},
     "haste": {"haste": 0},
     "patience": {"patient_ticks": 1e9},
@@ -66,12 +68,15 @@ def measure(task, file, seed, folder):
         successes.append(float(rows["reward"][-1]))
         while pacing.owed():
             run.training.update(min(16, pacing.owed()), pacing)
-    return {"fifths": [round(100 * float(part.mean())) for part in np.array_split(successes, 5)]}
+    fifths = [100 * float(part.mean()) for part in np.array_split(successes, 5)]
+    return {"success": round(np.mean(fifths)), "fifths": list(map(round, fifths))}
 
 
 if __name__ == "__main__":
     name, part, *recording = sys.argv[1:]
     Apprentice.recipe = Recipe(**WITHOUT[part])
+    if part == "differences":
+        features._IN_STEP = 0
     for number in SEEDS:
         with tempfile.TemporaryDirectory() as scratch:
             result = measure(name, next(iter(recording), None), number, Path(scratch, "shown"))

@@ -76,7 +76,7 @@ class Settings(RobotOptions):
         description="The learner's CPU threads; by default 1 to 4, by timing. Set it on a shared host.",
     )
     tuned_update: bool = Field(
-        True, description="Use the faster update where it applies. False forces SB3's `train()`."
+        True, description="Use the faster update where it applies. False forces plain torch, such as SB3's `train()`."
     )
     initial_policy: str | None = Field(
         None, description="A run's folder whose networks and normaliser to start from, or an SB3 zip."

@@ -1,4 +1,4 @@
-"""The apprentice's numbers. `benchmarks.people`, `demonstrations` and `base_policy` measure what a change does."""
+"""The apprentice's numbers. `benchmarks.ablation` measures what each part does."""
 
 from dataclasses import dataclass
 from typing import Any
