@@ -23,10 +23,21 @@ from ros_offpolicy.learner.training import Training
 
 from support.bases import LockStep
 from support.data import absorbing, agents_for, policy_file, record, settings, update, weights
-from support.tasks import round_the_wall
+from support.tasks import Wall
 
 STORED = Path(__file__).parents[1] / "fixtures/format_3"
 WALL = {"env": "support.tasks:Wall"}
+
+
+def round_the_wall(seed):
+    env, side, pace = Wall(), (-1) ** seed, np.random.default_rng(seed).uniform(0.8, 1.2)
+    seen, actions, over = [env.reset(seed=seed)[0]], [], False
+    while not over:
+        angle = np.pi * pace * (len(seen) + 1) / 80
+        actions.append(np.float32([0.9 * side * np.sin(angle), -np.cos(angle)]))
+        observation, _, over, *_ = env.step(actions[-1])
+        seen.append(observation)
+    return np.array(seen), np.array(actions)
 
 
 def taught(folder, episodes, **values):

@@ -104,7 +104,7 @@ def test_no_stop_waits_for_a_policy_that_is_loading(fleet, robot):
     os.mkfifo(slow := fleet.folder / "slow.onnx")
     loading = fleet.start("control", "load", slow)
     with slow.open("wb") as file:  # which returns once the node is reading
-        assert robot.call(f"/{fleet.namespace}/policy/disarm", repeatable=True).success
+        assert robot.call(f"/{fleet.namespace}/policy/disarm", seconds=30, repeatable=True).success
         wait_until(lambda: robot.speed == 0)
         file.write(write_policy(fleet.folder / "faster.onnx", robot, 0.5).read_bytes())
     loading.popen.wait()

@@ -142,7 +142,7 @@ def test_a_lifecycle_transition_that_is_not_valid_now(robot, fleet):
     prefix = f"/{fleet.namespace}/policy"
     for wrong in (Transition(id=Transition.TRANSITION_CONFIGURE), Transition(label="deactivate"), Transition(id=99)):
         request = ChangeState.Request(transition=wrong)
-        assert not robot.call(f"{prefix}/change_state", ChangeState, request, repeatable=True).success
+        assert not robot.call(f"{prefix}/change_state", ChangeState, request, 60, repeatable=True).success
     assert robot.call(f"{prefix}/get_state", GetState, repeatable=True).current_state.id == State.PRIMARY_STATE_INACTIVE
     node.signal_all(2)
     node.finish()

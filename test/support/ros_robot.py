@@ -112,7 +112,7 @@ class RosRobot:
     def speeds(self):
         return [round(_speed(message), 4) for message in list(self.commands)]
 
-    def call(self, service, kind=Trigger, request=None, repeatable=False):
+    def call(self, service, kind=Trigger, request=None, seconds=500, repeatable=False):
         """Fast DDS drops an answer if the server has not found a new client within 0.1 s, as on a busy host.
 
         So clients are kept, and a `repeatable` request is sent again until it is answered.
@@ -128,7 +128,7 @@ class RosRobot:
                 sent = time.monotonic()
             return [future.result() for future in futures if future.done()]
 
-        return wait_until(answers, 500)[0]
+        return wait_until(answers, seconds)[0]
 
     def serve_goals(self):
         """Goals below 1 succeed, below 2 abort, below 3 are rejected, and the others go on until they are cancelled."""

@@ -248,15 +248,3 @@ class Wall(gymnasium.Env):
         self.place, self.steps = np.float32((self.place + action) / 2), self.steps + 1
         crashed, success = bool((abs(self.place) < (0.3, 0.4)).all()), bool(self.place[1] > 0.9)
         return self.place, float(success), success or crashed, self.steps == 150, {"is_success": success}
-
-
-def round_the_wall(seed):
-    """A demonstration of Wall, on the side that the seed says."""
-    env, side, pace = Wall(), (-1) ** seed, np.random.default_rng(seed).uniform(0.8, 1.2)
-    seen, actions, over = [env.reset(seed=seed)[0]], [], False
-    while not over:
-        angle = np.pi * pace * (len(seen) + 1) / 80
-        actions.append(np.float32([0.9 * side * np.sin(angle), -np.cos(angle)]))
-        observation, _, over, *_ = env.step(actions[-1])
-        seen.append(observation)
-    return np.array(seen), np.array(actions)
